@@ -1,0 +1,31 @@
+"""Files that appear whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
+    """Yield a new file that takes the place of `path` if the block ends without an error.
+
+    Until then it lives in the folder `scratch`, on the same file system, or else beside `path`.
+    """
+    path = path.resolve()  # write through a symbolic link, as open() would
+    draft = (scratch or path.parent) / f".{os.urandom(8).hex()}.draft"
+    try:
+        with draft.open("xb") as file:
+            if path.exists():
+                draft.chmod(path.stat().st_mode & 0o777)  # a private file stays private
+            yield file
+            file.flush()
+            os.fsync(file.fileno())  # or a power cut could leave the name without the bytes
+        draft.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(draft)):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
+    finally:
+        draft.unlink(missing_ok=True)

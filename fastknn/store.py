@@ -1,0 +1,121 @@
+"""The file behind `Index.save` and `fastknn.load`. docs/file-format.md gives its layout."""
+
+import json
+import math
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from itertools import repeat
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .atomic import atomic_write
+
+VERSION = 1
+_MAGIC = b"\x89fastknn"
+_PREFIX = struct.Struct("<8sQQ")  # magic, version, bytes of JSON
+_CHECKSUM = struct.Struct("<I")
+_ALIGNMENT = 64
+_DTYPES = ("<f8", "<f4", "|u1")
+_BYTES_AT_ONCE = 1 << 24  # bounds the copy made of strided rows, and the wait for Ctrl-C
+_ROWS = "rows"  # every other array is a parameter of the metric
+
+
+def write(path: str | os.PathLike[str], data: np.ndarray, settings: dict[str, Any]) -> None:
+    """Save an index's rows and settings, atomically."""
+    header, arrays = _describe(data, settings)
+    with atomic_write(Path(path)) as file:
+        checksum = 0
+        for chunk in _chunks(header, arrays):
+            file.write(chunk)
+            checksum = zlib.crc32(chunk, checksum)
+        file.write(_CHECKSUM.pack(checksum))
+
+
+def read(path: str | os.PathLike[str]) -> tuple[np.ndarray, dict[str, Any]]:
+    """Return the rows, mapped read-only if they are numbers, and the settings."""
+    with Path(path).open("rb") as file:
+        prefix = file.read(_PREFIX.size)
+        if not prefix or not _MAGIC.startswith(prefix[: len(_MAGIC)]):
+            raise ValueError(f"{path} is not a saved fastknn index")
+        if len(prefix) < _PREFIX.size:
+            raise ValueError(f"{path} is cut short")
+        content = np.memmap(file, mode="r")
+    _, version, header_size = _PREFIX.unpack(prefix)
+    if version > VERSION:
+        raise ValueError(
+            f"{path} has format version {version} and this fastknn reads version {VERSION}: "
+            "it was saved by a newer fastknn, or is damaged"
+        )
+    body, trailer = content[: -_CHECKSUM.size], content[-_CHECKSUM.size :]
+    checksum = 0
+    for start in range(0, len(body), _BYTES_AT_ONCE):
+        checksum = zlib.crc32(body[start : start + _BYTES_AT_ONCE].data, checksum)
+    if _CHECKSUM.pack(checksum) != trailer.tobytes():
+        raise ValueError(f"{path} is damaged or cut short: its checksum does not match")
+    try:
+        return _parse(body, header_size)
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged: {error!r}") from None
+
+
+def _describe(data: np.ndarray, settings: dict[str, Any]) -> tuple[bytes, list[np.ndarray]]:
+    """Split an index into the JSON header and the arrays that follow it."""
+    if not isinstance(settings["metric"], str):
+        raise TypeError("an index with a callable metric cannot be saved: the file holds no code")
+    if not all(isinstance(name, str | int | float) for name in settings["columns"] or ()):
+        raise TypeError("an index can be saved only if its column names are strings or numbers")
+    params = settings["params"]
+    arrays = {name: np.asarray(value, np.float64) for name, value in params.items()}
+    header: dict[str, Any] = {key: settings[key] for key in settings if key != "params"}
+    if data.dtype != object:
+        arrays[_ROWS] = data
+    elif all(map(isinstance, data, repeat(str))):
+        header["strings"] = data.tolist()
+    else:
+        raise TypeError("only rows of numbers or strings can be saved, not arbitrary objects")
+    header["arrays"] = [
+        {"name": name, "dtype": array.dtype.newbyteorder("<").str, "shape": array.shape}
+        for name, array in arrays.items()
+    ]
+    # JSON's \u escapes would fuse two lone surrogates into one letter.
+    text = json.dumps(header, ensure_ascii=False, separators=(",", ":"))
+    return text.encode("utf-8", "surrogatepass"), list(arrays.values())
+
+
+def _chunks(header: bytes, arrays: list[np.ndarray]) -> Iterator[bytes]:
+    """Yield the file's bytes up to the checksum."""
+    yield _PREFIX.pack(_MAGIC, VERSION, len(header))
+    yield header
+    position = _PREFIX.size + len(header)
+    for array in map(np.atleast_1d, arrays):
+        padding = -position % _ALIGNMENT
+        yield bytes(padding)
+        step = max(1, _BYTES_AT_ONCE // max(1, array[:1].nbytes))
+        for start in range(0, len(array), step):
+            rows = array[start : start + step]
+            yield rows.astype(rows.dtype.newbyteorder("<"), copy=False).tobytes()
+        position += padding + array.nbytes
+
+
+def _parse(body: np.ndarray, header_size: int) -> tuple[np.ndarray, dict[str, Any]]:
+    position = _PREFIX.size + header_size
+    header = json.loads(body[_PREFIX.size : position].tobytes().decode("utf-8", "surrogatepass"))
+    arrays = {}
+    for entry in header["arrays"]:
+        if entry["dtype"] not in _DTYPES or min(entry["shape"], default=0) < 0:
+            raise ValueError(f"unsupported array {entry}")
+        start = position + -position % _ALIGNMENT
+        position = start + math.prod(entry["shape"]) * np.dtype(entry["dtype"]).itemsize
+        arrays[entry["name"]] = body[start:position].view(entry["dtype"]).reshape(entry["shape"])
+    if position != len(body):
+        raise ValueError(f"the header describes {position} bytes, not {len(body)}")
+    data = np.array(header["strings"], dtype=object) if "strings" in header else arrays.pop(_ROWS)
+    settings = {key: header[key] for key in ("metric", "algorithm", "similarity", "columns")}
+    settings["params"] = {
+        name: np.array(value) if value.ndim else value.item() for name, value in arrays.items()
+    }
+    return data, settings
