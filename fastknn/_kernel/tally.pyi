@@ -1,0 +1,52 @@
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Floats: TypeAlias = NDArray[np.float64]
+_Ints: TypeAlias = NDArray[np.int64]
+_Codes: TypeAlias = NDArray[np.int32]
+_Bools: TypeAlias = NDArray[np.bool_]
+_Entries: TypeAlias = NDArray[np.void]
+
+ENTRY: np.dtype[np.void]
+
+def cut(
+    keys: _Floats, rows: _Ints, k: int, above: float, rounding: float, below: float
+) -> tuple[tuple[_Floats, _Ints, _Ints], _Floats, _Floats, _Bools]: ...
+def count(
+    keys: _Floats,
+    rows: _Ints,
+    offsets: _Ints,
+    codes: _Codes,
+    floor: _Floats | None,
+    weights: _Floats | None,
+) -> tuple[_Entries, _Ints]: ...
+def merge(
+    left: _Entries, left_offsets: _Ints, right: _Entries, right_offsets: _Ints, n_codes: int
+) -> tuple[_Entries, _Ints]: ...
+def withdraw(
+    entries: _Entries,
+    starts: _Ints,
+    polls: _Ints,
+    own_groups: _Codes,
+    keys: _Floats,
+    rows: _Ints,
+    offsets: _Ints,
+    codes: _Codes,
+    floor: _Floats,
+    groups: _Codes,
+) -> None: ...
+def trim(entries: _Entries, offsets: _Ints, queries: _Ints, k: int, seed: int) -> None: ...
+def elect(
+    entries: _Entries,
+    offsets: _Ints,
+    queries: _Ints,
+    k: int,
+    least: int,
+    seed: int,
+    at_random: bool,
+) -> tuple[_Ints, _Ints, _Floats, _Bools]: ...
+def number_bytes(items: NDArray[np.uint8]) -> _Codes: ...
+def number_objects(items: list[Any]) -> _Codes: ...
+def inspect_objects(items: list[Any]) -> tuple[int, type | None]: ...

@@ -1,0 +1,124 @@
+"""Class labels of any kind, read and numbered only as far as a vote needs them.
+
+Numbering 100,000 strings takes a good part of a search's time, and most rows never vote.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastknn._kernel import tally as kernel
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from fastknn.vote import Codes, Ints
+
+# Below this many rows, converting a whole series is quicker than asking it for some rows.
+SHORT_SERIES = 4096
+
+
+def number(values: NDArray[Any]) -> Codes:
+    """Give equal values (or equal rows of a table of numbers) the same small code."""
+    if values.dtype.kind in "OTVc" or values.dtype.type is np.longdouble:
+        return kernel.number_objects(values.tolist())
+    if values.dtype.kind == "f":
+        values = values + 0.0  # -0.0 equals 0.0, but its bytes differ
+    width = values[:1].nbytes
+    items = np.ascontiguousarray(values).view(np.uint8).reshape(len(values), width)
+    return kernel.number_bytes(items)
+
+
+class Classes:
+    """The code of each training row's label."""
+
+    def __init__(self, codes: Codes) -> None:
+        self.codes = codes
+
+    def encode(self, rows: Ints) -> Codes:
+        """Return codes for the rows. They are comparable within one call only."""
+        return self.codes.take(rows)
+
+
+class Labels(Classes):
+    """The `cl` of `knn`: an array, a sequence, or a pandas or polars series."""
+
+    def __init__(self, cl: Any, n_rows: int) -> None:
+        self._scalar_type: type | None = None
+        self._values = self._read(cl)
+        if len(self._values) != n_rows:
+            raise ValueError(f"cl has {len(self._values)} labels, but train has {n_rows} rows")
+        self._n_encoded = 0
+
+    @cached_property
+    def codes(self) -> Codes:  # type: ignore[override]
+        return number(np.asarray(self._values))
+
+    def encode(self, rows: Ints) -> Codes:
+        self._n_encoded += len(rows)
+        if 2 * self._n_encoded >= len(self._values):
+            return self.codes.take(rows)
+        return number(np.asarray(self._values[rows]))
+
+    def take(self, rows: Ints) -> NDArray[Any]:
+        """Return the labels of the rows."""
+        labels = np.asarray(self._values[rows])
+        if self._scalar_type is None:
+            return labels
+        narrow = np.array(labels.tolist(), dtype=None if len(rows) else self._scalar_type)
+        # NumPy rounds a mix of negative and huge integers to floats, and drops trailing NULs.
+        return narrow if narrow.tolist() == labels.tolist() else labels
+
+    def _read(self, cl: Any) -> Any:
+        if isinstance(cl, (list, tuple, range)):
+            # As objects, or NumPy would turn [1, "1"] into one label and NaN into "nan".
+            kind = _inspect(list(cl))
+            if kind is not None and issubclass(kind, (str, bytes, int, float, np.generic)):
+                self._scalar_type = kind
+            return np.fromiter(cl, object, len(cl))
+        if _is_text_series(cl):
+            is_pandas = hasattr(cl, "isna")
+            _refuse_missing(np.asarray(cl.isna() if is_pandas else cl.is_null()))
+            return getattr(cl, "array", cl)  # indexed by position, whatever pandas' index says
+        values = np.asarray(cl)
+        if values.ndim == 2 and values.shape[1] == 1:
+            values = values[:, 0]
+        if values.ndim != 1:
+            raise ValueError(f"cl must hold one label for each row, but has shape {values.shape}")
+        if isinstance(cl, np.ndarray) and hasattr(cl, "mask"):
+            _refuse_missing(np.ma.getmaskarray(cl))
+        if values.dtype.kind in "OT":
+            _inspect(values.tolist())
+        elif values.dtype.kind in "fcmM":
+            _refuse_missing(values != values)
+        return values
+
+
+def _is_text_series(cl: Any) -> bool:
+    """Is this a long series whose conversion to NumPy would make a Python string for each row?"""
+    if not hasattr(cl, "isna") and not hasattr(cl, "is_null"):
+        return False
+    kind = str(getattr(cl, "dtype", "")).lower()
+    return kind.startswith(("str", "large_str", "categor", "enum")) and len(cl) > SHORT_SERIES
+
+
+def _inspect(labels: list[Any]) -> type | None:
+    try:
+        missing, kind = kernel.inspect_objects(labels)
+    except TypeError as error:
+        raise TypeError(f"cl must hold one hashable label for each row: {error}") from None
+    if missing >= 0:
+        raise _missing_label(missing)
+    return kind
+
+
+def _refuse_missing(missing: NDArray[np.bool_]) -> None:
+    if missing.any():
+        raise _missing_label(int(missing.argmax()))
+
+
+def _missing_label(row: int) -> ValueError:
+    return ValueError(f"cl has a missing label in row {row}")
