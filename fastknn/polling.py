@@ -1,0 +1,211 @@
+"""Search for each query's voters and count them, in bounded memory.
+
+One search settles nearly every query. A *crowded* one has more ties than that search holds, and
+gets a radius search. Crowds come from discrete data, where queries repeat too, so equal queries
+share one *poll*: a single search and count, from which each takes out its own row or group.
+"""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from fastknn._kernel import tally as kernel
+from fastknn.labels import Classes, number
+from fastknn.threads import run_blocks
+from fastknn.vote import Rule, Tally, Voters, count
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from fastknn.job import Job
+    from fastknn.vote import Cut, Floats, Ints
+
+    Record: TypeAlias = Callable[[Ints, Tally], None]
+    Weigh: TypeAlias = Callable[[Voters], Floats]
+
+SEARCH_SLOTS = 2**20  # of one search, for each thread: 16 MB
+COUNT_SLOTS = 2**17  # of one count, whose arrays then stay in the cache
+MAX_VOTERS = 2**19  # of one radius search
+MAX_ENTRIES = 2**17  # of one tally of crowded queries
+
+
+def poll(
+    job: Job, rule: Rule, classes: Classes, record: Record, weigh: Weigh | None = None
+) -> None:
+    """Call `record(queries, tally)`, from any thread, until each query has been recorded once."""
+    step = max(1, SEARCH_SLOTS * job.workers // rule.capacity)
+    for start in range(0, job.n_queries, step):
+        queries = np.arange(start, min(start + step, job.n_queries), dtype=np.int64)
+        subset = queries if job.n_queries > step else None
+        found = job.nearest(rule.k, capacity=rule.capacity, tolerance=rule.tolerance, subset=subset)
+        poll_found(job, queries, *found, rule, classes, record, weigh)
+        del found  # before the next search allocates
+
+
+def poll_found(
+    job: Job,
+    queries: Ints,
+    keys: Floats,
+    rows: Ints,
+    rule: Rule,
+    classes: Classes,
+    record: Record,
+    weigh: Weigh | None = None,
+) -> None:
+    """Finish `poll` from a search that was made for this rule, or for a larger k."""
+
+    def settle(block: slice) -> tuple[Ints, Floats, Floats] | None:
+        cut = rule.cut(keys[block], rows[block])
+        tally, numbers = count_cut(cut, classes, weigh), queries[block]
+        if not cut.crowded.any():
+            record(numbers, tally)
+            return None
+        settled = ~cut.crowded
+        record(numbers[settled], Tally(tally.entries, tally.offsets[np.append(settled, True)]))
+        return numbers[cut.crowded], cut.floor[cut.crowded], cut.radius[cut.crowded]
+
+    step = max(1, COUNT_SLOTS // keys.shape[1])
+    blocks = [slice(start, start + step) for start in range(0, len(queries), step)]
+    if crowds := [crowd for crowd in run_blocks(settle, blocks, job.workers) if crowd]:
+        crowded, floor, radius = map(np.concatenate, zip(*crowds, strict=True))
+        for lines, tally in crowd_tallies(job, crowded, floor, radius, classes, weigh):
+            record(crowded[lines], tally)
+
+
+def count_cut(cut: Cut, classes: Classes, weigh: Weigh | None) -> Tally:
+    """Count the lines that are not crowded."""
+    weights = weigh(cut.voters) if weigh else None
+    return count(cut.voters, classes.encode(cut.voters.rows), cut.floor, weights)
+
+
+def voters_within(job: Job, queries: Ints, radius: Floats) -> Iterator[tuple[int, Voters | None]]:
+    """Yield the voters of runs of `queries`, each with its first line.
+
+    A query that has more than MAX_VOTERS comes alone, with None.
+    """
+    start, step = 0, 4096
+    while start < len(queries):
+        run = slice(start, start + step)
+        length = len(queries[run])
+        try:
+            found = job.within(radius[run], subset=queries[run], max_total=MAX_VOTERS)
+        except MemoryError:
+            step = max(1, length // 16)
+            if length == 1:
+                yield start, None
+                start += 1
+            continue
+        yield start, Voters(found.distances, found.indices, found.offsets)
+        start += length
+        step = max(1, length * MAX_VOTERS // (3 * max(len(found.indices), length) // 2))
+
+
+def all_voters(job: Job, queries: Ints, radius: Floats) -> Voters:
+    """Return the voters of some queries, however many they are."""
+    found = job.within(radius, subset=queries)
+    return Voters(found.distances, found.indices, found.offsets)
+
+
+def crowd_tallies(
+    job: Job,
+    queries: Ints,
+    floor: Floats,
+    radius: Floats,
+    classes: Classes,
+    weigh: Weigh | None = None,
+) -> Iterator[tuple[Ints, Tally]]:
+    """Count every row within `radius` of the queries. Yield positions in `queries`, and tallies."""
+    if weigh is None:
+        yield from SharedPolls(job, queries, floor, radius, classes)
+        return
+    # A weight may depend on all of a query's voters, so they cannot be split or withdrawn.
+    for start, voters in voters_within(job, queries, radius):
+        voters = voters or all_voters(job, queries[start : start + 1], radius[start : start + 1])
+        lines = np.arange(start, start + len(voters.offsets) - 1)
+        yield lines, count(voters, classes.encode(voters.rows), floor[lines], weigh(voters))
+
+
+class SharedPolls:
+    """Crowded queries, sorted into polls of those with equal values, floors and radii."""
+
+    def __init__(
+        self, job: Job, queries: Ints, floor: Floats, radius: Floats, classes: Classes
+    ) -> None:
+        self.job, self.queries, self.codes = job, queries, classes.codes
+        polls = number(np.column_stack((_number_queries(job, queries), floor, radius)))
+        self.lines = np.argsort(polls, kind="stable")
+        self.polls = polls[self.lines].astype(np.int64)
+        self.starts = np.searchsorted(self.polls, np.arange(self.polls[-1] + 2))
+        leaders = self.lines[self.starts[:-1]]
+        self.values = job.queries[queries[leaders]]
+        self.floor, self.radius = floor[leaders], radius[leaders]
+
+    def __iter__(self) -> Iterator[tuple[Ints, Tally]]:
+        ungrouped = self.job.index.job(self.values, mask=self.job.mask, workers=self.job.workers)
+        for first, voters in voters_within(ungrouped, np.arange(len(self.values)), self.radius):
+            if voters is None:
+                yield from self._count_in_parts(first)
+                continue
+            shared = self._count(first, voters)
+            for members in self._split(first, np.diff(shared.offsets)):
+                yield self.lines[members], self._deal(first, voters, shared, members)
+
+    def _count(self, first: int, voters: Voters) -> Tally:
+        return count(voters, self.codes.take(voters.rows), self.floor[first:])
+
+    def _split(self, first: int, sizes: Ints) -> list[slice]:
+        """Cut the members of some polls, whose tallies have these sizes, into runs that fit."""
+        start, stop = self.starts[first], self.starts[first + len(sizes)]
+        step = max(1, MAX_ENTRIES // int(sizes.max(initial=1)))
+        return [slice(at, min(at + step, stop)) for at in range(start, stop, step)]
+
+    def _deal(self, first: int, voters: Voters, shared: Tally, members: slice) -> Tally:
+        """Give each member its poll's tally, less the votes of the rows that it must skip."""
+        polls, queries = self.polls[members] - first, self.queries[self.lines[members]]
+        tally = shared.take(polls)
+        if self.job.groups is None and not self.job.leaves_self_out:
+            return tally
+        offsets = voters.offsets[polls[0] : polls[-1] + 2]
+        keys, rows = voters.keys[offsets[0] : offsets[-1]], voters.rows[offsets[0] : offsets[-1]]
+        if self.job.groups is None:
+            groups = number(np.concatenate((queries, rows)))
+        else:
+            groups = number(np.concatenate((self.job.query_groups[queries], self.job.groups[rows])))
+        kernel.withdraw(
+            *tally,
+            polls - polls[0],
+            groups[: len(queries)],
+            keys,
+            rows,
+            offsets - offsets[0],
+            self.codes.take(rows),
+            self.floor[first + polls[0] :],
+            groups[len(queries) :],
+        )
+        return tally
+
+    def _count_in_parts(self, poll: int) -> Iterator[tuple[Ints, Tally]]:
+        """Count a poll that is too large to hold, MAX_VOTERS reference rows at a time."""
+        job, line = self.job, slice(poll, poll + 1)
+
+        def count_part(start: int, members: slice) -> Tally:
+            part = slice(start, start + MAX_VOTERS)
+            mask = np.zeros(len(job.index), bool)
+            mask[part] = True if job.mask is None else job.mask[part]
+            masked = job.index.job(self.values[line], mask=mask, workers=job.workers)
+            voters = all_voters(masked, np.zeros(1, np.int64), self.radius[line])
+            return self._deal(poll, voters, self._count(poll, voters), members)
+
+        for members in self._split(poll, np.array([self.codes.max() + 1])):
+            parts = (count_part(start, members) for start in range(0, len(job.index), MAX_VOTERS))
+            yield self.lines[members], reduce(Tally.merge, parts)
+
+
+def _number_queries(job: Job, queries: Ints) -> Ints:
+    """Give one number to the queries that are sure to have the same neighbours."""
+    if job.queries.dtype == object and callable(job.index.settings["metric"]):
+        return queries  # arbitrary objects may be unhashable, or equal and yet unlike
+    return number(job.queries[queries]).astype(np.int64)
