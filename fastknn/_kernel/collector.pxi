@@ -1,0 +1,113 @@
+# The one place that decides what is in an answer: top-k, top-k with ties, or a radius.
+
+cdef struct Collector:
+    # Wanted: the first `capacity` pairs by (key, row) of those whose key is at most `radius`
+    # and at most `widening` times the k-th key.
+    Py_ssize_t k, capacity
+    double radius, widening
+
+    # Only a pair that precedes (limit, limit_row) is still accepted.
+    double limit
+    int64_t limit_row
+    bint guessed  # the limit is a bet that `tighten` has yet to confirm
+
+    double* keys
+    int64_t* rows
+    Py_ssize_t size, room
+    Py_ssize_t n_tightened, n_sorted  # the size when that was last done, to spare a repeat
+
+    Py_ssize_t line, query  # its number in the result, and in the table of queries
+    int64_t own_row, own_group  # to skip, or -1
+
+
+cdef inline void empty(Collector* collector) noexcept nogil:
+    collector.size = collector.n_tightened = collector.n_sorted = 0
+    collector.limit = collector.radius
+    collector.limit_row = INT64_MAX
+    collector.guessed = False
+
+
+cdef int grow(Collector* collector, Py_ssize_t room) except -1 nogil:
+    cdef void* grown = realloc(collector.keys, (room + SORT_OVERRUN) * sizeof(double))
+    if grown == NULL:
+        out_of_memory()
+    collector.keys = <double*> grown
+    grown = realloc(collector.rows, (room + SORT_OVERRUN) * sizeof(int64_t))
+    if grown == NULL:
+        out_of_memory()
+    collector.rows = <int64_t*> grown
+    collector.room = room
+    return 0
+
+
+cdef inline void accept(
+    Collector* collector, const double* keys, const int32_t* rows, Py_ssize_t count
+) noexcept nogil:
+    """Append the pairs that are within the limit. There must be room for all."""
+    cdef Py_ssize_t size = collector.size, i
+    cdef double limit = collector.limit
+    cdef int64_t limit_row = collector.limit_row
+    cdef double* kept_keys = collector.keys
+    cdef int64_t* kept_rows = collector.rows
+    for i in range(count):
+        kept_keys[size], kept_rows[size] = keys[i], rows[i]
+        size += precedes(keys[i], rows[i], limit, limit_row)
+    collector.size = size
+
+
+cdef inline void order_up_to(Collector* collector, Py_ssize_t rank) noexcept nogil:
+    if collector.n_sorted != collector.size:
+        select(collector.keys, collector.rows, collector.size, rank - 1)
+        collector.n_sorted = collector.size if collector.size <= FEW else 0
+
+
+cdef void cut_at(Collector* collector, double limit) noexcept nogil:
+    """Lower the limit, and drop what is beyond it."""
+    cdef Py_ssize_t size = 0, i
+    for i in range(collector.size):
+        collector.keys[size], collector.rows[size] = collector.keys[i], collector.rows[i]
+        size += collector.keys[i] <= limit
+    collector.n_sorted = size if collector.n_sorted == collector.size else 0
+    collector.size = size
+    collector.n_tightened = 0
+    collector.limit, collector.limit_row = limit, INT64_MAX
+
+
+cdef void tighten(Collector* collector) noexcept nogil:
+    """Bring the limit down to what the pairs held so far prove."""
+    cdef Py_ssize_t capacity = collector.capacity
+    cdef double last_tie
+    if collector.size < collector.k or collector.size == collector.n_tightened:
+        return
+    if capacity > collector.k:
+        order_up_to(collector, collector.k)
+        last_tie = collector.keys[collector.k - 1] * collector.widening
+        if last_tie <= collector.limit:
+            collector.guessed = False
+        if last_tie < collector.limit:
+            cut_at(collector, last_tie)
+    if collector.size >= capacity:
+        order_up_to(collector, capacity)
+        collector.size = capacity
+        collector.n_sorted = min(collector.n_sorted, capacity)
+        collector.limit = collector.keys[capacity - 1]
+        collector.limit_row = collector.rows[capacity - 1]
+        collector.guessed = False
+    collector.n_tightened = collector.size
+
+
+cdef void guess_limit(Collector* collector, Py_ssize_t rank) noexcept nogil:
+    """Bet that the k-th key in the end will be at most the `rank`-th key now."""
+    cdef double guess
+    if collector.size >= rank:
+        order_up_to(collector, rank)
+        guess = collector.keys[rank - 1] * collector.widening
+        if guess < collector.limit:
+            cut_at(collector, guess)
+            collector.guessed = True
+
+
+cdef inline void finish(Collector* collector) noexcept nogil:
+    tighten(collector)
+    if collector.n_sorted != collector.size:
+        sort(collector.keys, collector.rows, collector.size)

@@ -1,0 +1,51 @@
+"""The search kernel, compiled once for each instruction set.
+
+A `Metric` defines the exact distance, and maps rows into a space where lower bounds are cheap.
+A `Finder` (scan, screen or tree) puts the rows that its bound cannot rule out on a `Shortlist`.
+The shortlist is measured exactly, lowest bound first, into the query's `Collector`, whose
+limit then tightens the bound. Only exact distances ever reach a collector or set its limit, so a
+finder needs one property to be right: it never overestimates. docs/internals.md has the proofs.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.object cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
+from libc.float cimport FLT_MAX
+from libc.math cimport (
+    INFINITY, M_PI, asin, ceil, cos, fabs, fabsf, frexp, ldexp, nextafter, pow, sin, sqrt
+)
+from libc.stdint cimport (
+    INT64_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+)
+from libc.stdlib cimport calloc, free, malloc, realloc
+from libc.string cimport memcmp, memcpy, memset
+
+from math import gcd
+
+import numpy as np
+
+cnp.import_array()
+
+include "simd.pxi"
+include "memory.pxi"
+include "rows.pxi"
+include "sums.pxi"
+include "text.pxi"
+include "metrics.pxi"
+include "levenshtein.pxi"
+include "select.pxi"
+include "collector.pxi"
+include "run.pxi"
+include "shortlist.pxi"
+include "scan.pxi"
+include "text_scan.pxi"
+include "tile.pxi"
+include "codes.pxi"
+include "dot_codes.pxi"
+include "screen.pxi"
+include "tree_nodes.pxi"
+include "tree_build.pxi"
+include "tree.pxi"
+include "search.pxi"

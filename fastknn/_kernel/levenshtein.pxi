@@ -1,0 +1,75 @@
+# The metric for strings.
+
+cdef enum:
+    LETTER_BUCKETS = 32
+
+
+cdef class Levenshtein(Metric):
+    """Strings embed as counters of their letters and length, in which a step flips one bit.
+
+    An edit takes two steps: a letter for another, or a letter and the length.
+    """
+    cdef Py_ssize_t letter_words, length_words  # the counters' sizes
+    cdef readonly double typical_length
+
+    def __init__(self, double typical_length):
+        Metric.__init__(self, 1, DIFFERING_BITS)
+        self.typical_length = typical_length
+        self.letter_words = min(3 + <Py_ssize_t> (typical_length / 8), 64)
+        self.length_words = min(1 + <Py_ssize_t> (typical_length / 64), 16)
+        self.cost = 12 + 1.8 * typical_length * ceil(typical_length / 64)
+
+    cdef int load_query(self, Workspace work, Rows queries, Py_ssize_t number) except -1 nogil:
+        cdef Pattern* pattern = &work.pattern
+        cdef Text text = text_at(queries, number)
+        cdef Py_ssize_t n_words = parts_of(text.length, 64), n_matches, i
+        reset_alphabet(&pattern.alphabet, text.highest_letter, text.length)
+        learn_letters(&pattern.alphabet, &text)
+        n_matches = pattern.alphabet.size * n_words
+        pattern.matches = <uint64_t*> reserve(&pattern.memory, 8 * (n_matches + 2 * n_words), False)
+        pattern.column = pattern.matches + n_matches
+        pattern.length, pattern.n_words = text.length, n_words
+        memset(pattern.matches, 0, 8 * n_matches)
+        for i in range(text.length):
+            pattern.matches[slot_at(&pattern.alphabet, &text, i) * n_words + i // 64] |= (
+                <uint64_t> 1 << i % 64
+            )
+        return 0
+
+    cdef void measure(
+        self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
+    ) noexcept nogil:
+        cdef Pattern* pattern = &work.pattern
+        cdef uint64_t[2] in_registers
+        cdef Text text
+        cdef Py_ssize_t i
+        for i in range(count):
+            prefetch_span((<PyObject**> data.cells)[rows[i]], CACHE_LINE)
+        for i in range(count):
+            text = text_at(data, rows[i])
+            if pattern.n_words == 1:
+                keys[i] = edit_distance(pattern, &text, in_registers, 1)
+            else:
+                keys[i] = edit_distance(pattern, &text, pattern.column, pattern.n_words)
+
+    cdef double reach(self, double key) noexcept nogil:
+        return 2 * key
+
+    cdef Py_ssize_t n_bits(self) noexcept nogil:
+        return 32 * (self.letter_words + self.length_words)
+
+    cdef void embed_bits(
+        self, Workspace work, Rows rows, Py_ssize_t row, uint32_t* zeroed
+    ) noexcept nogil:
+        cdef Text text = text_at(rows, row)
+        cdef uint8_t[LETTER_BUCKETS] next_word
+        cdef uint32_t* length_bits = zeroed + self.letter_words
+        cdef uint32_t bucket, next_bit = 0
+        cdef Py_ssize_t i
+        memset(next_word, 0, sizeof(next_word))
+        for i in range(text.length):
+            bucket = letter_at(&text, i) % LETTER_BUCKETS
+            zeroed[next_word[bucket]] ^= <uint32_t> 1 << bucket
+            length_bits[next_bit // 32] ^= <uint32_t> 1 << next_bit % 32
+            next_word[bucket] = next_word[bucket] + 1 if next_word[bucket] + 1 < self.letter_words else 0
+            next_bit = next_bit + 1 if next_bit + 1 < 32 * self.length_words else 0

@@ -1,0 +1,178 @@
+# A request, and one thread's share of it.
+
+cdef enum:
+    MEASURE_BATCH = 64  # rows measured in one call
+    PAIR_BYTES = 16
+
+
+cdef double POLL_INTERVAL = 2e7  # nanoseconds of work between two looks at Ctrl-C
+
+
+class Cancelled(Exception):
+    """Ends a worker's block once another thread has failed or been interrupted."""
+
+
+cdef class Request:
+    """What every thread of one search shares."""
+    cdef Metric metric
+    cdef Rows data, queries
+    cdef Py_ssize_t k, capacity
+    cdef double widening
+    cdef const int64_t* subset  # the query for each line of the result; NULL for all
+    cdef const double* radii  # for each line
+    cdef bint skips_own_row
+    cdef const uint8_t* mask
+    cdef const int64_t* groups
+    cdef const int64_t* query_groups
+    cdef bint cancelled
+    cdef Py_ssize_t n_found, most_found  # by a search for a radius
+    cdef readonly double spent  # the counted work, in rough nanoseconds
+    cdef readonly Py_ssize_t n_measured
+
+    @cython.final
+    cdef inline Py_ssize_t query_of(self, Py_ssize_t line) noexcept nogil:
+        return self.subset[line] if self.subset else line
+
+    def cancel(self):
+        self.cancelled = True
+
+
+@cython.final
+cdef class Run(Workspace):
+    cdef Request request
+    cdef Metric metric
+    cdef Rows data, queries
+    cdef bint filtered  # by a mask or by groups
+    cdef Py_ssize_t part, n_parts  # of each finder's rows
+
+    cdef Collector* collectors
+    cdef Py_ssize_t n_collectors
+    cdef Buffer collector_memory, finder_memory
+    cdef Py_ssize_t loaded_query
+
+    cdef double spent, next_poll
+    cdef Py_ssize_t n_measured
+
+    def __cinit__(self, Metric metric, Request request, Py_ssize_t n_collectors):
+        self.request, self.metric = request, metric
+        self.data, self.queries = request.data, request.queries
+        self.filtered = request.mask != NULL or request.groups != NULL
+        self.n_parts = 1
+        self.loaded_query = -1
+        self.next_poll = POLL_INTERVAL
+        self.collectors = <Collector*> reserve(
+            &self.collector_memory, n_collectors * sizeof(Collector), True
+        )
+        self.n_collectors = n_collectors
+
+    def __dealloc__(self):
+        for i in range(self.n_collectors):
+            free(self.collectors[i].keys)
+            free(self.collectors[i].rows)
+        free(self.collector_memory.block)
+        free(self.finder_memory.block)
+
+    cdef inline void start(self, Collector* collector, Py_ssize_t line) noexcept nogil:
+        cdef Py_ssize_t query = self.request.query_of(line)
+        collector.k, collector.capacity = self.request.k, self.request.capacity
+        collector.radius = self.request.radii[line] if self.request.radii else INFINITY
+        collector.widening = self.request.widening
+        collector.line, collector.query = line, query
+        collector.own_row = query if self.request.skips_own_row else -1
+        collector.own_group = self.request.query_groups[query] if self.request.groups else -1
+        empty(collector)
+
+    cdef inline bint is_eligible(self, const Collector* collector, Py_ssize_t row) noexcept nogil:
+        if not self.filtered:
+            return row != collector.own_row
+        return (
+            (row != collector.own_row)
+            & (self.request.mask == NULL or self.request.mask[row] != 0)
+            & (self.request.groups == NULL or self.request.groups[row] != collector.own_group)
+        )
+
+    cdef inline Py_ssize_t part_start(self, Py_ssize_t total, Py_ssize_t offset) noexcept nogil:
+        """Where this run's share of `total` things starts, or with an offset of 1, stops."""
+        return total * (self.part + offset) // self.n_parts
+
+    cdef inline int spend(self, double nanoseconds) except -1 nogil:
+        self.spent += nanoseconds
+        return self.poll() if self.spent > self.next_poll else 0
+
+    cdef int poll(self) except -1 with gil:
+        self.next_poll = self.spent + POLL_INTERVAL
+        if self.request.cancelled:
+            raise Cancelled
+        return PyErr_CheckSignals()
+
+    cdef inline int measure(
+        self, const Collector* collector, const int32_t* rows, Py_ssize_t count, double* keys
+    ) except -1 nogil:
+        if self.loaded_query != collector.query:
+            self.metric.load_query(self, self.queries, collector.query)
+            self.loaded_query = collector.query
+        self.metric.measure(self, self.data, rows, count, keys)
+        self.n_measured += count
+        return self.spend(count * self.metric.cost)
+
+    cdef inline int collect(
+        self, Collector* collector, const double* keys, const int32_t* rows, Py_ssize_t count
+    ) except -1 nogil:
+        """Offer up to MEASURE_BATCH eligible rows with their exact keys."""
+        if collector.size + count > collector.room:
+            self.make_room(collector)
+        accept(collector, keys, rows, count)
+        return 0
+
+    cdef int make_room(self, Collector* collector) except -1 nogil:
+        tighten(collector)
+        if 2 * collector.size + MEASURE_BATCH > collector.room:
+            if collector.size * self.n_collectors > self.request.most_found:
+                self.check_total()
+            grow(collector, 2 * (collector.size + MEASURE_BATCH))
+        return 0
+
+    cdef int check_total(self) except -1 nogil:
+        cdef Py_ssize_t total = self.request.n_found, i
+        for i in range(self.n_collectors):
+            total += self.collectors[i].size
+        return too_many_found(self.request.most_found) if total > self.request.most_found else 0
+
+    cdef int collect_eligible(
+        self, Collector* collector, const double* keys, const int32_t* rows, Py_ssize_t count
+    ) except -1 nogil:
+        """Offer any number of rows with their exact keys, of which few will be accepted."""
+        cdef Py_ssize_t i
+        for i in range(count):
+            if keys[i] <= collector.limit and self.is_eligible(collector, rows[i]):
+                self.collect(collector, keys + i, rows + i, 1)
+                if collector.size - FEW // 2 >= 2 * collector.capacity:
+                    tighten(collector)
+        return 0
+
+
+cdef int too_many_found(Py_ssize_t most) except -1 with gil:
+    raise MemoryError(
+        f"over {most:,} neighbours are within this radius, which is too many to hold; "
+        "use a smaller radius, fewer queries at a time, or a cap k"
+    )
+
+
+cdef class Finder:
+    """A way to search some of a table's rows."""
+    cdef readonly str name
+    cdef readonly Py_ssize_t n_rows
+    cdef readonly Py_ssize_t batch  # how many queries it likes to take at once
+    cdef readonly bint divisible  # whether threads can share its rows
+    cdef public double query_cost  # in rough nanoseconds
+    cdef readonly cnp.ndarray rows  # their numbers as int32, in the finder's own order
+    cdef const int32_t* row_numbers
+
+    cdef hold(self, rows):
+        self.rows = np.ascontiguousarray(rows, np.int32)
+        self.row_numbers = <const int32_t*> address(self.rows)
+        self.n_rows = len(rows)
+
+    cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
+        """Offer each collector every eligible row that can be in its answer, once."""
+        return 0

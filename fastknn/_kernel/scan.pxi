@@ -1,0 +1,70 @@
+# Finders with no filter: every row is measured.
+
+cdef enum:
+    SCAN_BLOCK_BYTES = 32768  # of rows, kept in the cache while each query passes over them
+
+
+@cython.final
+cdef class Scan(Finder):
+    def __init__(self, Metric metric, rows):
+        self.hold(rows)
+        self.name, self.batch, self.divisible = "scan", 64, True
+        self.query_cost = self.n_rows * (metric.cost + 0.5)
+
+    cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
+        cdef Py_ssize_t block = max(SCAN_BLOCK_BYTES // run.data.row_bytes, 16), i
+        cdef Py_ssize_t start = run.part_start(self.n_rows, 0), stop = run.part_start(self.n_rows, 1)
+        while start < stop:
+            for i in range(count):
+                scan_rows(run, collectors + i, self.row_numbers + start, min(block, stop - start))
+            start += block
+        return 0
+
+
+cdef int scan_rows(Run run, Collector* collector, const int32_t* rows, Py_ssize_t count) except -1 nogil:
+    cdef double[MEASURE_BATCH] keys
+    cdef Py_ssize_t start, size
+    for start from 0 <= start < count by MEASURE_BATCH:
+        size = min(MEASURE_BATCH, count - start)
+        run.measure(collector, rows + start, size, keys)
+        run.collect_eligible(collector, keys, rows + start, size)
+    return 0
+
+
+@cython.final
+cdef class Blocks(Finder):
+    """A scan whose keys come from Python: `keys_of(queries, rows)` gives a matrix of them."""
+    cdef object keys_of
+    cdef Py_ssize_t block
+
+    def __init__(self, keys_of, rows, double pair_cost, Py_ssize_t batch, Py_ssize_t block):
+        self.hold(rows)
+        self.name, self.batch, self.divisible = "blocks", batch, True
+        self.query_cost = self.n_rows * pair_cost
+        self.keys_of, self.block = keys_of, block
+
+    cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
+        with gil:
+            stop = run.part_start(self.n_rows, 1)
+            for start from run.part_start(self.n_rows, 0) <= start < stop by self.block:
+                self.search_block(run, collectors, count, start, min(self.block, stop - start))
+                run.poll()
+        return 0
+
+    cdef search_block(
+        self, Run run, Collector* collectors, Py_ssize_t count, Py_ssize_t start, Py_ssize_t size
+    ):
+        cdef const int32_t* rows = self.row_numbers + start
+        cdef Py_ssize_t i
+        queries = run.queries.array[[collectors[i].query for i in range(count)]]
+        keys = self.keys_of(queries, run.data.array[self.rows[start:start + size]])
+        keys = np.ascontiguousarray(keys, np.float64).reshape(count, size)
+        for i, j in np.argwhere(np.isnan(keys)):
+            if run.is_eligible(collectors + i, rows[j]):
+                raise ValueError(
+                    f"metric gave NaN for query {collectors[i].query} and row {rows[j]}"
+                )
+        cdef const double* cells = <const double*> address(keys)
+        with nogil:
+            for i in range(count):
+                run.collect_eligible(collectors + i, cells + i * size, rows, size)

@@ -1,0 +1,270 @@
+# The screen: every row passes through the tile, and the few survivors are verified.
+#
+# Rows are stored shuffled, so that any prefix is a fair sample. The sweep goes in stages, each
+# several times longer than all before it. After a stage, a query verifies its most promising
+# survivors and bets on a limit for the rest. The rare lost bet means a second sweep with none.
+
+cdef enum:
+    # Found by experiment.
+    STAGE_GROWTH = 4
+    RUN_BYTES = 192 * 1024  # of panels, kept in the cache while each probe passes over them
+    LONGEST_RUN = 64  # panels
+    SCREEN_BATCH = 64 * TILE_QUERIES
+
+
+cdef double HIT_COST = 6
+
+
+cdef struct Encoder:
+    # Memory for Code.locate and Code.encode_row.
+    double* points
+    uint32_t* words
+    double[TILE_QUERIES] errors
+
+
+cdef inline Py_ssize_t word_bytes(Code code) noexcept nogil:
+    return round_up(4 * (code.n_words + PADDING), CACHE_LINE)
+
+
+cdef inline Py_ssize_t point_bytes(Code code) noexcept nogil:
+    return round_up(sizeof(double) * (TILE_QUERIES * code.padded + code.n_spare), CACHE_LINE)
+
+
+cdef cnp.ndarray shuffled(rows):
+    """Stride through the rows by the golden ratio, which spreads every prefix evenly."""
+    cdef Py_ssize_t count = len(rows), stride = round(count * 0.6180339887), place = 0, i
+    cdef cnp.ndarray result = np.empty(count, np.int32)
+    cdef const int32_t* source = <const int32_t*> address(rows)
+    cdef int32_t* target = <int32_t*> address(result)
+    while gcd(stride, count) != 1:
+        stride += 1
+    for i in range(count):
+        target[i] = source[place]
+        place += stride - (count if place + stride >= count else 0)
+    return result
+
+
+cdef inline Py_ssize_t safe_rank(Py_ssize_t k, double share) noexcept nogil:
+    """A number that the top k rarely reach within a random `share` of the rows."""
+    cdef double expected = k * share
+    return <Py_ssize_t> min(expected + 3 * sqrt(expected * (1 - share)) + 3, k)
+
+
+def screen_cost(str name, Metric metric):
+    """Rough nanoseconds for one row and one query, before any code is built."""
+    if name == "bits":
+        return tile_cost(BIT_DIFFERENCE, parts_of(metric.n_bits(), 32))
+    if name == "bytes":
+        return tile_cost(SUM_OF_LARGER_BYTES, parts_of(metric.n_axes, 4))
+    return tile_cost(DOT8, dot_words(metric.n_axes, 16 if name == "screen16" else 8))
+
+
+@cython.final
+cdef class Screen(Finder):
+    cdef Code code
+    cdef cnp.ndarray memory
+    cdef vword* panels
+    cdef Py_ssize_t n_panels, run_length
+    cdef double row_cost
+
+    def __init__(self, Code code, Rows data, rows, spread):
+        cdef Py_ssize_t panel_bytes = panel_vectors(code.n_words) * VECTOR_BYTES
+        self.hold(shuffled(rows))
+        self.name, self.divisible, self.code = code.name, True, code
+        self.batch = max(1, min(SCREEN_BATCH, (1 << 22) // word_bytes(code)))
+        self.n_panels = parts_of(self.n_rows, PANEL)
+        self.run_length = max(1, min(RUN_BYTES // panel_bytes, LONGEST_RUN))
+        self.row_cost = tile_cost(code.step, code.n_words)
+        self.memory = aligned_bytes(self.n_panels * panel_bytes)
+        self.panels = <vword*> address(self.memory)
+        spread(
+            lambda start, stop: self.encode_panels(data, start, stop),
+            self.n_panels, PANEL * (20 + 2 * code.metric.cost + code.n_spare * code.padded / 300),
+        )
+
+    cdef inline vword* panel(self, Py_ssize_t number) noexcept nogil:
+        return self.panels + number * panel_vectors(self.code.n_words)
+
+    def encode_panels(self, Rows data, Py_ssize_t start, Py_ssize_t stop):
+        cdef Workspace work = Workspace(self.code.metric)
+        cdef cnp.ndarray scratch = aligned_bytes(point_bytes(self.code) + word_bytes(self.code))
+        cdef Encoder encoder
+        cdef Py_ssize_t first = start * PANEL, last = min(stop * PANEL, self.n_rows), i
+        encoder.points = <double*> address(scratch)
+        encoder.words = <uint32_t*> (<char*> encoder.points + point_bytes(self.code))
+        with nogil:
+            if last % PANEL:
+                memset(self.panel(stop - 1), 0, panel_vectors(self.code.n_words) * VECTOR_BYTES)
+            while first < last:
+                for i in range(first + TILE_QUERIES, min(first + 2 * TILE_QUERIES, last)):
+                    prefetch_span(data.row(self.row_numbers[i]), min(data.row_bytes, PREFETCH_BYTES))
+                self.encode_rows(work, data, first, min(TILE_QUERIES, last - first), &encoder)
+                first += TILE_QUERIES
+
+    cdef void encode_rows(
+        self, Workspace work, Rows data, Py_ssize_t first, Py_ssize_t count, Encoder* encoder
+    ) noexcept nogil:
+        cdef Py_ssize_t n_words = self.code.n_words, i, word
+        cdef uint32_t* lane
+        cdef Terms terms = Terms(0, 0, 0)
+        self.code.locate(
+            work, data, self.row_numbers + first, count, False, encoder.points, encoder.errors
+        )
+        for i in range(count):
+            self.code.encode_row(
+                encoder.points + i * self.code.padded, encoder.errors[i], encoder.words, &terms
+            )
+            memcpy(encoder.words + n_words, &terms, sizeof(Terms))
+            lane = <uint32_t*> self.panel((first + i) // PANEL) + (first + i) % PANEL
+            for word in range(n_words + N_TERMS):
+                lane[word * PANEL] = encoder.words[word]
+
+    cdef inline Py_ssize_t shortlist_room(self, Run run) noexcept nogil:
+        cdef Py_ssize_t k = run.request.k if run.request.k < self.n_rows else 0
+        return min(1024 + 4 * k, self.n_rows) + PANEL
+
+    cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
+        cdef Py_ssize_t list_bytes = round_up(4 * (self.shortlist_room(run) + LANES), CACHE_LINE)
+        cdef Py_ssize_t n_hits = self.run_length * TILE_QUERIES + 1, n_lost = 0, i
+        cdef char* memory = reserve(
+            &run.finder_memory,
+            count * (sizeof(Probe) + word_bytes(self.code) + 2 * list_bytes)
+            + (count + TILE_QUERIES) * sizeof(Probe*) + point_bytes(self.code)
+            + n_hits * (sizeof(Hit) + 4 * PANEL) + 4 * CACHE_LINE,
+            False,
+        )
+        cdef Probe* probes = <Probe*> carve(&memory, count * sizeof(Probe))
+        cdef Probe** active = <Probe**> carve(&memory, (count + TILE_QUERIES) * sizeof(Probe*))
+        cdef Sweep sweep
+        sweep.n_words = self.code.n_words
+        sweep.hits = <Hit*> carve(&memory, n_hits * sizeof(Hit))
+        sweep.totals = <vword*> carve(&memory, n_hits * 4 * PANEL)
+        memset(probes, 0, count * sizeof(Probe))
+        for i in range(count):
+            active[i] = probes + i
+            probes[i].collector = collectors + i
+            probes[i].may_guess = collectors[i].size == 0  # a lost bet empties the collector
+            probes[i].words = <uint32_t*> carve(&memory, word_bytes(self.code))
+            probes[i].shortlist.bounds = <float*> carve(&memory, list_bytes)
+            probes[i].shortlist.rows = <int32_t*> carve(&memory, list_bytes)
+        self.encode_queries(run, probes, count, <double*> memory)
+        self.sweep_in_stages(run, active, count, &sweep)
+        for i in range(count):
+            if collectors[i].guessed:
+                empty(collectors + i)
+                probes[i].may_guess = False
+                active[n_lost] = probes + i
+                n_lost += 1
+        return self.sweep_in_stages(run, active, n_lost, &sweep) if n_lost else 0
+
+    cdef void encode_queries(
+        self, Run run, Probe* probes, Py_ssize_t count, double* points
+    ) noexcept nogil:
+        cdef int32_t[TILE_QUERIES] numbers
+        cdef double[TILE_QUERIES] errors
+        cdef Py_ssize_t first, size, i
+        for first from 0 <= first < count by TILE_QUERIES:
+            size = min(TILE_QUERIES, count - first)
+            for i in range(size):
+                numbers[i] = probes[first + i].collector.query
+            self.code.locate(run, run.queries, numbers, size, True, points, errors)
+            for i in range(size):
+                self.code.encode_query(points + i * self.code.padded, errors[i], probes + first + i)
+
+    cdef int sweep_in_stages(
+        self, Run run, Probe** probes, Py_ssize_t count, Sweep* sweep
+    ) except -1 nogil:
+        cdef Py_ssize_t first = run.part_start(self.n_panels, 0), start = first, stop, i
+        cdef Py_ssize_t total = run.part_start(self.n_panels, 1) - first, k = run.request.k
+        cdef Py_ssize_t divisor = 1, shorter = STAGE_GROWTH
+        cdef Probe idle = probes[0][0]  # fills the last tile
+        idle.least = INFINITY
+        idle.first_weight = idle.second_weight = 0
+        for i in range(TILE_QUERIES):
+            probes[count + i] = &idle
+        while total > shorter // 2 and total * PANEL // shorter >= 2 * safe_rank(k, 1.0 / shorter):
+            divisor, shorter = shorter, shorter * STAGE_GROWTH
+        for i in range(count):
+            self.aim(run, probes[i])
+        while divisor:
+            stop = first + parts_of(total, divisor)
+            self.sweep_stage(run, probes, count, sweep, start, stop)
+            for i in range(count):
+                if divisor > 1:
+                    self.bet(run, probes[i], <double> (stop - first) / total)
+                else:
+                    settle(run, probes[i].collector, &probes[i].shortlist)
+                    tighten(probes[i].collector)
+            start, divisor = stop, divisor // STAGE_GROWTH
+        return 0
+
+    cdef inline void aim(self, Run run, Probe* probe) noexcept nogil:
+        cdef double cutoff = cutoff_now(run, probe.collector, &probe.shortlist)
+        drop_above(&probe.shortlist, cutoff)
+        self.code.aim(probe, cutoff)
+
+    cdef int bet(self, Run run, Probe* probe, double share_seen) except -1 nogil:
+        cdef Collector* collector = probe.collector
+        cdef Py_ssize_t rank = safe_rank(collector.k, share_seen) if probe.may_guess else collector.k
+        verify_lowest(
+            run, collector, &probe.shortlist, max(rank - collector.size, rank - rank // STAGE_GROWTH)
+        )
+        tighten(collector)
+        if rank < collector.k:
+            guess_limit(collector, rank)
+        self.aim(run, probe)
+        return 0
+
+    cdef int sweep_stage(
+        self, Run run, Probe** probes, Py_ssize_t count, Sweep* sweep,
+        Py_ssize_t start, Py_ssize_t stop,
+    ) except -1 nogil:
+        cdef Py_ssize_t panel_lines = panel_vectors(sweep.n_words) * VECTOR_BYTES // CACHE_LINE
+        cdef Py_ssize_t n_tiles = parts_of(count, TILE_QUERIES), tile, n_hits
+        while start < stop:
+            sweep.panels, sweep.n_panels = self.panel(start), min(self.run_length, stop - start)
+            # Between them, the tiles fetch the next run.
+            sweep.upcoming = <const char*> self.panel(start + sweep.n_panels)
+            sweep.upcoming_lines = parts_of(panel_lines, n_tiles) if n_tiles > 2 else 0
+            for tile in range(n_tiles):
+                sweep.probes = probes + tile * TILE_QUERIES
+                n_hits = sweep_panels(self.code.step, count - tile * TILE_QUERIES == 1, sweep)
+                self.shortlist_hits(run, sweep, start, n_hits)
+                sweep.upcoming += sweep.upcoming_lines * sweep.n_panels * CACHE_LINE
+            run.spend(count * sweep.n_panels * PANEL * self.row_cost)
+            start += sweep.n_panels
+        return 0
+
+    cdef int shortlist_hits(
+        self, Run run, const Sweep* sweep, Py_ssize_t first_panel, Py_ssize_t n_hits
+    ) except -1 nogil:
+        cdef Py_ssize_t room = self.shortlist_room(run), hit, panel, lane, n_survivors = 0
+        cdef const vword* totals
+        cdef const float* columns
+        cdef Shortlist* shortlist
+        cdef Probe* probe
+        cdef Terms terms
+        cdef uint64_t lanes
+        cdef int32_t row
+        for hit in range(n_hits):
+            probe, panel = sweep.probes[sweep.hits[hit].probe], first_panel + sweep.hits[hit].panel
+            shortlist = &probe.shortlist
+            if shortlist.size + PANEL > room:
+                settle(run, probe.collector, shortlist)
+                self.aim(run, probe)
+            totals = sweep.totals + hit * TILE_VECTORS
+            columns = <const float*> (self.panel(panel) + sweep.n_words * TILE_VECTORS)
+            lanes = survivors(totals, <const vfloat*> columns, probe)
+            lanes &= ~<uint64_t> 0 >> 64 - min(PANEL, self.n_rows - panel * PANEL)
+            n_survivors += count_bits(lanes)
+            while lanes:
+                lane = lowest_bit(lanes)
+                lanes &= lanes - 1
+                row = self.row_numbers[panel * PANEL + lane]
+                terms = Terms(columns[lane], columns[PANEL + lane], columns[2 * PANEL + lane])
+                shortlist.rows[shortlist.size] = row
+                shortlist.bounds[shortlist.size] = self.code.bound(
+                    probe, (<const int32_t*> totals)[lane], &terms
+                )
+                shortlist.size += run.is_eligible(probe.collector, row)
+        return run.spend(n_survivors * HIT_COST)

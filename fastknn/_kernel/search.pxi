@@ -1,0 +1,250 @@
+# The kernel's entry points: run the finders over a block of queries, and write out the answers.
+
+cdef enum:
+    BATCH_BYTES = 24 << 20  # for the collectors and shortlists of one thread
+
+
+cdef Py_ssize_t NO_CAP = 2**40  # the k of a search by radius alone
+cdef double QUICK_COST = 5e5  # a job of more nanoseconds deserves threads
+
+
+@cython.final
+cdef class Engine:
+    """A table, its metric, and finders that cover its rows once between them. Immutable."""
+    cdef readonly Metric metric
+    cdef readonly Rows data
+    cdef readonly tuple finders
+    cdef readonly double query_cost
+    cdef readonly Py_ssize_t batch
+
+    def __init__(self, Metric metric not None, Rows data not None, finders):
+        cdef Finder finder
+        self.metric, self.data, self.finders = metric, data, tuple(finders)
+        self.batch = 1
+        for finder in self.finders:
+            self.query_cost += finder.query_cost
+            self.batch = max(self.batch, finder.batch)
+
+    def quick(self, queries, k):
+        """The k nearest for a small array that needs no conversion; None for anything else."""
+        if type(queries) is not cnp.ndarray or type(k) is not int or not 0 < k <= self.data.n_rows:
+            return None
+        cdef cnp.ndarray array = <cnp.ndarray> queries
+        cdef bint single = array.ndim == 1 and self.data.n_columns > 1
+        cdef cnp.npy_intp[2] shape = [1, self.data.n_columns]
+        cdef cnp.PyArray_Dims as_row = cnp.PyArray_Dims(&shape[0], 2)
+        if not ((single or array.ndim == 2) and is_number_table(array)):
+            return None
+        if array.shape[array.ndim - 1] != self.data.n_columns:
+            return None
+        cdef Rows table = Rows(cnp.PyArray_Newshape(array, &as_row, cnp.NPY_CORDER) if single else array)
+        shape[0], shape[1] = table.n_rows, k
+        if table.n_rows * (self.query_cost + 50.0 * shape[1]) > QUICK_COST:
+            return None
+        if not table.within(self.metric.largest, 0, table.n_rows):
+            return None
+        cdef Search search = Search.__new__(Search, self, table, k)
+        keys = cnp.PyArray_EMPTY(2 - single, shape + single, cnp.NPY_FLOAT64, False)
+        rows = cnp.PyArray_EMPTY(2 - single, shape + single, cnp.NPY_INT64, False)
+        search.answer(0, table.n_rows, Table.of(keys, rows, k), 0, 1)
+        return keys, rows
+
+
+cdef class Sink:
+    """Where finished answers go."""
+
+    cdef int write(self, Run run, const Collector* collector) except -1 nogil:
+        return 0
+
+
+@cython.final
+cdef class Table(Sink):
+    """Two arrays with a line for each query. Slots without a neighbour get infinity and -1."""
+    cdef object arrays
+    cdef double* keys
+    cdef int64_t* rows
+    cdef Py_ssize_t width
+
+    @staticmethod
+    cdef Table of(keys, rows, Py_ssize_t width):
+        cdef Table table = Table.__new__(Table)
+        table.arrays, table.width = (keys, rows), width
+        table.keys, table.rows = <double*> address(keys), <int64_t*> address(rows)
+        return table
+
+    cdef int write(self, Run run, const Collector* collector) except -1 nogil:
+        cdef double* keys = self.keys + collector.line * self.width
+        cdef int64_t* rows = self.rows + collector.line * self.width
+        cdef Py_ssize_t i
+        for i in range(collector.size):
+            keys[i], rows[i] = collector.keys[i], collector.rows[i]
+        for i in range(collector.size, self.width):
+            keys[i], rows[i] = INFINITY, -1
+        return 0
+
+
+@cython.final
+cdef class Ragged(Sink):
+    """Answers of any length, end to end, in the order they were written."""
+    cdef Collector pairs
+    cdef readonly cnp.ndarray lines, counts
+    cdef Py_ssize_t n_lines
+
+    def __cinit__(self, Py_ssize_t n_lines):
+        self.lines, self.counts = np.empty(n_lines, np.int64), np.empty(n_lines, np.int64)
+
+    def __dealloc__(self):
+        free(self.pairs.keys)
+        free(self.pairs.rows)
+
+    cdef int write(self, Run run, const Collector* collector) except -1 nogil:
+        cdef Py_ssize_t size = self.pairs.size + collector.size
+        if size + run.request.n_found > run.request.most_found:
+            too_many_found(run.request.most_found)
+        if size > self.pairs.room:
+            grow(&self.pairs, size + size // 2 + 1024)
+        if collector.size:
+            memcpy(self.pairs.keys + self.pairs.size, collector.keys, 8 * collector.size)
+            memcpy(self.pairs.rows + self.pairs.size, collector.rows, 8 * collector.size)
+        (<int64_t*> cnp.PyArray_DATA(self.lines))[self.n_lines] = collector.line
+        (<int64_t*> cnp.PyArray_DATA(self.counts))[self.n_lines] = collector.size
+        self.pairs.size = size
+        self.n_lines += 1
+        return 0
+
+    def move_to(self, offsets, keys, rows):
+        """Put each line's answer at its offset in the flat result, and release it here."""
+        cdef const int64_t* starts = <const int64_t*> address(offsets)
+        cdef const int64_t* lines = <const int64_t*> address(self.lines)
+        cdef const int64_t* counts = <const int64_t*> address(self.counts)
+        cdef double* all_keys = <double*> address(keys)
+        cdef int64_t* all_rows = <int64_t*> address(rows)
+        cdef Py_ssize_t taken = 0, i
+        with nogil:
+            for i in range(self.n_lines):
+                if counts[i]:
+                    memcpy(all_keys + starts[lines[i]], self.pairs.keys + taken, 8 * counts[i])
+                    memcpy(all_rows + starts[lines[i]], self.pairs.rows + taken, 8 * counts[i])
+                    taken += counts[i]
+            self.n_lines = 0
+            grow(&self.pairs, 0)
+
+
+@cython.final
+cdef class Merge(Finder):
+    """Offers what threads found in their parts of the rows, each for all lines in order."""
+    cdef Ragged found
+    cdef cnp.ndarray starts
+
+    def __init__(self, Ragged found):
+        self.found, self.starts = found, np.concatenate([[0], np.cumsum(found.counts)])
+
+    cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
+        cdef const int64_t* starts = <const int64_t*> cnp.PyArray_DATA(self.starts)
+        cdef Py_ssize_t i, pair
+        cdef int32_t row
+        for i in range(count):
+            for pair in range(starts[collectors[i].line], starts[collectors[i].line + 1]):
+                row = self.found.pairs.rows[pair]
+                run.collect(collectors + i, self.found.pairs.keys + pair, &row, 1)
+        return 0
+
+
+@cython.final
+cdef class Search(Request):
+    """One request. Threads call `fill` or `gather` for blocks of its lines.
+
+    Arrays must be C-contiguous: bool for the mask, float64 for radii, int64 for the rest.
+    """
+    cdef tuple finders
+    cdef object arrays
+    cdef const int64_t* order  # in which to visit the lines; NULL for rising
+    cdef bint trial  # only its counts matter
+    cdef readonly Py_ssize_t batch
+
+    def __cinit__(self, Engine engine not None, Rows queries not None, k, **_):
+        self.metric, self.data, self.finders = engine.metric, engine.data, engine.finders
+        self.queries = queries
+        self.k = self.capacity = NO_CAP if k is None else k
+        self.widening = 1
+        self.most_found = INT64_MAX
+        self.batch = engine.batch
+        self.limit_batch()
+
+    def __init__(
+        self, engine, queries, k, *, capacity=None, double tolerance=0, radii=None, subset=None,
+        bint skips_own_row=False, mask=None, groups=None, query_groups=None, most_found=INT64_MAX,
+        bint trial=False,
+    ):
+        self.capacity = self.k if capacity is None else capacity
+        self.widening += tolerance
+        self.arrays = [radii, subset, mask, groups, query_groups]
+        self.radii, self.subset = <const double*> address(radii), <const int64_t*> address(subset)
+        self.skips_own_row, self.mask = skips_own_row, <const uint8_t*> address(mask)
+        self.groups = <const int64_t*> address(groups)
+        self.query_groups = <const int64_t*> address(query_groups)
+        self.most_found, self.trial = most_found, trial
+        self.limit_batch()
+
+    cdef void limit_batch(self) noexcept:
+        if self.k != NO_CAP:
+            self.batch = max(1, min(self.batch, BATCH_BYTES // (6 * PAIR_BYTES * self.capacity)))
+
+    def visit_in(self, order):
+        self.arrays.append(order)
+        self.order = <const int64_t*> address(order)
+
+    def merge_from(self, parts):
+        """From now on, answer from what `gather` returned for each part of the rows."""
+        self.finders = tuple([Merge(found) for found in parts])
+        self.n_found = 0
+
+    def fill(self, keys, rows, Py_ssize_t start, Py_ssize_t stop):
+        self.answer(start, stop, Table.of(keys, rows, keys.shape[1]), 0, 1)
+
+    def gather(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t part=0, Py_ssize_t n_parts=1):
+        cdef Ragged found = Ragged(stop - start)
+        self.answer(start, stop, found, part, n_parts)
+        self.n_found += found.pairs.size
+        return found
+
+    cdef answer(
+        self, Py_ssize_t start, Py_ssize_t stop, Sink sink, Py_ssize_t part, Py_ssize_t n_parts
+    ):
+        if start == stop:
+            return
+        cdef Py_ssize_t batch = parts_of(stop - start, parts_of(stop - start, self.batch))
+        if TILE_QUERIES < batch < stop - start:
+            batch = round_up(batch, TILE_QUERIES)
+        cdef Run run = Run.__new__(Run, self.metric, self, batch)
+        cdef PyObject** finders = PySequence_Fast_ITEMS(self.finders)
+        cdef Py_ssize_t n_finders = len(self.finders), count, i
+        cdef Collector* collector
+        run.part, run.n_parts = part, n_parts
+        with nogil:
+            while start < stop:
+                count = min(batch, stop - start)
+                for i in range(count):
+                    run.start(run.collectors + i, self.order[start + i] if self.order else start + i)
+                for i in range(n_finders):
+                    if (<Finder> finders[i]).divisible or part == 0:
+                        (<Finder> finders[i]).search(run, run.collectors, count)
+                for i in range(count):
+                    collector = run.collectors + i
+                    finish(collector)
+                    if n_parts == 1 and collector.size and collector.keys[collector.size - 1] == INFINITY:
+                        self.refuse_overflow(collector)
+                    sink.write(run, collector)
+                    run.spend(10 * collector.size)
+                start += count
+        self.spent += run.spent
+        self.n_measured += run.n_measured
+
+    cdef int refuse_overflow(self, const Collector* collector) except -1 with gil:
+        # From a callable, infinity is an answer.
+        if self.metric.geometry != NO_GEOMETRY and not self.trial:
+            raise ValueError(
+                f"the distance from query {collector.query} to row "
+                f"{collector.rows[collector.size - 1]} overflows float64; scale the data down"
+            )
+        return 0

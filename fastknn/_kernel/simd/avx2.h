@@ -1,0 +1,46 @@
+/* AVX2, FMA, BMI2 and POPCNT: 8 of the 16 registers hold the tile. */
+#include <immintrin.h>
+
+#define VECTOR_BYTES 32
+#define TILE_QUERIES 4
+#define TILE_VECTORS 2
+/* With 7-bit codes, two results of vpmaddubsw add up inside int16: 4 * 127 * 63 < 2^15. */
+#define DOT8_WORDS 2
+#define DOT8_LARGEST 63
+#define DOT8_ROW_OFFSET 64
+
+#define FIRST(n) _mm_cmpgt_epi32(_mm_set1_epi32(n), _mm_setr_epi32(0, 1, 2, 3))
+#define load_f32(p) _mm256_cvtps_pd(_mm_loadu_ps(p))
+#define load_u8(p) _mm256_cvtepi32_pd(_mm_cvtepu8_epi32(_mm_loadu_si32(p)))
+#define first_f64(p, n) _mm256_maskload_pd(p, _mm256_cvtepi32_epi64(FIRST(n)))
+#define first_f32(p, n) _mm256_cvtps_pd(_mm_maskload_ps(p, FIRST(n)))
+
+#define max_double _mm256_max_pd
+#define min_double _mm256_min_pd
+#define max_float _mm256_max_ps
+#define max_bytes(a, b) ((vword)_mm256_max_epu8((__m256i)(a), (__m256i)(b)))
+#define min_bytes(a, b) ((vword)_mm256_min_epu8((__m256i)(a), (__m256i)(b)))
+#define madd_float _mm256_fmadd_ps
+#define madd_double _mm256_fmadd_pd
+
+#define HALVES(op, v) op(_mm256_castpd256_pd128(v), _mm256_extractf128_pd(v, 1))
+#define sum_lanes(v) ({ __m128d two = HALVES(_mm_add_pd, v); two[0] + two[1]; })
+#define max_lane(v) ({ __m128d two = HALVES(_mm_max_pd, v); two[0] > two[1] ? two[0] : two[1]; })
+
+#define lanes_at_most(a, b) _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LE_OQ))
+#define PICKED(lanes) _mm256_cvtepu8_epi32(_mm_cvtsi64_si128( \
+    _pext_u64(0x0706050403020100, _pdep_u64(lanes, 0x0101010101010101) * 0xff)))
+#define store_lanes(to, from, lanes) \
+    (*(vword *)(to) = (vword)_mm256_permutevar8x32_epi32((__m256i)*(const vword *)(from), PICKED(lanes)))
+
+#define BYTE_PAIRS(a, word) ((vshort)_mm256_maddubs_epi16((__m256i)(a), _mm256_set1_epi32(word)))
+#define dot16(sum, a, b) ((sum) + (vword)_mm256_madd_epi16((__m256i)(a), (__m256i)(b)))
+#define add_shorts(sum, v) dot16(sum, v, _mm256_set1_epi16(1))
+#define dot8(sum, rows, query) \
+    add_shorts(sum, BYTE_PAIRS((rows)[0], (query)[0]) + BYTE_PAIRS((rows)[TILE_VECTORS], (query)[1]))
+#define add_bytes(sum, v) add_shorts(sum, BYTE_PAIRS(v, 0x01010101))
+
+#define NIBBLE_BITS(v) ((vword)_mm256_shuffle_epi8( \
+    _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4)), \
+    (__m256i)((v) & 0x0f0f0f0f)))
+#define add_bits(sum, v) add_bytes(sum, NIBBLE_BITS(v) + NIBBLE_BITS((v) >> 4))

@@ -1,0 +1,49 @@
+/* AVX-512 F, BW, DQ, VL, VNNI and VPOPCNTDQ: 24 of the 32 registers hold the tile. */
+#include <immintrin.h>
+
+#define VECTOR_BYTES 64
+#define TILE_QUERIES 6
+#define TILE_VECTORS 4
+#define DOT8_WORDS 1
+#define DOT8_LARGEST 127
+#define DOT8_ROW_OFFSET 128 /* vpdpbusd multiplies unsigned by signed bytes */
+
+#define FIRST(n) ((__mmask8)((1u << (n)) - 1))
+#define BYTES_TO_DOUBLES(v) _mm512_cvtepi64_pd(_mm512_cvtepu8_epi64(v))
+#define load_f32(p) _mm512_cvtps_pd(_mm256_loadu_ps(p))
+#define load_u8(p) BYTES_TO_DOUBLES(_mm_loadu_si64(p))
+#define first_f64(p, n) _mm512_maskz_loadu_pd(FIRST(n), p)
+#define first_f32(p, n) _mm512_cvtps_pd(_mm256_maskz_loadu_ps(FIRST(n), p))
+#define first_u8(p, n) BYTES_TO_DOUBLES(_mm_maskz_loadu_epi8(FIRST(n), p))
+
+#define max_double _mm512_max_pd
+#define min_double _mm512_min_pd
+#define max_float _mm512_max_ps
+#define max_bytes(a, b) ((vword)_mm512_max_epu8((__m512i)(a), (__m512i)(b)))
+#define min_bytes(a, b) ((vword)_mm512_min_epu8((__m512i)(a), (__m512i)(b)))
+#define madd_float _mm512_fmadd_ps
+#define madd_double _mm512_fmadd_pd
+
+/* Spelled out, because _mm512_reduce_add_pd promises no order. */
+static inline double halving_sum(__m512d v) {
+    __m256d four = _mm512_castpd512_pd256(v) + _mm512_extractf64x4_pd(v, 1);
+    __m128d two = _mm256_castpd256_pd128(four) + _mm256_extractf128_pd(four, 1);
+    return two[0] + two[1];
+}
+#define sum_lanes halving_sum
+#define max_lane _mm512_reduce_max_pd
+
+#define lanes_at_most(a, b) _mm512_cmp_ps_mask(a, b, _CMP_LE_OQ)
+/* Compressing straight to memory is microcoded on Zen 4. */
+#define store_lanes(to, from, lanes) \
+    _mm512_storeu_si512(to, _mm512_maskz_compress_epi32(lanes, _mm512_loadu_si512(from)))
+
+/* With the intrinsics, GCC 12 copies each sum to a spare register and back. */
+#define ACCUMULATE(instruction, sum, a, b) ({ \
+    vword total = (sum); \
+    __asm__(instruction " %2, %1, %0" : "+v"(total) : "v"((vword)(a)), "v"((vword)(b))); \
+    total; })
+#define dot8(sum, rows, query) ACCUMULATE("vpdpbusd", sum, *(rows), splat_word(*(query)))
+#define dot16(sum, a, b) ACCUMULATE("vpdpwssd", sum, a, b)
+#define add_bytes(sum, v) ACCUMULATE("vpdpbusd", sum, v, splat_word(0x01010101))
+#define add_bits(sum, v) ((sum) + (vword)_mm512_popcnt_epi32((__m512i)(v)))

@@ -1,0 +1,194 @@
+# Sums over the columns of two rows, in the one order that defines every exact distance:
+# column j goes to partial sum j % 8, and the upper half of the partial sums is added to the
+# lower until one is left. No instruction set, dtype or batch changes that order.
+
+cdef enum Term:
+    SQUARED_GAP
+    GAP
+    WIDEST_GAP  # a maximum, not a sum
+    PRODUCT
+    MISMATCH
+    ONE_NONZERO
+    ANY_NONZERO
+
+
+# Terms lost to underflow are under 2**-1050 in all, which no sum above this can notice.
+cdef double SMALLEST_SAFE_SUM = 2.0**-900
+
+
+cdef inline vdouble combine(Term term, vdouble a, vdouble b) noexcept nogil:
+    if term == WIDEST_GAP:
+        return max_double(a, b)
+    return a + b
+
+
+cdef inline vdouble term_of(Term term, vdouble a, vdouble b) noexcept nogil:
+    cdef vdouble zero = splat_double(0), one = splat_double(1)
+    if term == SQUARED_GAP:
+        return (a - b) * (a - b)
+    if term == PRODUCT:
+        return a * b
+    if term == MISMATCH:
+        return choose_double(is_equal(a, b), zero, one)
+    if term == ONE_NONZERO:
+        return choose_double(is_equal(a, zero) ^ is_equal(b, zero), one, zero)
+    if term == ANY_NONZERO:
+        return choose_double(is_equal(a, zero) & is_equal(b, zero), zero, one)
+    return abs_double(a - b)
+
+
+cdef inline double fold_parts(Term term, vdouble* sums) noexcept nogil:
+    cdef Py_ssize_t half = PARTS // 2, part
+    while half:
+        for part in range(half):
+            sums[part] = combine(term, sums[part], sums[part + half])
+        half //= 2
+    return max_lane(sums[0]) if term == WIDEST_GAP else sum_lanes(sums[0])
+
+
+cdef inline double sum_terms(
+    Term term, const double* padded, const cell* row, Py_ssize_t count
+) noexcept nogil:
+    cdef vdouble[PARTS] sums
+    cdef Py_ssize_t whole = count & -PADDING, start, j, part
+    for part in range(PARTS):
+        sums[part] = splat_double(0)
+    for start from 0 <= start < whole by PADDING:
+        for part in range(PARTS):
+            j = start + part * WIDE_LANES
+            sums[part] = combine(term, sums[part], term_of(term, load(padded + j), load(row + j)))
+    if whole < count:
+        for part in range(PARTS):
+            j = whole + part * WIDE_LANES
+            sums[part] = combine(
+                term, sums[part], term_of(term, load(padded + j), load_some(row + j, count - j))
+            )
+    return fold_parts(term, sums)
+
+
+cdef inline void sum_rows(
+    Term term, const double* query, Rows data, const int32_t* rows, Py_ssize_t count, double* out
+) noexcept nogil:
+    if data.cell_type == FLOAT64:
+        sum_rows_of(term, query, <const double*> data.cells, data.n_columns, rows, count, out)
+    elif data.cell_type == FLOAT32:
+        sum_rows_of(term, query, <const float*> data.cells, data.n_columns, rows, count, out)
+    else:
+        sum_rows_of(term, query, <const uint8_t*> data.cells, data.n_columns, rows, count, out)
+
+
+cdef inline void sum_rows_of(
+    Term term, const double* query, const cell* cells, Py_ssize_t n_columns,
+    const int32_t* rows, Py_ssize_t count, double* out,
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        out[i] = sum_terms(term, query, cells + rows[i] * n_columns, n_columns)
+
+
+# The rest work on padded vectors.
+
+cdef double dot(const double* a, const double* b, Py_ssize_t padded) noexcept nogil:
+    return sum_terms(PRODUCT, a, b, padded)
+
+
+cdef double largest_magnitude(const double* values, Py_ssize_t padded) noexcept nogil:
+    cdef vdouble largest = splat_double(0)
+    cdef Py_ssize_t j
+    for j from 0 <= j < padded by WIDE_LANES:
+        largest = max_double(largest, abs_double(load(values + j)))
+    return max_lane(largest)
+
+
+cdef inline void multiply(double* values, double factor, Py_ssize_t padded) noexcept nogil:
+    cdef Py_ssize_t j
+    for j from 0 <= j < padded by WIDE_LANES:
+        store(values + j, load(values + j) * splat_double(factor))
+
+
+cdef inline void subtract(double* values, const double* other, Py_ssize_t padded) noexcept nogil:
+    cdef Py_ssize_t j
+    for j from 0 <= j < padded by WIDE_LANES:
+        store(values + j, load(values + j) - load(other + j))
+
+
+cdef double gain_for(double magnitude) noexcept nogil:
+    """A power of two that brings `magnitude` near 1, and whose inverse is a normal number."""
+    cdef int exponent
+    frexp(magnitude, &exponent)
+    return ldexp(1, -max(-1000, min(exponent, 1000)))
+
+
+cdef inline bint is_safe_sum(double total) noexcept nogil:
+    return SMALLEST_SAFE_SUM <= total < INFINITY
+
+
+cdef double length(double* values, Py_ssize_t padded) noexcept nogil:
+    """The Euclidean norm. Rescales `values` in place if their squares leave the safe range."""
+    cdef double total = dot(values, values, padded), largest, gain
+    if is_safe_sum(total):
+        return sqrt(total)
+    largest = largest_magnitude(values, padded)
+    if total != total or largest == INFINITY:
+        return INFINITY
+    if largest == 0:
+        return 0
+    gain = gain_for(largest)
+    multiply(values, gain, padded)
+    return sqrt(dot(values, values, padded)) / gain
+
+
+cdef inline bint is_cheap_power(double p) noexcept nogil:
+    return p <= 16 and 2 * p == <int> (2 * p)
+
+
+cdef inline vdouble raise_to(vdouble bases, double p) noexcept nogil:
+    """Small whole and half powers need no call to `pow`."""
+    cdef double[WIDE_LANES] lanes
+    cdef vdouble powers = splat_double(1)
+    cdef Py_ssize_t j
+    if not is_cheap_power(p):
+        store(lanes, bases)
+        for j in range(WIDE_LANES):
+            lanes[j] = pow(lanes[j], p) if lanes[j] else 0
+        return load_f64(lanes)
+    if p != <int> p:
+        store(lanes, bases)
+        for j in range(WIDE_LANES):
+            lanes[j] = sqrt(lanes[j])
+        powers = load_f64(lanes)
+    for j in range(<int> p):
+        powers *= bases
+    return powers
+
+
+cdef inline double sum_powers(const double* values, double p, Py_ssize_t padded) noexcept nogil:
+    cdef vdouble[PARTS] sums
+    cdef Py_ssize_t start, part
+    for part in range(PARTS):
+        sums[part] = splat_double(0)
+    for start from 0 <= start < padded by PADDING:
+        for part in range(PARTS):
+            sums[part] += raise_to(abs_double(load(values + start + part * WIDE_LANES)), p)
+    return fold_parts(GAP, sums)
+
+
+cdef double p_norm(double* values, double p, Py_ssize_t padded) noexcept nogil:
+    """Like `length`, for any p > 0."""
+    cdef double total, largest
+    cdef Py_ssize_t j
+    if p == 1:
+        return sum_powers(values, 1, padded)
+    if p == 2:
+        return length(values, padded)
+    if p == INFINITY:
+        return largest_magnitude(values, padded)
+    total = sum_powers(values, p, padded)
+    if is_safe_sum(total):
+        return pow(total, 1 / p)
+    largest = largest_magnitude(values, padded)
+    if largest == 0 or largest == INFINITY:
+        return largest
+    for j in range(padded):
+        values[j] /= largest
+    return largest * pow(sum_powers(values, p, padded), 1 / p)

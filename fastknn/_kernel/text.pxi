@@ -1,0 +1,125 @@
+# Levenshtein distance on code points, by Myers' bit-parallel algorithm (J. ACM 46, 1999).
+
+cdef extern from "Python.h" nogil:
+    # These only read a string, which the table keeps alive, so they need no GIL.
+    int PyUnicode_KIND(PyObject*)
+    void* PyUnicode_DATA(PyObject*)
+    Py_ssize_t PyUnicode_GET_LENGTH(PyObject*)
+    uint32_t PyUnicode_MAX_CHAR_VALUE(PyObject*)
+    uint32_t PyUnicode_READ(int kind, const void* data, Py_ssize_t index)
+
+
+cdef struct Text:
+    const void* letters
+    Py_ssize_t length
+    int letter_bytes
+    uint32_t highest_letter  # that this string's storage could hold
+
+
+cdef inline Text text_at(Rows rows, Py_ssize_t row) noexcept nogil:
+    cdef PyObject* string = (<PyObject**> rows.cells)[row]
+    cdef Text text
+    text.letters = PyUnicode_DATA(string)
+    text.length = PyUnicode_GET_LENGTH(string)
+    text.letter_bytes = PyUnicode_KIND(string)
+    text.highest_letter = PyUnicode_MAX_CHAR_VALUE(string)
+    return text
+
+
+cdef inline uint32_t letter_at(const Text* text, Py_ssize_t position) noexcept nogil:
+    return PyUnicode_READ(text.letter_bytes, text.letters, position)
+
+
+cdef struct Alphabet:
+    # Numbers the letters of some strings from 1. Every other letter has slot 0.
+    uint32_t* slots
+    uint32_t* letters  # by slot
+    uint32_t size, beyond  # `beyond` is above every letter that has a slot
+    Buffer slot_memory, letter_memory
+
+
+cdef int reset_alphabet(Alphabet* alphabet, uint32_t highest, Py_ssize_t length) except -1 nogil:
+    """Empty it, and make room for `length` letters up to `highest`."""
+    cdef uint32_t slot
+    for slot in range(1, alphabet.size):
+        alphabet.slots[alphabet.letters[slot]] = 0
+    alphabet.size = 1
+    alphabet.beyond = highest + 1
+    alphabet.slots = <uint32_t*> reserve(&alphabet.slot_memory, 4 * (highest + 2), True)
+    alphabet.letters = <uint32_t*> reserve(&alphabet.letter_memory, 4 * (length + 1), False)
+    return 0
+
+
+cdef void learn_letters(Alphabet* alphabet, const Text* text) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef uint32_t letter
+    for i in range(text.length):
+        letter = letter_at(text, i)
+        if not alphabet.slots[letter]:
+            alphabet.slots[letter] = alphabet.size
+            alphabet.letters[alphabet.size] = letter
+            alphabet.size += 1
+
+
+cdef inline uint32_t slot_at(const Alphabet* alphabet, const Text* text, Py_ssize_t i) noexcept nogil:
+    return alphabet.slots[min(letter_at(text, i), alphabet.beyond)]
+
+
+cdef struct Pattern:
+    Alphabet alphabet
+    Py_ssize_t length, n_words
+    uint64_t* matches  # for each slot, a bit at each place where the query has that letter
+    uint64_t* column  # `rises` and `falls` for each word
+    Buffer memory
+
+
+cdef void free_pattern(Pattern* pattern) noexcept:
+    free(pattern.alphabet.slot_memory.block)
+    free(pattern.alphabet.letter_memory.block)
+    free(pattern.memory.block)
+
+
+ctypedef fused bits:
+    uint64_t  # 64 letters of one query
+    vword  # 32 letters of LANES queries
+
+
+cdef inline void advance(
+    bits matches, bits* rises, bits* falls, bits* carry_rise, bits* carry_fall
+) noexcept nogil:
+    """Move one word of a column of the edit table on by one letter.
+
+    `rises` and `falls` mark the cells that are one more and one less than the cell above. The
+    carries say the same of the cell above this word against its left neighbour, and are updated
+    for the next word.
+    """
+    cdef int top = 63 if bits is uint64_t else 31
+    cdef bits starts = matches | carry_fall[0]
+    cdef bits as_diagonal = (((starts & rises[0]) + rises[0]) ^ rises[0]) | starts | falls[0]
+    cdef bits grew = falls[0] | ~(as_diagonal | rises[0])
+    cdef bits shrank = rises[0] & as_diagonal
+    cdef bits grew_above = grew << 1 | carry_rise[0]
+    cdef bits shrank_above = shrank << 1 | carry_fall[0]
+    carry_rise[0] = grew >> top
+    carry_fall[0] = shrank >> top
+    rises[0] = shrank_above | ~(as_diagonal | grew_above)
+    falls[0] = grew_above & as_diagonal
+
+
+cdef inline Py_ssize_t edit_distance(
+    const Pattern* pattern, const Text* text, uint64_t* column, Py_ssize_t n_words
+) noexcept nogil:
+    cdef uint64_t carry_rise, carry_fall, used
+    cdef const uint64_t* matches
+    cdef Py_ssize_t distance = text.length, i, word
+    for word in range(n_words):
+        column[2 * word], column[2 * word + 1] = ~<uint64_t> 0, 0
+    for i in range(text.length):
+        matches = pattern.matches + slot_at(&pattern.alphabet, text, i) * n_words
+        carry_rise, carry_fall = 1, 0
+        for word in range(n_words):
+            advance(matches[word], &column[2 * word], &column[2 * word + 1], &carry_rise, &carry_fall)
+    for word in range(n_words):
+        used = ~<uint64_t> 0 >> max(0, 64 * (word + 1) - pattern.length)
+        distance += count_bits(column[2 * word] & used) - count_bits(column[2 * word + 1] & used)
+    return distance

@@ -1,0 +1,158 @@
+# The screen's inner loop: a register tile of queries against panels of coded rows.
+#
+# A panel holds PANEL rows, one in each lane: their first 32-bit word of code, then their second,
+# and so on, then their three Terms as floats. The tile folds the words of a row and a query into
+# an integer `total`, and the row survives if
+#
+#     scale * total + first * first_weight + second * second_weight >= least.
+
+cdef enum:
+    PANEL = TILE_VECTORS * LANES
+    N_TERMS = 3
+
+
+cdef enum Step:
+    DOT8
+    DOT16
+    SUM_OF_LARGER_BYTES
+    WIDEST_BYTE_GAP
+    BIT_DIFFERENCE
+
+
+cdef struct Terms:
+    float scale, first, second
+
+
+cdef struct Probe:
+    # A coded query.
+    uint32_t* words
+    uint32_t start  # of `total`
+    float first_weight, second_weight, least
+    double scale, offset  # for its Code to use
+    Collector* collector
+    Shortlist shortlist
+    bint may_guess
+
+
+cdef struct Hit:
+    # A query that some row of a panel survived for.
+    int32_t panel, probe
+
+
+cdef struct Sweep:
+    # A few probes against consecutive panels.
+    Probe** probes
+    const vword* panels
+    Py_ssize_t n_words, n_panels
+    Hit* hits
+    vword* totals  # TILE_VECTORS for each hit
+    const char* upcoming  # memory to fetch meanwhile
+    Py_ssize_t upcoming_lines  # for each panel
+
+
+cdef inline Py_ssize_t panel_vectors(Py_ssize_t n_words) noexcept nogil:
+    return (n_words + N_TERMS) * TILE_VECTORS
+
+
+cdef inline vword fold(Step step, vword total, const vword* rows, const uint32_t* query) noexcept nogil:
+    cdef vword word = splat_word(query[0])
+    if step == DOT8:
+        return dot8(total, rows, query)
+    if step == DOT16:
+        return dot16(total, rows[0], word)
+    if step == SUM_OF_LARGER_BYTES:
+        return add_bytes(total, max_bytes(rows[0], word))
+    if step == WIDEST_BYTE_GAP:
+        return max_bytes(total, max_bytes(rows[0], word) - min_bytes(rows[0], word))
+    return add_bits(total, rows[0] ^ word)
+
+
+cdef inline vword largest_byte(vword word) noexcept nogil:
+    word = max_bytes(word, word >> 16)
+    return max_bytes(word, word >> 8) & splat_word(0xff)
+
+
+cdef inline vfloat score(vword total, const vfloat* terms, const Probe* probe) noexcept nogil:
+    return madd_float(
+        terms[2 * TILE_VECTORS], splat_float(probe.second_weight),
+        madd_float(terms[TILE_VECTORS], splat_float(probe.first_weight), terms[0] * to_float(total)),
+    )
+
+
+cdef inline Py_ssize_t sweep_tile(Step step, Py_ssize_t height, const Sweep* sweep) noexcept nogil:
+    """Record the hits without a branch, and return their number."""
+    cdef vword[TILE_QUERIES][TILE_VECTORS] totals
+    cdef (const uint32_t*)[TILE_QUERIES] words
+    cdef Py_ssize_t n_words = sweep.n_words, n_hits = 0, panel, word, q, v, _
+    cdef const vword* rows = sweep.panels
+    cdef const char* upcoming = sweep.upcoming
+    cdef Probe** probes = sweep.probes
+    cdef Hit* hits = sweep.hits
+    cdef vword* hit_totals = sweep.totals
+    cdef vfloat best
+    for q in range(height):
+        words[q] = probes[q].words
+    for panel in range(sweep.n_panels):
+        for _ in range(sweep.upcoming_lines):
+            prefetch_far(upcoming)
+            upcoming += CACHE_LINE
+        for q in range(height):
+            for v in range(TILE_VECTORS):
+                totals[q][v] = splat_word(probes[q].start)
+        word = 0
+        while True:
+            for q in range(height):
+                for v in range(TILE_VECTORS):
+                    totals[q][v] = fold(step, totals[q][v], rows + v, words[q] + word)
+            word += DOT8_WORDS if step == DOT8 else 1
+            rows += TILE_VECTORS * (DOT8_WORDS if step == DOT8 else 1)
+            if word == n_words:
+                break
+        for q in range(height):
+            for v in range(TILE_VECTORS):
+                if step == WIDEST_BYTE_GAP:
+                    totals[q][v] = largest_byte(totals[q][v])
+                hit_totals[n_hits * TILE_VECTORS + v] = totals[q][v]
+            best = score(totals[q][0], <const vfloat*> rows, probes[q])
+            for v in range(1, TILE_VECTORS):
+                best = max_float(best, score(totals[q][v], <const vfloat*> rows + v, probes[q]))
+            hits[n_hits].panel, hits[n_hits].probe = panel, q
+            n_hits += lanes_at_most(splat_float(probes[q].least), best) != 0
+        rows += N_TERMS * TILE_VECTORS
+    return n_hits
+
+
+cdef inline Py_ssize_t sweep_step(Step step, bint single, const Sweep* sweep) noexcept nogil:
+    return sweep_tile(step, 1, sweep) if single else sweep_tile(step, TILE_QUERIES, sweep)
+
+
+cdef Py_ssize_t sweep_panels(Step step, bint single, const Sweep* sweep) noexcept nogil:
+    """Run one probe or TILE_QUERIES. Each call below compiles to a loop of its own."""
+    if step == DOT8:
+        return sweep_step(DOT8, single, sweep)
+    if step == DOT16:
+        return sweep_step(DOT16, single, sweep)
+    if step == SUM_OF_LARGER_BYTES:
+        return sweep_step(SUM_OF_LARGER_BYTES, single, sweep)
+    if step == WIDEST_BYTE_GAP:
+        return sweep_step(WIDEST_BYTE_GAP, single, sweep)
+    return sweep_step(BIT_DIFFERENCE, single, sweep)
+
+
+cdef inline uint64_t survivors(const vword* totals, const vfloat* terms, const Probe* probe) noexcept nogil:
+    """One bit for each row of a panel."""
+    cdef uint64_t rows = 0
+    cdef Py_ssize_t v
+    for v in range(TILE_VECTORS):
+        rows |= <uint64_t> lanes_at_most(
+            splat_float(probe.least), score(totals[v], terms + v, probe)
+        ) << v * LANES
+    return rows
+
+
+cdef double tile_cost(Step step, Py_ssize_t n_words) noexcept nogil:
+    """Rough nanoseconds for one row and one query."""
+    cdef double word_cost = 0.115 if LANES == 16 else 0.17 if LANES == 8 else 0.3
+    if step != DOT8 and step != DOT16:
+        word_cost *= 2
+    return (0.5 + word_cost * n_words) / LANES

@@ -1,0 +1,193 @@
+# Searching a tree: nearer child first, skipping nodes that are out of reach.
+
+cdef enum:
+    LEAF_LIST = 128  # the shortlist is settled when it holds this many
+
+
+cdef struct Walk:
+    Collector* collector
+    double* point
+    float* in_leaf_units
+    double error  # of the query's embedding and any row's together
+    double reach, inverse_reach
+    Shortlist shortlist
+
+
+cdef struct Pending:
+    const Node* node
+    double gap  # from the query to the plane that split it off
+
+
+@cython.final
+cdef class Tree(Finder):
+    cdef Shape shape
+    cdef bint balls
+    cdef cnp.ndarray nodes, coordinates
+    cdef const Node* root
+    cdef const float* leaf_columns
+    cdef double error
+    cdef double leaf_stretch, leaf_slack  # for the float32 roundings in a leaf
+    cdef double node_cost, chunk_cost
+
+    def __init__(self, Metric metric, Rows data, rows, bint balls, spread):
+        cdef TreeBuilder builder = TreeBuilder(metric, data, rows)
+        cdef Py_ssize_t n_axes = metric.n_axes
+        self.nodes = builder.build(balls, spread)
+        self.hold(builder.rows[:len(rows)])
+        self.name, self.batch = "ball_tree" if balls else "kd_tree", 1
+        self.shape, self.balls, self.error = builder.shape, balls, builder.error
+        self.coordinates, self.leaf_columns = builder.coordinates, builder.leaf_columns
+        self.root = <const Node*> address(self.nodes)
+        self.leaf_stretch = 1 + (n_axes + 8) * 2.0**-23
+        self.leaf_slack = 2.0**-22 * self.leaf_stretch * (
+            sqrt(n_axes) if metric.geometry == L2 else n_axes if metric.geometry == L1 else 1
+        )
+        self.node_cost = 7 + self.shape.width / WIDE_LANES
+        self.chunk_cost = 5 + 0.075 * CHUNK * n_axes / min(LANES / 4, 2.5)
+
+    cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
+        cdef float[LEAF_LIST + CHUNK + LANES] bounds
+        cdef int32_t[LEAF_LIST + CHUNK + LANES] rows
+        cdef Py_ssize_t padded = round_up(self.shape.n_axes, PADDING), i
+        cdef Walk walk
+        walk.point = <double*> reserve(&run.finder_memory, 2 * padded * sizeof(double), False)
+        walk.in_leaf_units = <float*> (walk.point + padded)
+        walk.shortlist = Shortlist(&bounds[0], &rows[0], 0, 0, 0, self.shape.geometry == L2)
+        for i in range(count):
+            walk.collector = collectors + i
+            walk.error = self.error + run.metric.embed(run, run.queries, collectors[i].query, walk.point)
+            if self.shape.geometry == L2:
+                self.walk(L2, run, &walk)
+            elif self.shape.geometry == L1:
+                self.walk(L1, run, &walk)
+            else:
+                self.walk(L_INFINITY, run, &walk)
+        return 0
+
+    cdef inline int walk(self, Geometry geometry, Run run, Walk* walk) except -1 nogil:
+        cdef Pending[DEEPEST + 1] stack
+        cdef Py_ssize_t depth = 1, n_visited = 0
+        cdef const Node* node
+        cdef double offset
+        stack[0] = Pending(self.root, 0)
+        update_reach(run, walk)
+        while depth:
+            depth -= 1
+            if stack[depth].gap > walk.reach:
+                continue
+            node = stack[depth].node
+            while self.in_reach(geometry, node, walk):
+                n_visited += 1
+                if node.axis < 0:
+                    if node.axis == COPIES:
+                        self.visit_copies(run, node, walk)
+                    else:
+                        self.visit_leaf(geometry, run, node, walk)
+                    break
+                offset = walk.point[node.axis] - node.split
+                stack[depth].node = node_after(&self.shape, node, node.right if offset < 0 else 1)
+                stack[depth].gap = 0 if self.balls else fabs(offset)
+                depth += 1
+                node = node_after(&self.shape, node, 1 if offset < 0 else node.right)
+        return run.spend(n_visited * self.node_cost)
+
+    cdef inline bint in_reach(
+        self, Geometry geometry, const Node* node, const Walk* walk
+    ) noexcept nogil:
+        if walk.reach == INFINITY:
+            return True
+        cdef double gain = 1 / (walk.reach + node.radius) if self.balls else walk.inverse_reach
+        return box_gap(geometry, &self.shape, node, walk.point, gain) <= 1
+
+    cdef inline int visit_leaf(
+        self, Geometry geometry, Run run, const Node* leaf, Walk* walk
+    ) except -1 nogil:
+        cdef const float* columns = self.leaf_columns + leaf.start * self.shape.n_axes
+        cdef const int32_t* rows = self.row_numbers + leaf.start
+        cdef Shortlist* shortlist = &walk.shortlist
+        cdef Py_ssize_t count = leaf.count, start, v, j
+        cdef vfloat[CHUNK_VECTORS] bounds
+        cdef uint32_t[CHUNK_VECTORS] lanes
+        cdef uint32_t any_lanes
+        cdef vfloat cutoff, gap, bound
+        to_leaf_units(&self.shape, leaf, walk.point, walk.in_leaf_units)
+        shortlist.gain, shortlist.slack = leaf.gain * self.leaf_stretch, self.leaf_slack
+        cutoff = splat_float(cutoff_for(shortlist, walk.reach))
+        shortlist.slack += shortlist.gain * walk.error  # which `settle` knows nothing of
+        for start from 0 <= start < count by CHUNK:
+            for v in range(CHUNK_VECTORS):
+                bounds[v] = splat_float(0)
+            for j in range(self.shape.n_axes):
+                for v in range(CHUNK_VECTORS):
+                    gap = (<const vfloat*> (columns + j * count + start))[v]
+                    gap -= splat_float(walk.in_leaf_units[j])
+                    if geometry == L2:
+                        bounds[v] = madd_float(gap, gap, bounds[v])
+                    elif geometry == L1:
+                        bounds[v] += abs_float(gap)
+                    else:
+                        bounds[v] = max_float(bounds[v], abs_float(gap))
+            any_lanes = 0
+            for v in range(CHUNK_VECTORS):
+                lanes[v] = lanes_at_most(bounds[v], cutoff) & first_lanes(count - start - v * LANES)
+                any_lanes |= lanes[v]
+            if any_lanes:
+                for v in range(CHUNK_VECTORS):
+                    bound = bounds[v]
+                    shortlist.size = append_lanes(
+                        shortlist, shortlist.size, &bound, rows + start + v * LANES, lanes[v]
+                    )
+                if shortlist.size >= LEAF_LIST:
+                    settle_leaf(run, walk)
+        if shortlist.size:
+            settle_leaf(run, walk)
+        return run.spend(parts_of(count, CHUNK) * self.chunk_cost)
+
+    cdef int visit_copies(self, Run run, const Node* leaf, Walk* walk) except -1 nogil:
+        """One distance serves them all, and only the lowest row numbers can be wanted."""
+        cdef const int32_t* rows = self.row_numbers + leaf.start
+        cdef Collector* collector = walk.collector
+        cdef Py_ssize_t n_offered = 0, i
+        cdef double key
+        run.measure(collector, rows, 1, &key)
+        for i in range(leaf.count):
+            if n_offered == collector.capacity or key > collector.limit:
+                break
+            if run.is_eligible(collector, rows[i]):
+                run.collect(collector, &key, rows + i, 1)
+                n_offered += 1
+        tighten(collector)
+        update_reach(run, walk)
+        return run.spend(n_offered)
+
+    def neighbourhoods(self, Search search, Py_ssize_t start, Py_ssize_t stop):
+        """For each line, where in the tree's order its query belongs, as 16 bits."""
+        cdef Workspace work = Workspace(search.metric)
+        cdef cnp.ndarray result = np.empty(stop - start, np.uint16)
+        cdef uint16_t* places = <uint16_t*> address(result)
+        cdef Py_ssize_t fine_enough = max(256, self.n_rows >> 14), line
+        cdef double scale = 65535.0 / self.n_rows
+        cdef const Node* node
+        with nogil:
+            for line in range(start, stop):
+                search.metric.embed(work, search.queries, search.query_of(line), work.query)
+                node = self.root
+                while node.count > fine_enough and node.axis >= 0:
+                    node = node_after(
+                        &self.shape, node, 1 + (node.right - 1) * (work.query[node.axis] >= node.split)
+                    )
+                places[line - start] = <uint16_t> (node.start * scale)
+        return result
+
+
+cdef inline void update_reach(Run run, Walk* walk) noexcept nogil:
+    walk.reach = run.metric.safe_reach(walk.collector.limit) + walk.error * (1 + RELATIVE_ERROR)
+    walk.inverse_reach = 1 / walk.reach
+
+
+cdef int settle_leaf(Run run, Walk* walk) except -1 nogil:
+    if run.filtered or walk.collector.own_row >= 0:
+        drop_ineligible(run, walk.collector, &walk.shortlist)
+    settle(run, walk.collector, &walk.shortlist)
+    update_reach(run, walk)
+    return run.spend(60)

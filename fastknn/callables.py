@@ -1,0 +1,81 @@
+"""Proximities that the kernel does not compute: SciPy's, RapidFuzz's, and Python callables."""
+
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .inputs import Array
+from .metrics import METRICS
+
+
+class Pairwise(NamedTuple):
+    values: Callable[[Array, Array], Array]  # the matrix for some queries and some rows
+    pair_cost: float  # in rough nanoseconds
+    block: tuple[int, int]  # queries and rows in one call
+    holds_gil: bool = False
+    similarity: bool | None = None  # where the function itself says
+
+
+def from_scipy(name: str, params: dict[str, Any], n_columns: int) -> Pairwise:
+    unknown = (
+        f"unknown metric {name!r}; the compiled ones are {', '.join(METRICS)}. "
+        "A callable works too, as do the other names of scipy.spatial.distance.cdist"
+    )
+    if not find_spec("scipy"):
+        raise ValueError(f"{unknown} once SciPy is installed")
+    cdist = import_module("scipy.spatial.distance").cdist
+    try:
+        cdist(np.ones((1, n_columns)), np.ones((1, n_columns)), name, **params)
+    except ValueError as error:
+        if "Unknown" in str(error):
+            raise ValueError(unknown) from None
+        raise
+
+    def values(queries: Array, rows: Array) -> Array:
+        return np.asarray(cdist(queries.astype(float), rows.astype(float), name, **params))
+
+    n_rows = max(1, min(2048, 2**19 // n_columns))
+    return Pairwise(values, 5 + n_columns, (min(64, n_rows), n_rows))
+
+
+def from_callable(function: Callable[..., Any], params: dict[str, Any]) -> Pairwise:
+    if hasattr(function, "_RF_Scorer"):
+        return _from_rapidfuzz(function, params)
+
+    def values(queries: Array, rows: Array) -> Array:
+        if rows.ndim == 2:  # or differences of uint8 would wrap, and float32 would round
+            queries, rows = queries.astype(float), rows.astype(float)
+        queries.flags.writeable = rows.flags.writeable = False
+        each_row = list(rows)
+        found = [function(query, row, **params) for query in queries for row in each_row]
+        array = np.asarray(found)
+        if array.dtype.kind in "biuf" and array.size == len(found):
+            return array.astype(float)
+        for value in found:
+            if np.size(value) != 1 or np.iscomplexobj(value) or not hasattr(value, "__float__"):
+                raise TypeError(f"metric must return one real number, not {value!r:.60}")
+        return array.astype(float)
+
+    return Pairwise(values, 1000, (8, 256), holds_gil=True)
+
+
+def _from_rapidfuzz(scorer: Any, params: dict[str, Any]) -> Pairwise:
+    cdist = import_module("rapidfuzz.process").cdist
+    params = dict(params)
+    processor = params.pop("processor", None)
+    flags = scorer._RF_ScorerPy["get_scorer_flags"](**params)
+
+    def values(queries: Array, rows: Array) -> Array:
+        return np.asarray(
+            cdist(
+                queries.tolist(), rows.tolist(), scorer=scorer, processor=processor,
+                scorer_kwargs=params, dtype=np.float64,
+            )
+        )  # fmt: skip
+
+    return Pairwise(
+        values, 20, (256, 2048), similarity=flags["optimal_score"] > flags["worst_score"]
+    )

@@ -1,0 +1,307 @@
+"""The index, and the searches that need only one call."""
+
+import os
+import threading
+from typing import Any
+
+import numpy as np
+
+from . import inputs, plan
+from .inputs import Array, Table, check_integer
+from .job import Job
+from .results import Neighbors, RadiusNeighbors
+from .space import MetricLike, Space
+from .threads import spread
+
+PICKLE_FORMAT = 1
+TYPICAL_K = 10
+
+
+class Index:
+    """Rows, prepared for exact nearest-neighbour search.
+
+    Args:
+        data: A table of numbers, a sequence of strings, or any objects for a callable metric.
+        metric: A name or a callable `f(a, b)`. None is Euclidean, or Levenshtein for strings.
+        algorithm: "auto", "brute", "kd_tree" or "ball_tree". It changes only the time.
+        copy: False uses a suitable array in place; it must then not change.
+        similarity: True if a callable gives larger values for nearer rows.
+        **metric_params: `p` and `w`, `V` or `VI`; or keywords for the callable.
+    """
+
+    __module__ = "fastknn"  # the name that pickles hold
+
+    def __init__(
+        self, data: Any, metric: MetricLike = None, *, algorithm: str = "auto", copy: bool = True,
+        similarity: bool = False, **metric_params: Any,
+    ) -> None:  # fmt: skip
+        space = Space(data, metric, similarity, metric_params, "data", None)
+        array = space.table.array
+        if copy and not (_is_read_only_map(array) or _is_fresh(array, data)):
+            space.table = space.table._replace(array=_with_room(array, len(array), array.dtype))
+        self._build(space, algorithm, _lasting_load(len(array)), None)
+
+    def _build(
+        self, space: Space, algorithm: str, load: plan.Load, workers: int | None,
+        query_name: str = "queries",
+    ) -> None:  # fmt: skip
+        plan.check_algorithm(space, algorithm)
+        self._space, self._algorithm, self._query_name = space, algorithm, query_name
+        self._storage = space.table.array  # longer than the data once `add` has made room
+        self._adding = threading.Lock()
+        data = space.kernel.Rows(self._storage)
+        rows = np.arange(len(self._storage), dtype=np.int32)
+        finder = plan.build(plan.Site(space, data, workers), rows, algorithm, load)
+        # Replaced whole by `add`, so that a query sees all of an addition or none of it.
+        self._engine = space.kernel.Engine(space.metric, data, [finder])
+
+    def __len__(self) -> int:
+        return len(self._engine.data.array)
+
+    def __repr__(self) -> str:
+        columns = f" x {self.data.shape[1]:,} {self.data.dtype}" if self._space.numbers else " rows"
+        metric = getattr(self._space.given, "__name__", self._space.given)
+        return (
+            f"<fastknn.Index of {len(self):,}{columns}, metric={metric!r}, "
+            f"algorithm={self._algorithm!r}, method={self.method!r}>"
+        )
+
+    @property
+    def data(self) -> Array:
+        """The rows as stored, read-only."""
+        view: Array = self._engine.data.array.view()
+        view.flags.writeable = False
+        return view
+
+    @property
+    def method(self) -> str:
+        """The method that searches most of the rows."""
+        return str(self._engine.finders[0].name)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """With `data`, all that it takes to build this index again."""
+        space = self._space
+        return {
+            "metric": space.given,
+            "algorithm": self._algorithm,
+            "similarity": space.sign < 0,
+            "params": dict(space.params),
+            "columns": space.table.columns and list(space.table.columns),
+        }
+
+    def query(
+        self, queries: Any = None, k: int = 1, *, mask: Any = None, groups: Any = None,
+        query_groups: Any = None, workers: int | None = None, progress: bool = False,
+    ) -> Neighbors:  # fmt: skip
+        """The k rows that are smallest by (distance, row number), for each query.
+
+        Args:
+            queries: Rows like the data's, or one bare row. None searches the data against
+                itself, leaving out each row by its number.
+            k: How many neighbours; at most the number of eligible rows.
+            mask: One bool for each row; only rows marked True are eligible.
+            groups: One value for each row; a query skips the rows of its own group.
+            query_groups: Each query's group; in a self-search, `groups` by default.
+            workers: The most threads to use. None is every CPU that the process may use.
+            progress: Show a progress bar on a terminal.
+
+        Returns:
+            `distances` and `indices`, each of shape (queries, k), or (k,) for one bare row.
+        """
+        found = None
+        if mask is groups is query_groups is workers is None and self._space.takes_plain_arrays:
+            found = self._engine.quick(queries, k)
+        if found is None:
+            k = check_integer(k, "k")
+            job = self.job(
+                queries, mask=mask, groups=groups, query_groups=query_groups, workers=workers,
+                progress=progress,
+            )  # fmt: skip
+            if k > job.n_eligible:
+                raise ValueError(f"k is {k}, but a query has only {job.n_eligible} eligible rows")
+            found = job.nearest(k)
+            if job.single:
+                found = found[0][0], found[1][0]
+        if self._space.sign < 0:
+            _negate(found[0])
+        return tuple.__new__(Neighbors, found)
+
+    def query_radius(
+        self, queries: Any, radius: Any, *, k: int | None = None, mask: Any = None,
+        groups: Any = None, query_groups: Any = None, workers: int | None = None,
+        progress: bool = False,
+    ) -> RadiusNeighbors:  # fmt: skip
+        """Every row within `radius` of each query, inclusive, or at most the nearest k of them.
+
+        `radius` is one number, or one for each query. For a similarity it is the least value.
+        The other arguments are those of `query`.
+        """
+        k = None if k is None else check_integer(k, "k")
+        job = self.job(
+            queries, mask=mask, groups=groups, query_groups=query_groups, workers=workers,
+            progress=progress,
+        )  # fmt: skip
+        radii = inputs.check_radius(radius, job.n_queries)
+        if self._space.definition and job.sign > 0 and (radii < 0).any():
+            raise ValueError(f"radius must not be negative, but is {radii.min()}")
+        found = job.within(job.sign * radii, k=k)
+        if job.sign < 0:
+            _negate(found.distances)
+        return found
+
+    def job(
+        self, queries: Any, *, mask: Any = None, groups: Any = None, query_groups: Any = None,
+        workers: int | None = None, progress: bool = False,
+    ) -> Job:  # fmt: skip
+        """Check a batch of queries once, for fastknn's own front ends to search as they need."""
+        return Job(
+            self, self._space, self._engine, self._algorithm, queries, self._query_name, mask=mask,
+            groups=groups, query_groups=query_groups, workers=workers, progress=progress,
+        )  # fmt: skip
+
+    def add(self, rows: Any) -> None:
+        """Append rows, which take the next row numbers. If it fails, nothing changes."""
+        space = self._space
+        new = space.rows(rows, "rows", None).array
+        if not len(new):
+            return
+        with self._adding:
+            storage, start, stop = self._storage, len(self), len(self) + len(new)
+            inputs.check_row_count(stop, "the index")
+            dtype = _dtype_for(storage.dtype, new)
+            if stop > len(storage) or dtype != storage.dtype:
+                storage = _with_room(storage[:start], stop + stop // 2, dtype)
+            storage[start:stop] = new
+            # Finders at least halve in size along the list, so each row is rebuilt O(log n) times.
+            finders = list(self._engine.finders)
+            while finders and finders[-1].n_rows < max(2 * (stop - start), 64):
+                start -= finders.pop().n_rows
+            data = space.kernel.Rows(storage[:stop])
+            numbers = np.arange(start, stop, dtype=np.int32)
+            site, load = plan.Site(space, data, None), _lasting_load(len(numbers))
+            finders.append(plan.build(site, numbers, self._algorithm, load))
+            engine = space.kernel.Engine(space.metric, data, finders)
+            space.table = space.table._replace(array=data.array)
+            self._storage, self._engine = storage, engine
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the rows and settings to one file, which `fastknn.load` opens on any machine."""
+        from . import store
+
+        store.write(path, self.data, self.settings)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format": PICKLE_FORMAT, "data": self.data, **self.settings}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > PICKLE_FORMAT:
+            raise ValueError("this Index was pickled by a newer fastknn; upgrade to open it")
+        self._restore(state["data"], state)
+
+    def _restore(self, data: Array, settings: dict[str, Any]) -> None:
+        space = Space(
+            data, settings["metric"], settings["similarity"], settings["params"], "data", None
+        )
+        space.table = Table(space.table.array, settings["columns"])
+        self._build(space, settings["algorithm"], _lasting_load(len(data)), None)
+
+
+def load(path: str | os.PathLike[str]) -> Index:
+    """Open a file written by `Index.save`. Its rows are mapped, not read into memory."""
+    from . import store
+
+    index = Index.__new__(Index)
+    index._restore(*store.read(path))
+    return index
+
+
+def index_for(
+    data: Any, queries: Any, k: int, metric: MetricLike = None, *, algorithm: str = "auto",
+    similarity: bool = False, workers: int | None = None,
+    names: tuple[str, str] = ("data", "queries"), **metric_params: Any,
+) -> Index:  # fmt: skip
+    """An index for one batch of queries: it copies nothing, and builds only what they repay."""
+    workers = inputs.check_workers(workers)
+    space = Space(data, metric, similarity, metric_params, names[0], workers)
+    n_queries = len(space.table.array) if queries is None else space.count_rows(queries)
+    index = Index.__new__(Index)
+    index._build(space, algorithm, plan.Load(max(n_queries, 1), k), workers, names[1])
+    return index
+
+
+def search(
+    data: Any, queries: Any = None, k: int = 1, metric: MetricLike = None, *,
+    algorithm: str = "auto", similarity: bool = False, mask: Any = None, groups: Any = None,
+    query_groups: Any = None, workers: int | None = None, progress: bool = False,
+    **metric_params: Any,
+) -> Neighbors:  # fmt: skip
+    """`Index(data, metric).query(queries, k)`, planned for the least time in all."""
+    index = index_for(
+        data, queries, check_integer(k, "k"), metric, algorithm=algorithm, similarity=similarity,
+        workers=workers, **metric_params,
+    )  # fmt: skip
+    return index.query(
+        queries, k, mask=mask, groups=groups, query_groups=query_groups, workers=workers,
+        progress=progress,
+    )  # fmt: skip
+
+
+def knearest(
+    vec: Any, data: Any, k: int, metric: MetricLike = None, *, algorithm: str = "auto",
+    similarity: bool = False, mask: Any = None, workers: int | None = None, **metric_params: Any,
+) -> list[int]:  # fmt: skip
+    """The numbers of the k rows of `data` nearest to `vec`, or of all rows if there are fewer."""
+    k = check_integer(k, "k")
+    index = index_for(
+        data, [None], k, metric, algorithm=algorithm, similarity=similarity, workers=workers,
+        names=("data", "vec"), **metric_params,
+    )  # fmt: skip
+    job = index.job(
+        vec if index._space.numbers and vec is not None else [vec], mask=mask, workers=workers
+    )
+    if job.n_queries != 1:
+        raise ValueError(f"vec must be one row, not {job.n_queries}; `search` takes many")
+    k = min(k, job.n_eligible)
+    return job.nearest(k)[1][0].tolist() if k else []
+
+
+def _lasting_load(n_rows: int) -> plan.Load:
+    """An index is built to be used: plan for many queries."""
+    return plan.Load(max(4 * n_rows, 256), TYPICAL_K)
+
+
+def _negate(keys: Array) -> None:
+    np.subtract(0.0, keys, out=keys)  # which gives no negative zero
+
+
+def _is_read_only_map(array: Any) -> bool:
+    while isinstance(array, np.ndarray):
+        if isinstance(array, np.memmap):
+            return array.mode == "r"
+        array = array.base
+    return False
+
+
+def _is_fresh(array: Array, given: Any) -> bool:
+    """Whether conversion has already made a copy that the caller cannot reach."""
+    if isinstance(given, np.ndarray):
+        return not np.may_share_memory(array, given)
+    return isinstance(given, list | tuple)
+
+
+def _with_room(array: Array, n_rows: int, dtype: np.dtype[Any]) -> Array:
+    """A copy at the start of an array of `n_rows`."""
+    copy = np.empty((n_rows, *array.shape[1:]), dtype)
+    spread(
+        lambda start, stop: np.copyto(copy[start:stop], array[start:stop]),
+        len(array), 0.1 * array[:1].nbytes,
+    )  # fmt: skip
+    return copy
+
+
+def _dtype_for(stored: np.dtype[Any], new: Array) -> np.dtype[Any]:
+    """The stored dtype, unless the new values need a wider one."""
+    with np.errstate(all="ignore"):
+        fits = new.dtype == stored or np.array_equal(new.astype(stored), new)
+    return stored if fits else np.result_type(stored, new)

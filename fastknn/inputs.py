@@ -1,0 +1,296 @@
+"""The one check of what users pass, and its conversion to what the kernel reads."""
+
+import operator
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+MOST_ROWS = 2**31 - 1
+MOST_COLUMNS = 2**24
+
+
+class Table(NamedTuple):
+    """Rows as the kernel reads them: 2-D float64, float32 or uint8, or 1-D objects."""
+
+    array: Array
+    columns: list[Hashable] | None = None
+    single: bool = False  # given as one bare row
+
+
+@dataclass(eq=False)
+class RowError(ValueError):
+    """A bad cell, in parts, so that a caller who passed one block of a file can say where."""
+
+    name: str
+    row: int
+    column: int
+    problem: str
+    column_label: str
+
+    def __str__(self) -> str:
+        return f"{self.name} at row {self.row}, column {self.column_label} has {self.problem}"
+
+
+def check_integer(value: Any, name: str, minimum: int = 1) -> int:
+    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    number = operator.index(value)
+    if number < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {number}")
+    return number
+
+
+def check_workers(workers: Any) -> int | None:
+    return None if workers is None else check_integer(workers, "workers")
+
+
+def holds_strings(values: Any) -> bool:
+    """Whether this is a flat collection with a string in it."""
+    if isinstance(values, list | tuple):
+        first = next((item for item in values[:99] if not isinstance(item, float | None)), None)
+        return isinstance(first, str)
+    if len(getattr(values, "shape", ())) != 1:
+        return False
+    array = np.asarray(values)
+    return array.dtype.kind in "UT" or (array.dtype.kind == "O" and holds_strings(list(array[:99])))
+
+
+def holds_numbers(values: Any) -> bool:
+    """Whether rows meant for a callable form a numeric table, not a list of other objects."""
+    if len(getattr(values, "shape", ())) > 2 or holds_strings(values):
+        return False
+    if hasattr(values, "columns"):
+        return all(holds_numbers(np.asarray(values[name])) for name in values.columns)
+    try:
+        array = np.asarray(values)
+    except ValueError:  # ragged
+        return False
+    return array.dtype.kind in "biuf" and array.ndim <= 2
+
+
+def object_rows(values: Any, name: str, *, strings: bool, may_be_single: bool) -> Table:
+    """A sequence of strings or of any objects, as a fresh array."""
+    is_sequence = isinstance(values, Sequence) or bool(getattr(values, "shape", ()))
+    single = isinstance(values, str | bytes) or not is_sequence
+    if single and not may_be_single:
+        raise TypeError(f"{name} must be a sequence of rows, not {type(values).__name__}")
+    if single:
+        values = [values]
+    elif hasattr(values, "shape"):
+        values = np.asarray(values)
+        values = values.tolist() if values.dtype.kind in "UT" else values
+    if strings and not all(issubclass(kind, str) for kind in set(map(type, values))):
+        row = next(row for row, item in enumerate(values) if not isinstance(item, str))
+        raise TypeError(f"{name} must hold strings, but row {row} is {values[row]!r:.60}")
+    return Table(np.fromiter(values, object, len(values)), None, single)
+
+
+def number_rows(values: Any, name: str, like: Table | None = None) -> Table:
+    """A table of numbers, not copied if it is fit to use. `like` is the data it must match."""
+    columns = _column_names(values)
+    array = _to_array(values, name, columns)
+    n_columns = like.array.shape[1] if like else 1
+    single = like is not None and array.ndim == (0 if n_columns == 1 else 1) and array.size > 0
+    if array.ndim > 2 or (array.ndim == 0 and not single):
+        raise ValueError(f"{name} must be a table of rows and columns, not of shape {array.shape}")
+    if array.ndim < 2:
+        array = array.reshape((1, -1) if single else (-1, n_columns))
+    if single and hasattr(values, "iloc") and like and set(values.index) == set(like.columns or ()):
+        columns = list(values.index)  # one row of a pandas frame
+    if like and like.columns and columns and columns != like.columns:
+        array = array[:, _column_order(columns, like.columns, name)]
+        columns = like.columns
+    if like and array.shape[1] != n_columns:
+        raise ValueError(f"{name} has {array.shape[1]} columns, but the data has {n_columns}")
+    if not 0 < array.shape[1] <= MOST_COLUMNS:
+        raise ValueError(f"{name} must have 1 to {MOST_COLUMNS:,} columns, not {array.shape[1]:,}")
+    check_row_count(len(array), name)
+    return Table(_storable(Table(array, columns), name), columns, single)
+
+
+def check_row_count(count: int, name: str) -> None:
+    if count > MOST_ROWS:
+        raise ValueError(f"{name} has {count:,} rows; the limit is {MOST_ROWS:,}")
+
+
+def refuse_cell(
+    table: Table, bad: Array, name: str, reason: str, error: type[Exception] | None = None
+) -> NoReturn:
+    """Raise an error about the first cell that `bad` marks."""
+    row, column = map(int, np.unravel_index(np.argmax(bad), bad.shape))
+    value = table.array[row, column]
+    value = value.item() if isinstance(value, np.generic) else value
+    label = repr(table.columns[column]) if table.columns else str(column)
+    refusal = RowError(name, row, column, f"{value!r:.60}: {reason}", label)
+    raise error(str(refusal)) if error else refusal
+
+
+def _column_names(values: Any) -> list[Hashable] | None:
+    if not hasattr(values, "columns"):
+        return None
+    names = list(getattr(values, "column_names", values.columns))
+    return None if names == list(range(len(names))) else names  # pandas numbers unnamed columns
+
+
+def _column_order(given: list[Hashable], wanted: list[Hashable], name: str) -> list[int]:
+    places = {column: place for place, column in enumerate(given)}
+    if len(places) < len(given) or len(set(wanted)) < len(wanted):
+        raise ValueError(f"the columns of {name} cannot be matched by name, as some names repeat")
+    if places.keys() != set(wanted):
+        missing = [column for column in wanted if column not in places]
+        extra = sorted(places.keys() - set(wanted), key=str)
+        raise ValueError(
+            f"the columns of {name} do not match the data's: missing {missing}, unexpected {extra}"
+        )
+    return [places[column] for column in wanted]
+
+
+def _to_array(values: Any, name: str, columns: list[Hashable] | None) -> Array:
+    """An array that still holds every value as it was given."""
+    if type(values) is np.ndarray:
+        return values
+    if hasattr(values, "toarray"):
+        raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
+    if hasattr(values, "mask") and isinstance(values, np.ndarray):
+        array: Array = np.asarray(values)
+        hidden = np.ma.getmaskarray(values)
+        return np.where(hidden, np.array("masked", object), array) if hidden.any() else array
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        lengths = [np.size(row) for row in values]
+        row = next((row for row, length in enumerate(lengths) if length != lengths[0]), None)
+        if row is None:
+            raise
+        raise ValueError(
+            f"{name} is ragged: row {row} has {lengths[row]} values, and row 0 has {lengths[0]}"
+        ) from None
+    # Beside floats, integers are rounded silently; beside text, numbers become text.
+    if not isinstance(values, np.ndarray) and (
+        array.dtype.kind in "US"
+        or (array.dtype == np.float64 and array.size and max(array.max(), -array.min()) >= 2**53)
+    ):
+        if hasattr(values, "iloc"):
+            return np.asarray(values.astype(object))
+        if columns:
+            return np.column_stack([np.asarray(values[key]).astype(object) for key in columns])
+        return np.array(values, object)
+    return array
+
+
+def _storable(table: Table, name: str) -> Array:
+    """The narrowest of the kernel's dtypes that holds every value, C-contiguous."""
+    array = table.array
+    kind, size = array.dtype.kind, array.dtype.itemsize
+    if kind in "OUST" and array.size:
+        array = _from_objects(Table(array.astype(object), table.columns), name)
+    elif kind not in "biufOUST":
+        raise TypeError(f"{name} must hold real numbers or bools, not {array.dtype}")
+    elif (
+        kind in "iu"
+        and size == 8
+        and array.size
+        and (array.max() > 2**53 or array.min() < -(2**53))
+    ):
+        with np.errstate(invalid="ignore"):
+            rounded = array.astype(np.float64)
+            limit = float(np.iinfo(array.dtype).max)
+            _check_exact(table, (rounded >= limit) | (rounded.astype(array.dtype) != array), name)
+    if kind in "bu" and size == 1:
+        dtype: type = np.uint8
+    else:
+        dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
+    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    return np.array(array, dtype, order="C")
+
+
+def _from_objects(table: Table, name: str) -> Array:
+    from decimal import Decimal
+
+    array = table.array
+    kinds = set(map(type, array.flat))
+    strange = tuple(kind for kind in kinds if not issubclass(kind, Real | Decimal | np.bool_))
+    if strange:
+        bad = np.frompyfunc(lambda value: isinstance(value, strange), 1, 1)(array).astype(bool)
+        first = array.flat[np.argmax(bad)]
+        is_gap = first is None or type(first).__name__ == "NAType" or first == "masked"
+        error = None if is_gap else TypeError
+        refuse_cell(table, bad, name, "every cell must be a real number", error)
+    try:
+        floats = array.astype(np.float64)
+    except OverflowError:
+        _check_exact(table, np.abs(array) > 2**1023, name)
+    inexact = np.abs(floats) >= 2**53
+    inexact[inexact] = [
+        isinstance(value, int | np.integer) and int(value) != int(float(value))
+        for value in array[inexact]
+    ]
+    _check_exact(table, inexact, name)
+    return floats
+
+
+def _check_exact(table: Table, inexact: Array, name: str) -> None:
+    if inexact.any():
+        refuse_cell(
+            table, inexact, name,
+            "float64 cannot hold this integer exactly; subtract an offset from the column first",
+        )  # fmt: skip
+
+
+def check_mask(mask: Any, n_rows: int) -> Array:
+    array = np.asarray(mask)
+    if array.dtype != bool:
+        raise TypeError(f"mask must hold one bool for each row, not {array.dtype}")
+    _check_length(array, n_rows, "mask", "row")
+    return np.array(array, order="C")
+
+
+def check_radius(radius: Any, n_queries: int) -> Array:
+    array = np.asarray(radius)
+    if array.dtype.kind not in "iuf":
+        raise TypeError(f"radius must be a number, or one for each query, not {radius!r:.60}")
+    if array.ndim:
+        _check_length(array, n_queries, "radius", "query")
+    if np.isnan(array).any():
+        raise ValueError("radius is NaN")
+    return np.full(n_queries, array, np.float64)
+
+
+def group_codes(groups: Any, query_groups: Any, n_rows: int, n_queries: int) -> tuple[Array, Array]:
+    """Number the groups of both sides alike, from 0."""
+    sides = [np.asarray(groups), np.atleast_1d(query_groups)]
+    _check_length(sides[0], n_rows, "groups", "row")
+    _check_length(sides[1], n_queries, "query_groups", "query")
+    if n_queries and (sides[0].dtype.kind in "UT") != (sides[1].dtype.kind in "UT"):
+        if "O" not in sides[0].dtype.kind + sides[1].dtype.kind:
+            raise TypeError("groups and query_groups must both be text, or both be numbers")
+    if sides[0].dtype.kind != sides[1].dtype.kind:
+        sides = [side.astype(object) for side in sides]  # mixed numbers would be rounded
+    values = np.concatenate(sides)
+    if values.dtype.kind == "O":
+        numbers: dict[Hashable, int] = {}
+        codes = np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
+        gaps = np.array([key is None or str(key == key) != "True" for key in numbers])[codes]
+    elif values.dtype.kind in "iu" and values.min() >= 0 and values.max() < 4 * len(values):
+        codes, gaps = values.astype(np.int64), np.zeros(0, bool)
+    else:
+        codes, gaps = np.unique(values, return_inverse=True)[1].astype(np.int64), values != values
+    if gaps.any():
+        place = int(np.argmax(gaps))
+        side, row = ("groups", place) if place < n_rows else ("query_groups", place - n_rows)
+        raise ValueError(f"{side} has a missing value at row {row}")
+    return codes[:n_rows], codes[n_rows:]
+
+
+def _check_length(array: Array, count: int, name: str, each: str) -> None:
+    if array.shape != (count,):
+        raise ValueError(
+            f"{name} must have one value for each {each}, {count} in all, not shape {array.shape}"
+        )

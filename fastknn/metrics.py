@@ -1,0 +1,194 @@
+"""The table of compiled metrics, with their parameters and the values that they accept."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .inputs import Array, Table, refuse_cell
+
+ROWS_PER_SUM = 4096
+
+
+def _weighted_norm(kernel: Any, data: Array, p: float, factors: Any) -> Any:
+    return kernel.Minkowski(
+        data.shape[1], p, np.broadcast_to(factors, data.shape[1]), _origin(data)
+    )
+
+
+def _origin(data: Array) -> Array:
+    """A point amid the rows. It affects only the filters' precision."""
+    sample = np.sort(data[:: len(data) // 16 + 1], axis=0)
+    return np.asarray(sample[len(sample) // 2])
+
+
+def _minkowski(kernel: Any, data: Array, p: float = 2, w: Array | None = None) -> Any:
+    plain = {1: kernel.Manhattan, 2: kernel.Euclidean, np.inf: kernel.Chebyshev}
+    if w is None:
+        return plain[p](data.shape[1]) if p in plain else _weighted_norm(kernel, data, p, 1.0)
+    with np.errstate(over="ignore"):
+        factors = np.where(w > 0, w ** (1 / p), 0)
+    if np.isinf(factors).any():
+        raise ValueError("w ** (1 / p) overflows float64; scale w down")
+    return _weighted_norm(kernel, data, p, factors)
+
+
+def _mahalanobis(kernel: Any, data: Array, VI: Array) -> Any:
+    scales, values, vectors = _spectrum((VI + VI.T) / 2)
+    if not values[0] >= -1e-9 * values[-1] or values[-1] <= 0:
+        raise ValueError("VI must be positive semi-definite, as an inverse covariance is")
+    factor = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T * scales
+    return kernel.Mahalanobis(data.shape[1], factor, _origin(data))
+
+
+def _spectrum(matrix: Array) -> tuple[Array, Array, Array]:
+    """Scales that bring the diagonal to 1, so that units don't matter, and the eigensystem then."""
+    scales = np.sqrt(np.abs(np.diag(matrix)))
+    scales[scales == 0] = 1
+    return scales, *np.linalg.eigh(matrix / scales / scales[:, None])
+
+
+def _levenshtein(kernel: Any, data: Array) -> Any:
+    sample = data[:: len(data) // 256 + 1]
+    return kernel.Levenshtein(sum(map(len, sample)) / len(sample))
+
+
+def _latitudes(table: Table, name: str) -> Array:
+    array = table.array
+    if array.shape[1] != 2:
+        raise ValueError(f"haversine needs latitude and longitude, not {array.shape[1]} columns")
+    pole = float(np.float32(np.pi / 2))  # rounded up, as float32 data has it
+    if (np.abs(array[:, 0]) > pole).any():
+        reason = "a latitude is within pi/2 in radians; convert degrees with numpy.radians"
+        refuse_cell(table, np.abs(array) > [pole, np.inf], name, reason)
+    return array
+
+
+def _packed_bits(table: Table, name: str) -> Array:
+    array = table.array
+    if array.dtype != np.uint8:
+        bad = (array < 0) | (array > 255) | (array != np.round(array))
+        if bad.any():
+            refuse_cell(table, bad, name, "hamming_packed needs bytes, as from numpy.packbits")
+    return array.astype(np.uint8, copy=False)
+
+
+class Definition(NamedTuple):
+    build: Callable[..., Any]  # the kernel's Metric, from the kernel, the data and the parameters
+    params: tuple[str, ...] = ()
+    tie_power: int = 2  # the vote's tolerances apply to the distance raised to this
+    similarity: bool = False
+    accept: Callable[[Table, str], Array] | None = None  # checks and converts the rows
+
+
+def _plain(class_name: str, *arguments: Any) -> Callable[..., Any]:
+    return lambda kernel, data: getattr(kernel, class_name)(data.shape[1], *arguments)
+
+
+METRICS = {
+    "euclidean": Definition(_plain("Euclidean")),
+    "sqeuclidean": Definition(_plain("SquaredEuclidean"), tie_power=1),
+    "cosine": Definition(_plain("Cosine")),
+    "correlation": Definition(_plain("Cosine", True)),
+    "inner_product": Definition(_plain("InnerProduct"), tie_power=0, similarity=True),
+    "manhattan": Definition(_plain("Manhattan")),
+    "chebyshev": Definition(_plain("Chebyshev")),
+    "minkowski": Definition(_minkowski, ("p", "w")),
+    "seuclidean": Definition(lambda k, data, V: _weighted_norm(k, data, 2, 1 / np.sqrt(V)), ("V",)),
+    "mahalanobis": Definition(_mahalanobis, ("VI",)),
+    "haversine": Definition(_plain("Haversine"), accept=_latitudes),
+    "hamming": Definition(_plain("Hamming")),
+    "jaccard": Definition(_plain("Jaccard")),
+    "hamming_packed": Definition(_plain("PackedHamming"), accept=_packed_bits),
+    "levenshtein": Definition(_levenshtein),
+}
+ALIASES = {
+    "l2": "euclidean",
+    "l1": "manhattan",
+    "cityblock": "manhattan",
+    "infinity": "chebyshev",
+    "p": "minkowski",
+}
+
+
+def check_params(metric: str, params: dict[str, Any], data: Array) -> dict[str, Any]:
+    """A compiled metric's parameters as floats and arrays of our own, with V or VI filled in."""
+    known = METRICS[metric].params
+    if unknown := sorted(params.keys() - known):
+        takes = f"takes only {', '.join(known)}" if known else "takes no parameters"
+        raise TypeError(f"unexpected argument {unknown[0]!r}: metric {metric!r} {takes}")
+    given = {name: value for name, value in params.items() if value is not None}
+    given = given or estimate_params(metric, lambda: [data])
+    return {name: _check_param(name, value, data.shape[1]) for name, value in given.items()}
+
+
+def _check_param(name: str, value: Any, n_columns: int) -> Any:
+    array = np.array(value)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be numeric, not {value!r:.60}")
+    shape = {"p": (), "VI": (n_columns, n_columns)}.get(name, (n_columns,))
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+    array = array.astype(np.float64)
+    if name == "p":
+        if not array > 0:
+            raise ValueError(f"p must be above 0, not {value}")
+        return float(array)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite")
+    if name == "w" and (array < 0).any():
+        raise ValueError(f"w is negative for column {np.argmax(array < 0)}")
+    if name == "V" and (array <= 0).any():
+        raise ValueError(f"V must be positive, but is zero or less for column {np.argmin(array)}")
+    array.flags.writeable = False
+    return array
+
+
+def estimate_params(metric: str, blocks: Callable[[], Iterable[Array]]) -> dict[str, Array]:
+    """V or VI, if the metric has one, from the data. The bits don't depend on how it is cut."""
+    if metric not in ("seuclidean", "mahalanobis"):
+        return {}
+    with np.errstate(all="ignore"):
+        count, covariance = _covariance(blocks, whole=metric == "mahalanobis")
+    if count < 2 or not np.isfinite(covariance).all():
+        cause = "fewer than 2 rows" if count < 2 else "values whose variance overflows float64"
+        raise ValueError(f"{METRICS[metric].params[0]} cannot be estimated from {cause}")
+    if metric == "seuclidean":
+        if not covariance.all():
+            raise ValueError(f"V is zero for column {np.argmin(covariance)}, which is constant")
+        return {"V": covariance}
+    scales, values, vectors = _spectrum(covariance)
+    if values[0] <= values[-1] * len(values) * 2.0**-50:
+        raise ValueError(
+            "VI cannot be estimated: the covariance is singular, as a column is constant or "
+            "depends on the others, or there are too few rows"
+        )
+    return {"VI": (vectors / values) @ vectors.T / scales / scales[:, None]}
+
+
+def _covariance(blocks: Callable[[], Iterable[Array]], whole: bool) -> tuple[int, Array]:
+    """The number of rows, and the sample covariance matrix or just its diagonal."""
+    # Counting from the first row leaves a constant column exactly zero.
+    first = next(_even_blocks(blocks()))[0]
+    count, total, squares = 0, np.zeros(()), np.zeros(())
+    for block in _even_blocks(blocks()):
+        count, total = count + len(block), total + (block - first).sum(axis=0)
+    for block in _even_blocks(blocks()):
+        centred = block - first - total / count
+        squares = squares + (centred.T @ centred if whole else (centred * centred).sum(axis=0))
+    return count, squares / (count - 1)
+
+
+def _even_blocks(blocks: Iterable[Array]) -> Iterator[Array]:
+    """The same rows as float64, ROWS_PER_SUM at a time."""
+    held: list[Array] = []
+    for block in blocks:
+        while len(block):
+            room = ROWS_PER_SUM - sum(map(len, held))
+            held.append(np.array(block[:room], np.float64, order="C"))
+            block = block[room:]
+            if len(held[-1]) == room:
+                yield np.concatenate(held)
+                held = []
+    if held:
+        yield np.concatenate(held)

@@ -1,0 +1,42 @@
+"""What searches return."""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Neighbors(NamedTuple):
+    """Nearest first; equal distances in order of row number."""
+
+    distances: NDArray[np.float64]
+    indices: NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False)
+class RadiusNeighbors:
+    """The neighbours of all queries, end to end.
+
+    Those of query `i` lie from `offsets[i]` up to `offsets[i + 1]`, and `found[i]` gives them.
+    """
+
+    distances: NDArray[np.float64]
+    indices: NDArray[np.int64]
+    offsets: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, query: int) -> Neighbors:
+        query = range(len(self))[operator.index(query)]
+        span = slice(self.offsets[query], self.offsets[query + 1])
+        return Neighbors(self.distances[span], self.indices[span])
+
+    def __iter__(self) -> Iterator[Neighbors]:
+        return map(self.__getitem__, range(len(self)))
+
+
+Neighbors.__module__ = RadiusNeighbors.__module__ = "fastknn"  # the name that pickles hold

@@ -1,0 +1,116 @@
+"""Plain threads over short blocks of work that release the GIL.
+
+They live for one call, so there is no pool to break in a fork, and none to start for a small job.
+"""
+
+import math
+import os
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from itertools import pairwise
+from typing import Any, TypeVar
+
+Block = TypeVar("Block")
+Result = TypeVar("Result")
+
+# Costs are the kernel's rough nanoseconds.
+COST_PER_THREAD = 1.5e5  # less work than this does not repay starting one
+LONGEST_BLOCK = 4e7  # keeps Ctrl-C and progress bars prompt
+BLOCKS_PER_THREAD = 8  # so that threads finish together
+SHORTEST_BLOCK = 2e5
+
+
+@cache
+def _container_quota() -> float:
+    with suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as file:  # noqa: PTH123
+        quota, period = file.read().split()
+        return math.ceil(int(quota) / int(period))
+    return math.inf
+
+
+def default_workers() -> int:
+    """The CPUs that this process may use, capped by OMP_NUM_THREADS."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    cap = int(outermost) if outermost.isdecimal() else 0
+    return int(min(cpus or 1, cap or math.inf, _container_quota()))
+
+
+def threads_for(cost: float, workers: int | None) -> int:
+    """How many threads a job of this cost is worth."""
+    worthwhile = int(cost // COST_PER_THREAD)
+    return 1 if worthwhile < 2 else min(worthwhile, workers or default_workers())
+
+
+def cut(count: int, cost: float, n_threads: int, unit: int = 1) -> list[tuple[int, int]]:
+    """Equal ranges over `count` items that cost `cost` in all, of about `unit` items or more."""
+    wanted = cost / LONGEST_BLOCK
+    if n_threads > 1:
+        wanted = max(wanted, min(BLOCKS_PER_THREAD * n_threads, cost / SHORTEST_BLOCK))
+    rounds = max(1, math.ceil(min(wanted, count / unit) / n_threads))
+    n_blocks = max(1, min(rounds * n_threads, count))
+    return list(pairwise(count * block // n_blocks for block in range(n_blocks + 1)))
+
+
+def run_blocks(
+    function: Callable[[Block], Result],
+    blocks: Sequence[Block],
+    workers: int,
+    cancel: Callable[[], None] = lambda: None,
+) -> list[Result]:
+    """Map `function` over the blocks, on the calling thread and `workers - 1` others.
+
+    After an error or Ctrl-C, call `cancel`, wait for the running blocks, and raise the first error.
+    """
+    if workers <= 1 or len(blocks) <= 1:
+        return [function(block) for block in blocks]
+    results: list[Any] = [None] * len(blocks)
+    errors: list[BaseException] = []
+    numbers = iter(range(len(blocks)))
+
+    def fail(error: BaseException) -> None:
+        errors.append(error)
+        cancel()
+
+    def work() -> None:
+        try:
+            for number in numbers:
+                if errors:
+                    return
+                results[number] = function(blocks[number])
+        except BaseException as error:
+            fail(error)
+
+    threads = [threading.Thread(target=work) for _ in range(min(workers, len(blocks)) - 1)]
+    try:
+        with suppress(RuntimeError):  # the system has no more threads: go on with fewer
+            for thread in threads:
+                thread.start()
+        work()
+        _join(threads)
+    except BaseException as error:
+        fail(error)
+        _join(threads)
+    if errors:
+        del errors[1:]
+        raise errors.pop()  # leaves no cycle through the traceback to keep the job's memory
+    return results
+
+
+def _join(threads: list[threading.Thread]) -> None:
+    for thread in threads:
+        if thread.is_alive():
+            thread.join()
+
+
+def spread(
+    function: Callable[[int, int], Result], count: int, item_cost: float, workers: int | None = None
+) -> list[Result]:
+    """Call `function(start, stop)` on ranges that cover `count` items."""
+    cost = count * item_cost
+    if cost < 2 * COST_PER_THREAD:
+        return [function(0, count)]
+    n_threads = threads_for(cost, workers)
+    return run_blocks(lambda block: function(*block), cut(count, cost, n_threads), n_threads)

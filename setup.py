@@ -1,0 +1,62 @@
+"""Compiles the kernel once for each instruction set of the target architecture."""
+
+import os
+import sysconfig
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+KERNEL = Path("fastknn/_kernel")
+AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mpopcnt"]
+AVX512 = [f"-mavx512{name}" for name in ("f", "bw", "dq", "vl", "vnni", "vpopcntdq")]
+# Module name and flags; simd/cpu.h checks for the same features.
+LEVELS = {
+    "x86_64": {"avx512": AVX2 + AVX512, "avx2": AVX2},
+    "aarch64": {"neon_dotprod": ["-march=armv8.2-a+dotprod"], "neon": []},
+}
+FLAGS = [
+    "-O3",
+    "-g0",
+    "-ffp-contract=off",  # a fused multiply-add would change the bits of a distance
+    "-fno-math-errno",
+    "-fno-strict-aliasing",
+    "-fwrapv",
+]
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": False,
+    "wraparound": False,
+    "cdivision": True,
+    "cpow": True,
+    "auto_pickle": False,
+}
+
+
+def extension(name: str, flags: list[str]) -> Extension:
+    return Extension(
+        f"fastknn._kernel.{name}",
+        [str(KERNEL / f"{name}.pyx")],
+        include_dirs=[str(KERNEL), numpy.get_include()],
+        depends=[str(header) for header in KERNEL.glob("simd/*.h")],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION")],
+        extra_compile_args=FLAGS + flags,
+    )
+
+
+def level(name: str, flags: list[str]) -> Extension:
+    # Inline functions take their loop bounds and steps as constants, so they must be inlined.
+    always_inline = "-DCYTHON_INLINE=inline __attribute__((always_inline))"
+    return extension(name, [f"-DLEVEL_{name}", always_inline, *flags])
+
+
+architecture = sysconfig.get_platform().rpartition("-")[2].replace("arm64", "aarch64")
+levels = {**LEVELS.get(architecture, {}), "portable": []}
+plain = {path.stem for path in KERNEL.glob("*.pyx")} - {"portable"}.union(*LEVELS.values())
+extensions = [level(*item) for item in levels.items()] + [extension(n, []) for n in sorted(plain)]
+
+setup(
+    ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=DIRECTIVES),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)
