@@ -3,6 +3,7 @@
 from .classify import knn, knn1, knn_cv
 from .config import __version__, show_config
 from .index import Index, knearest, load, search
+from .plot import plot_k_scores, plot_neighbors
 from .results import Neighbors, RadiusNeighbors
 
 __all__ = [
@@ -15,6 +16,8 @@ __all__ = [
     "knn1",
     "knn_cv",
     "load",
+    "plot_k_scores",
+    "plot_neighbors",
     "search",
     "show_config",
 ]

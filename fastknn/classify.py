@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fastknn.index import index_for
-from fastknn.inputs import check_integer
-from fastknn.labels import Labels
-from fastknn.polling import poll
-from fastknn.vote import Rule, make_seed, warn_if_short
+from .index import index_for
+from .inputs import check_integer
+from .labels import Labels, with_doubt
+from .polling import poll
+from .vote import Rule, make_seed, warn_if_short
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from numpy.typing import ArrayLike, NDArray
 
-    from fastknn.job import Job
-    from fastknn.vote import Floats, Ints, RandomState, Tally
+    from .job import Job
+    from .vote import Floats, Ints, RandomState, Tally
 
 _NAMES = ("train", "test")
 
@@ -50,29 +50,20 @@ def knn(
 ) -> Any:
     """Give each row of `test` the majority label among its k nearest rows of `train`.
 
-    Parameters
-    ----------
-    train, test
-        Rows of numbers, strings, or any objects that a callable metric takes.
-    cl
-        One label for each row of `train`.
-    k
-        The number of neighbours. Rows tied with the k-th vote too.
-    l
-        The least vote for a definite answer: more than `k - l` dissenting votes mean doubt.
-    prob
-        Also return the winner's share of the votes.
-    use_all
-        If False, a random choice among the rows tied with the k-th makes exactly k voters.
-    random_state
-        A seed or a generator, for that choice and for tied votes.
-    metric, mask, groups, query_groups, workers, progress, **index_options
-        As in `search`. The options are `algorithm`, `similarity` and the metric's parameters.
+    Args:
+        train, test: Rows of numbers, strings, or any objects that a callable metric takes.
+        cl: One label for each row of `train`.
+        k: The number of neighbours. Rows tied with the k-th vote too.
+        l: The least vote for a definite answer: more than `k - l` dissenting votes mean doubt.
+        prob: Also return the winner's share of the votes.
+        use_all: If False, a random choice among the rows tied with the k-th makes exactly k voters.
+        random_state: A seed or a generator, for that choice and for tied votes.
+        metric, mask, groups, query_groups, workers, progress, **index_options: As in `search`. The
+            options are `algorithm`, `similarity` and the metric's parameters.
 
-    Returns
-    -------
-    An array of labels, or with `prob` the named tuple `(labels, prob)`. When `l > 0` the labels
-    have dtype object, and doubt is None.
+    Returns:
+        An array of labels, or with `prob` the named tuple `(labels, prob)`. When `l > 0` the labels
+        have dtype object, and doubt is None.
     """
     _refuse_none(test)
     k = check_integer(k, "k")
@@ -173,12 +164,4 @@ def _classify(
 
     poll(job, rule, labels, record)
     winners = labels.take(rows)
-    return Prediction(_with_doubt(winners, doubt) if least else winners, prob)
-
-
-def _with_doubt(labels: NDArray[Any], doubt: NDArray[np.bool_]) -> NDArray[np.object_]:
-    # `astype` would turn nanosecond dates into integers.
-    is_time = labels.dtype.kind in "mM"
-    objects = np.fromiter(labels, object, len(labels)) if is_time else labels.astype(object)
-    objects[doubt] = None
-    return objects
+    return Prediction(with_doubt(winners, doubt) if least else winners, prob)

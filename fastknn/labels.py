@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastknn._kernel import tally as kernel
+from ._kernel import tally as kernel
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from fastknn.vote import Codes, Ints
+    from .vote import Codes, Ints
 
 # Below this many rows, converting a whole series is quicker than asking it for some rows.
 SHORT_SERIES = 4096
@@ -32,6 +32,18 @@ def number(values: NDArray[Any]) -> Codes:
     return kernel.number_bytes(items)
 
 
+def with_doubt(labels: NDArray[Any], doubt: NDArray[np.bool_], mark: Any = None) -> NDArray[Any]:
+    """Return the labels with `mark` where there is doubt, as objects unless their kinds agree."""
+    kinds = {labels.dtype.kind, np.asarray(mark).dtype.kind}
+    if kinds in ({"i"}, {"f"}, {"U"}, {"b"}):
+        return np.where(doubt, np.array([mark]), labels)
+    if labels.dtype.kind in "mM":  # `astype` would turn nanoseconds into integers
+        labels = np.fromiter(labels, object, len(labels))
+    marked = labels.astype(object)
+    marked[doubt] = mark
+    return marked
+
+
 class Classes:
     """The code of each training row's label."""
 
@@ -46,11 +58,14 @@ class Classes:
 class Labels(Classes):
     """The `cl` of `knn`: an array, a sequence, or a pandas or polars series."""
 
-    def __init__(self, cl: Any, n_rows: int) -> None:
+    def __init__(self, cl: Any, n_rows: int, names: tuple[str, str] = ("cl", "train")) -> None:
+        self._name = names[0]
         self._scalar_type: type | None = None
         self._values = self._read(cl)
         if len(self._values) != n_rows:
-            raise ValueError(f"cl has {len(self._values)} labels, but train has {n_rows} rows")
+            raise ValueError(
+                f"{names[0]} has {len(self._values)} labels, but {names[1]} has {n_rows} rows"
+            )
         self._n_encoded = 0
 
     @cached_property
@@ -75,26 +90,46 @@ class Labels(Classes):
     def _read(self, cl: Any) -> Any:
         if isinstance(cl, (list, tuple, range)):
             # As objects, or NumPy would turn [1, "1"] into one label and NaN into "nan".
-            kind = _inspect(list(cl))
+            kind = self._inspect(list(cl))
             if kind is not None and issubclass(kind, (str, bytes, int, float, np.generic)):
                 self._scalar_type = kind
             return np.fromiter(cl, object, len(cl))
         if _is_text_series(cl):
             is_pandas = hasattr(cl, "isna")
-            _refuse_missing(np.asarray(cl.isna() if is_pandas else cl.is_null()))
+            self._refuse_missing(np.asarray(cl.isna() if is_pandas else cl.is_null()))
             return getattr(cl, "array", cl)  # indexed by position, whatever pandas' index says
         values = np.asarray(cl)
         if values.ndim == 2 and values.shape[1] == 1:
             values = values[:, 0]
         if values.ndim != 1:
-            raise ValueError(f"cl must hold one label for each row, but has shape {values.shape}")
+            raise ValueError(
+                f"{self._name} must hold one label for each row, but has shape {values.shape}"
+            )
         if isinstance(cl, np.ndarray) and hasattr(cl, "mask"):
-            _refuse_missing(np.ma.getmaskarray(cl))
+            self._refuse_missing(np.ma.getmaskarray(cl))
         if values.dtype.kind in "OT":
-            _inspect(values.tolist())
+            self._inspect(values.tolist())
         elif values.dtype.kind in "fcmM":
-            _refuse_missing(values != values)
+            self._refuse_missing(values != values)
         return values
+
+    def _inspect(self, labels: list[Any]) -> type | None:
+        try:
+            missing, kind = kernel.inspect_objects(labels)
+        except TypeError as error:
+            raise TypeError(
+                f"{self._name} must hold one hashable label for each row: {error}"
+            ) from None
+        if missing >= 0:
+            raise self._missing_label(missing)
+        return kind
+
+    def _refuse_missing(self, missing: NDArray[np.bool_]) -> None:
+        if missing.any():
+            raise self._missing_label(int(missing.argmax()))
+
+    def _missing_label(self, row: int) -> ValueError:
+        return ValueError(f"{self._name} has a missing label in row {row}")
 
 
 def _is_text_series(cl: Any) -> bool:
@@ -103,22 +138,3 @@ def _is_text_series(cl: Any) -> bool:
         return False
     kind = str(getattr(cl, "dtype", "")).lower()
     return kind.startswith(("str", "large_str", "categor", "enum")) and len(cl) > SHORT_SERIES
-
-
-def _inspect(labels: list[Any]) -> type | None:
-    try:
-        missing, kind = kernel.inspect_objects(labels)
-    except TypeError as error:
-        raise TypeError(f"cl must hold one hashable label for each row: {error}") from None
-    if missing >= 0:
-        raise _missing_label(missing)
-    return kind
-
-
-def _refuse_missing(missing: NDArray[np.bool_]) -> None:
-    if missing.any():
-        raise _missing_label(int(missing.argmax()))
-
-
-def _missing_label(row: int) -> ValueError:
-    return ValueError(f"cl has a missing label in row {row}")

@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from fastknn._kernel import tally as kernel
-from fastknn.labels import Classes, number
-from fastknn.threads import run_blocks
-from fastknn.vote import Rule, Tally, Voters, count
+from ._kernel import tally as kernel
+from .labels import Classes, number
+from .threads import run_blocks
+from .vote import Rule, Tally, Voters, count
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from fastknn.job import Job
-    from fastknn.vote import Cut, Floats, Ints
+    from .job import Job
+    from .vote import Cut, Floats, Ints
 
     Record: TypeAlias = Callable[[Ints, Tally], None]
     Weigh: TypeAlias = Callable[[Voters], Floats]
@@ -109,6 +109,13 @@ def all_voters(job: Job, queries: Ints, radius: Floats) -> Voters:
     return Voters(found.distances, found.indices, found.offsets)
 
 
+def voter_runs(job: Job, queries: Ints, radius: Floats) -> Iterator[tuple[Ints, Voters]]:
+    """Yield positions in `queries` and their voters. Only a single query exceeds MAX_VOTERS."""
+    for start, voters in voters_within(job, queries, radius):
+        voters = voters or all_voters(job, queries[start : start + 1], radius[start : start + 1])
+        yield np.arange(start, start + len(voters.offsets) - 1), voters
+
+
 def crowd_tallies(
     job: Job,
     queries: Ints,
@@ -118,13 +125,11 @@ def crowd_tallies(
     weigh: Weigh | None = None,
 ) -> Iterator[tuple[Ints, Tally]]:
     """Count every row within `radius` of the queries. Yield positions in `queries`, and tallies."""
-    if weigh is None:
-        yield from SharedPolls(job, queries, floor, radius, classes)
+    # A weight may depend on all of a query's voters, so a weighted vote cannot be withdrawn.
+    if weigh is None or not _skips_rows(job):
+        yield from SharedPolls(job, queries, floor, radius, classes, weigh)
         return
-    # A weight may depend on all of a query's voters, so they cannot be split or withdrawn.
-    for start, voters in voters_within(job, queries, radius):
-        voters = voters or all_voters(job, queries[start : start + 1], radius[start : start + 1])
-        lines = np.arange(start, start + len(voters.offsets) - 1)
+    for lines, voters in voter_runs(job, queries, radius):
         yield lines, count(voters, classes.encode(voters.rows), floor[lines], weigh(voters))
 
 
@@ -132,9 +137,15 @@ class SharedPolls:
     """Crowded queries, sorted into polls of those with equal values, floors and radii."""
 
     def __init__(
-        self, job: Job, queries: Ints, floor: Floats, radius: Floats, classes: Classes
+        self,
+        job: Job,
+        queries: Ints,
+        floor: Floats,
+        radius: Floats,
+        classes: Classes,
+        weigh: Weigh | None,
     ) -> None:
-        self.job, self.queries, self.codes = job, queries, classes.codes
+        self.job, self.queries, self.codes, self.weigh = job, queries, classes.codes, weigh
         polls = number(np.column_stack((_number_queries(job, queries), floor, radius)))
         self.lines = np.argsort(polls, kind="stable")
         self.polls = polls[self.lines].astype(np.int64)
@@ -146,15 +157,17 @@ class SharedPolls:
     def __iter__(self) -> Iterator[tuple[Ints, Tally]]:
         ungrouped = self.job.index.job(self.values, mask=self.job.mask, workers=self.job.workers)
         for first, voters in voters_within(ungrouped, np.arange(len(self.values)), self.radius):
-            if voters is None:
+            if voters is None and self.weigh is None:
                 yield from self._count_in_parts(first)
                 continue
+            voters = voters or all_voters(ungrouped, np.array([first]), self.radius[[first]])
             shared = self._count(first, voters)
             for members in self._split(first, np.diff(shared.offsets)):
                 yield self.lines[members], self._deal(first, voters, shared, members)
 
     def _count(self, first: int, voters: Voters) -> Tally:
-        return count(voters, self.codes.take(voters.rows), self.floor[first:])
+        weights = self.weigh(voters) if self.weigh else None
+        return count(voters, self.codes.take(voters.rows), self.floor[first:], weights)
 
     def _split(self, first: int, sizes: Ints) -> list[slice]:
         """Cut the members of some polls, whose tallies have these sizes, into runs that fit."""
@@ -166,7 +179,7 @@ class SharedPolls:
         """Give each member its poll's tally, less the votes of the rows that it must skip."""
         polls, queries = self.polls[members] - first, self.queries[self.lines[members]]
         tally = shared.take(polls)
-        if self.job.groups is None and not self.job.leaves_self_out:
+        if not _skips_rows(self.job):
             return tally
         offsets = voters.offsets[polls[0] : polls[-1] + 2]
         keys, rows = voters.keys[offsets[0] : offsets[-1]], voters.rows[offsets[0] : offsets[-1]]
@@ -202,6 +215,10 @@ class SharedPolls:
         for members in self._split(poll, np.array([self.codes.max() + 1])):
             parts = (count_part(start, members) for start in range(0, len(job.index), MAX_VOTERS))
             yield self.lines[members], reduce(Tally.merge, parts)
+
+
+def _skips_rows(job: Job) -> bool:
+    return job.leaves_self_out or job.groups is not None
 
 
 def _number_queries(job: Job, queries: Ints) -> Ints:

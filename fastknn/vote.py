@@ -26,8 +26,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastknn._kernel import tally as kernel
-from fastknn.inputs import check_integer
+from ._kernel import tally as kernel
+from .inputs import check_integer
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

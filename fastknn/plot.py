@@ -1,0 +1,162 @@
+"""Pictures of a search and of a choice of k. They need the extra `plot`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .extras import require
+from .index import index_for
+from .inputs import check_integer
+from .labels import Labels
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import NDArray
+
+    from .vote import Floats
+
+MAX_LEGEND_LABELS = 10  # as many as matplotlib's colour cycle tells apart
+MAX_RANK_MARKS = 30
+BLOCK_CELLS = 2**20  # converted to float64 at a time
+
+
+def plot_neighbors(
+    data: Any, query: Any, k: int, *, labels: Any = None, ax: Axes | None = None
+) -> Axes:
+    """Draw the rows, one query, its k nearest rows by rank, and the circle through the k-th.
+
+    Data with more than two columns is drawn on its two leading principal axes. The neighbours
+    are still those of the full Euclidean distance, so there is no circle. `labels`, one for each
+    row, sets the colours. Returns the axes.
+    """
+    patches = require("matplotlib.patches", "plot")
+    k = check_integer(k, "k")
+    if query is None:
+        raise TypeError("query must be one row of numbers, not None")
+    index = index_for(data, query, k, "euclidean", names=("data", "query"))
+    job = index.job(query)
+    if job.n_queries != 1:
+        raise ValueError(f"query must be one row, not {job.n_queries}")
+    if k > len(index):
+        raise ValueError(f"k={k} exceeds the {len(index)} rows of data")
+    classes = None if labels is None else Labels(labels, len(index), names=("labels", "data"))
+    (distances,), (nearest,) = job.nearest(k)
+    points, centre, axis_names = _flatten(index.data, job.queries[0], index.settings["columns"])
+
+    ax = _axes(ax)
+    _draw_rows(ax, points, classes)
+    spokes = np.stack(np.broadcast_arrays(centre, points[nearest], np.nan), axis=1).reshape(-1, 2)
+    ax.plot(*spokes.T, color="0.35", linewidth=0.7, zorder=2)
+    ax.scatter(
+        *points[nearest].T, s=90, c="none", edgecolors="black", label=f"{k} nearest", zorder=3
+    )
+    ax.scatter(*centre, s=170, c="crimson", marker="*", edgecolors="white", label="query", zorder=4)
+    _mark_ranks(ax, points[nearest[:MAX_RANK_MARKS]], centre)
+    if index.data.shape[1] <= 2:
+        ax.add_patch(
+            patches.Circle(centre, distances[-1], fill=False, color="0.35", linestyle="--")
+        )
+    ax.set(xlabel=axis_names[0], ylabel=axis_names[1])
+    ax.set_aspect("equal", adjustable="datalim")
+    _legend(ax)
+    return ax
+
+
+def plot_k_scores(estimator: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the score against k of a fitted `KNeighborsClassifierCV` or `KNeighborsRegressorCV`.
+
+    The band is one standard deviation over the folds. Returns the axes.
+    """
+    ticker = require("matplotlib.ticker", "plot")
+    if not hasattr(estimator, "n_neighbors_") or not hasattr(estimator, "cv_results_"):
+        raise TypeError(
+            "estimator must be a fitted KNeighborsClassifierCV or KNeighborsRegressorCV"
+        )
+    results = estimator.cv_results_
+    order = np.argsort(results["param_n_neighbors"])
+    ks, means, spread = (
+        results[key][order] for key in ("param_n_neighbors", "mean_test_score", "std_test_score")
+    )
+    ax = _axes(ax)
+    (line,) = ax.plot(ks, means, marker=".", label="mean score")
+    if spread.any():
+        band = {"color": line.get_color(), "alpha": 0.15, "linewidth": 0}
+        ax.fill_between(ks, means - spread, means + spread, label="± 1 s.d. over folds", **band)
+    best = estimator.n_neighbors_
+    ax.scatter(best, estimator.best_score_, s=70, c="crimson", label=f"best: k = {best}", zorder=3)
+    default = "accuracy" if hasattr(estimator, "classes_") else "R²"
+    scoring = estimator.scoring or default
+    ax.set(xlabel="k", ylabel=scoring if isinstance(scoring, str) else "score")
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    ax.legend()
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    return (
+        require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1] if ax is None else ax
+    )
+
+
+def _flatten(
+    rows: NDArray[Any], query: NDArray[Any], columns: list[Any] | None
+) -> tuple[Floats, Floats, list[str]]:
+    """Return the rows and the query in two dimensions, and the names of those."""
+    width = rows.shape[1]
+    if width <= 2:
+        names = [_literal(name) for name in columns or [f"column {i}" for i in range(width)]]
+        plane = np.eye(width, 2)
+        return rows @ plane, query @ plane, [*names, ""]
+    mean = rows.mean(axis=0, dtype=np.float64)
+    blocks = np.array_split(rows, min(len(rows), rows.size // BLOCK_CELLS + 1))
+    if len(rows) < width:
+        _, lengths, directions = np.linalg.svd(rows - mean, full_matrices=False)
+        variances, axes = lengths**2, directions.T
+    else:
+        variances, axes = np.linalg.eigh(sum((part := b - mean).T @ part for b in blocks))
+        variances, axes = variances[::-1].clip(0), axes[:, ::-1]
+    plane, shares = np.zeros((width, 2)), np.zeros(2)  # a single row has only one axis
+    plane[:, : len(variances)] = axes[:, :2]
+    shares[: len(variances)] = variances[:2] / (variances.sum() or 1)
+    plane *= np.sign(plane[np.abs(plane).argmax(axis=0), [0, 1]])  # LAPACK's signs are arbitrary
+    names = [f"principal axis {i + 1} ({share:.0%} of variance)" for i, share in enumerate(shares)]
+    return np.concatenate([(b - mean) @ plane for b in blocks]), (query - mean) @ plane, names
+
+
+def _draw_rows(ax: Axes, points: Floats, labels: Labels | None) -> None:
+    style: dict[str, Any] = {"s": 22 if len(points) < 2000 else 4, "alpha": 0.75, "linewidths": 0}
+    if labels is None:
+        ax.scatter(*points.T, color="0.6", **style)
+        return
+    _, firsts = np.unique(labels.codes, return_index=True)
+    if len(firsts) > MAX_LEGEND_LABELS:
+        ax.scatter(*points.T, c=labels.codes % 20, cmap="tab20", **style)
+        return
+    for code, name in enumerate(labels.take(firsts)):
+        ax.scatter(*points[labels.codes == code].T, label=_literal(name), **style)
+
+
+def _mark_ranks(ax: Axes, points: Floats, centre: Floats) -> None:
+    """Write each rank beside its point, away from the query. Rows at one spot share a mark."""
+    ranks: dict[tuple[float, float], list[str]] = {}
+    for rank, (x, y) in enumerate(points.tolist(), start=1):
+        ranks.setdefault((x, y), []).append(str(rank))
+    for (x, y), texts in ranks.items():
+        angle = np.arctan2(y - centre[1], x - centre[0])
+        offset = (12 * np.cos(angle), 12 * np.sin(angle))
+        placing: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "center"}
+        ax.annotate(",".join(texts), (x, y), offset, fontsize=9, zorder=5, **placing)
+
+
+def _legend(ax: Axes) -> None:
+    # "best" tests every point against every place, which takes seconds on large data.
+    n_points = sum(len(np.asarray(drawn.get_offsets())) for drawn in ax.collections)
+    ax.legend(loc="best" if n_points < 20_000 else "upper right")
+
+
+def _literal(name: Any) -> str:
+    """Stop matplotlib from reading `$` as a formula, and a leading `_` as "leave me out"."""
+    text = str(name).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
