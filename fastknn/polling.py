@@ -194,7 +194,7 @@ class SharedPolls:
             keys,
             rows,
             offsets - offsets[0],
-            self.codes.take(rows),
+            self.codes.take(rows).astype(np.int32, copy=False),
             self.floor[first + polls[0] :],
             groups[len(queries) :],
         )

@@ -1,0 +1,60 @@
+"""A drop-in for `sklearn.neighbors` that searches with fastknn."""
+
+# ruff: noqa: E402
+from ..extras import require
+
+require("sklearn", "sklearn")
+
+from sklearn.neighbors import (
+    VALID_METRICS,
+    VALID_METRICS_SPARSE,
+    BallTree,
+    KDTree,
+    KernelDensity,
+    NearestCentroid,
+    NeighborhoodComponentsAnalysis,
+    sort_graph_by_row_values,
+)
+
+from .classification import (
+    KNeighborsClassifier,
+    RadiusNeighborsClassifier,
+)
+from .regression import KNeighborsRegressor, RadiusNeighborsRegressor
+from .tuning import KNeighborsClassifierCV, KNeighborsRegressorCV
+from .unsupervised import (
+    KNeighborsTransformer,
+    LocalOutlierFactor,
+    NearestNeighbors,
+    RadiusNeighborsTransformer,
+    kneighbors_graph,
+    radius_neighbors_graph,
+)
+
+__all__ = [
+    "VALID_METRICS",
+    "VALID_METRICS_SPARSE",
+    "BallTree",
+    "KDTree",
+    "KNeighborsClassifier",
+    "KNeighborsClassifierCV",
+    "KNeighborsRegressor",
+    "KNeighborsRegressorCV",
+    "KNeighborsTransformer",
+    "KernelDensity",
+    "LocalOutlierFactor",
+    "NearestCentroid",
+    "NearestNeighbors",
+    "NeighborhoodComponentsAnalysis",
+    "RadiusNeighborsClassifier",
+    "RadiusNeighborsRegressor",
+    "RadiusNeighborsTransformer",
+    "kneighbors_graph",
+    "radius_neighbors_graph",
+    "sort_graph_by_row_values",
+]
+
+# Pickles then name this package, and outlive any move between its modules.
+for _name in __all__:
+    if getattr(globals()[_name], "__module__", "").startswith(__name__):
+        globals()[_name].__module__ = __name__

@@ -1,0 +1,45 @@
+"""scikit-learn's arguments in the terms of `Index`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..metrics import ALIASES, METRICS
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+OWN_METRICS = ("levenshtein", "hamming_packed")  # which scikit-learn lacks
+_PARAMETERS = {"minkowski": {"p", "w"}, "seuclidean": {"V"}, "mahalanobis": {"V", "VI"}}
+
+
+def index_arguments(
+    metric: Any, p: float | None, metric_params: dict[str, Any] | None, algorithm: str
+) -> dict[str, Any] | None:
+    """Return the keyword arguments of `Index`, or None if only scikit-learn knows this metric."""
+    name = ALIASES.get(metric, metric) if isinstance(metric, str) else None
+    params = {key: value for key, value in (metric_params or {}).items() if value is not None}
+    if name not in METRICS or not params.keys() <= _PARAMETERS.get(name, set()):
+        return None
+    if metric == "minkowski":  # scikit-learn does not pass `p` on to the alias "p"
+        params.setdefault("p", p)
+        if params["p"] is None or (params["p"] < 1 and algorithm in ("kd_tree", "ball_tree")):
+            return None  # for the parent to refuse
+    if name == "mahalanobis" and "V" in params:  # the covariance itself
+        covariance = params.pop("V")
+        params.setdefault("VI", np.linalg.inv(covariance))
+    if name in ("hamming", "jaccard"):  # scikit-learn has a ball tree for these, and we have not
+        algorithm = "auto"
+    return {"metric": name, "algorithm": algorithm, **params}
+
+
+def as_strings(X: Any) -> NDArray[np.object_]:
+    """Return a sequence of strings, or a table with one column of them, as a flat array."""
+    strings = np.asarray(X, dtype=object)
+    if strings.ndim == 2 and strings.shape[1] == 1:
+        return strings[:, 0]
+    if strings.ndim != 1:
+        raise ValueError(f"X must be one list or column of strings, but has shape {strings.shape}")
+    return strings

@@ -1,0 +1,280 @@
+"""The link between scikit-learn's estimators and our index.
+
+The mixins here go before a scikit-learn class. They take over `_fit`, `kneighbors` and
+`radius_neighbors`, on which the rest of that class is built. When the engine cannot serve the
+input, `index_` is None and the parent does the work.
+
+The private names of scikit-learn that this package relies on are the methods `_fit` and
+`_check_algorithm_metric`, the attributes `_fit_X`, `_fit_method`, `_tree` and `_y`, and
+`_parameter_constraints` with its vocabulary.
+"""
+
+from __future__ import annotations
+
+import warnings
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import sklearn
+from scipy import sparse
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.neighbors import BallTree, KDTree, NearestNeighbors
+from sklearn.utils import get_tags
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_consistent_length, validate_data
+
+from ..index import Index
+from ..labels import number
+from ..polling import voter_runs
+from ..threads import default_workers
+from .arguments import OWN_METRICS, as_strings, index_arguments
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from numpy.typing import NDArray
+
+    from ..job import Job
+    from ..vote import Floats, Ints, Voters
+
+__all__ = ["Interval", "KEngine", "RadiusEngine", "Searched", "StrOptions", "constraints", "ragged"]
+
+
+def constraints(parent: Any, **more: list[Any]) -> dict[str, list[Any]]:
+    """Return the parent's parameter constraints, with our metrics and `more` parameters."""
+    inherited = parent._parameter_constraints
+    return {**inherited, "metric": [*inherited["metric"], StrOptions(set(OWN_METRICS))], **more}
+
+
+def ragged(values: NDArray[Any], offsets: Ints) -> NDArray[np.object_]:
+    """Cut flat values into scikit-learn's array of arrays."""
+    bounds = offsets.tolist()
+    slices = map(slice, bounds[:-1], bounds[1:])
+    return np.fromiter(map(values.__getitem__, slices), object, len(bounds) - 1)
+
+
+class Searched(NamedTuple):
+    """Stands for `X` once its neighbours are known, so that every smaller k can reuse them."""
+
+    X: Any
+    distances: Floats
+    indices: Ints
+    job: Job | None = None  # set when the search holds the ties at the k-th distance too
+
+
+class Engine(BaseEstimator):
+    """Fits an `Index`, and validates queries for it."""
+
+    index_: Index | None
+
+    def _fit(self, X: Any, y: Any = None) -> Any:
+        if isinstance(X, Engine) and getattr(X, "index_", None) is not None:
+            X = X._fit_X
+        arguments = index_arguments(self.metric, self.p, self.metric_params, self.algorithm)
+        if arguments is None or not _is_dense(X):
+            return self._fit_parent(X, y)
+        rows, y = self._validate_training(X, y)
+        if self.metric == "haversine" and rows.shape[1] != 2:
+            return self._fit_parent(X, y)  # which objects in its own way
+        if arguments.get("p", 1) < 1:
+            warnings.warn("for 0 < p < 1, Minkowski metrics are not distance metrics", stacklevel=4)
+        index = Index(rows, **arguments)
+
+        # Given a fitted estimator, the parent adopts its rows and builds nothing.
+        fitted = NearestNeighbors()
+        _adopt_rows(fitted, index)
+        if is_classifier(self) and y.ndim == 1:
+            self._fit_classes(fitted, y)
+        else:
+            super()._fit(fitted, None if y is None else y.copy())
+        self.index_ = index
+        return self
+
+    def _fit_parent(self, X: Any, y: Any) -> Any:
+        if self.metric in OWN_METRICS:
+            raise ValueError(f"metric={self.metric!r} takes dense input and no metric_params")
+        super()._fit(X, y)
+        self.index_ = None
+        return self
+
+    def _fit_classes(self, fitted: NearestNeighbors, y: NDArray[Any]) -> None:
+        """Show the parent only the distinct labels, as it sorts what it gets three times."""
+        codes = number(y)
+        examples = np.empty(codes.max() + 1, np.intp)
+        examples[codes] = np.arange(len(y))
+        if 2 * len(examples) > len(y):
+            super()._fit(fitted, y)  # and let it warn that this looks like regression
+        else:
+            super()._fit(fitted, np.tile(y[examples], 2))
+            self._y = self._y.take(codes)
+
+    def _check_algorithm_metric(self) -> None:
+        if self.metric not in OWN_METRICS:
+            super()._check_algorithm_metric()
+
+    def _validate_training(self, X: Any, y: Any) -> tuple[NDArray[Any], Any]:
+        supervised = get_tags(self).target_tags.required
+        if self.metric == "levenshtein":
+            rows = as_strings(X)
+            vars(self).pop("n_features_in_", None)
+            vars(self).pop("feature_names_in_", None)
+            if supervised:
+                y = validate_data(self, y=y, multi_output=True)
+                check_consistent_length(rows, y)
+            return rows, y
+        # The index looks for NaN and infinity itself, in a pass that it makes anyway.
+        if supervised:
+            rows, y = validate_data(self, X, y, multi_output=True, ensure_all_finite=False)
+        else:
+            rows = validate_data(self, X, ensure_all_finite=False)
+        return _keep_mask(X, rows), y
+
+    def _validate_queries(self, X: Any) -> NDArray[Any]:
+        if self.effective_metric_ == "levenshtein":
+            return as_strings(X)
+        # `validate_data` takes several times as long as a small search, so plain input skips it.
+        columns, names = getattr(X, "columns", None), getattr(self, "feature_names_in_", None)
+        if (columns is None) == (names is None) and (names is None or list(columns) == list(names)):
+            rows = np.asarray(X)
+            if rows.dtype.kind in "fiub" and rows.shape[1:] == (self.n_features_in_,) and len(rows):
+                return _keep_mask(X, rows)
+        return _keep_mask(X, validate_data(self, X, reset=False, ensure_all_finite=False))
+
+    def _job(self, X: Any) -> Job | None:
+        """Return the search for the rows of X, or None when it is the parent's."""
+        index = getattr(self, "index_", None)
+        if index is None or sparse.issparse(X):
+            return None
+        workers = self.n_jobs
+        if workers is not None and workers < 0:
+            workers = max(1, default_workers() + 1 + workers)
+        job: Job = index.job(None if X is None else self._validate_queries(X), workers=workers)
+        return job
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = self.metric == "levenshtein"
+        tags.input_tags.sparse &= self.metric not in OWN_METRICS
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if state.get("index_") is not None:
+            del state["_fit_X"], state["_fit_method"], state["_tree"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if state.get("index_") is not None:
+            _adopt_rows(self, state["index_"])
+
+
+class KEngine(Engine):
+    """`kneighbors` on the index."""
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Return the distances and row numbers of each row's nearest training rows.
+
+        Equal distances come in row order. With `X=None` each training row is a query, and is
+        left out of its own answer.
+        """
+        k = self.n_neighbors if n_neighbors is None else n_neighbors
+        if isinstance(X, Searched):
+            distances, indices = X.distances[:, :k].copy(), X.indices[:, :k].copy()
+        elif (job := self._k_job(X, k)) is not None:
+            distances, indices = job.nearest(int(k))
+        else:
+            return super().kneighbors(X, n_neighbors, return_distance)
+        return (distances, indices) if return_distance else indices
+
+    def _k_job(self, X: Any, k: Any) -> Job | None:
+        """Like `_job`, but a bad k is also the parent's, whose messages callers may match."""
+        job = self._job(X)
+        if job is None or (isinstance(k, Integral) and 0 < int(k) <= job.n_eligible):
+            return job
+        if self.effective_metric_ in OWN_METRICS:
+            raise ValueError(
+                f"n_neighbors must be an integer from 1 to {job.n_eligible}, not {k!r}"
+            )
+        return None
+
+    def _search(self, X: Any) -> Searched:
+        """Search once, for predictions at any `n_neighbors` up to the present one."""
+        return Searched(X, *self.kneighbors(X))
+
+
+class RadiusEngine(Engine):
+    """`radius_neighbors` and its graph on the index."""
+
+    def radius_neighbors(
+        self,
+        X: Any = None,
+        radius: Any = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
+    ) -> Any:
+        """Return the distances and row numbers of the training rows within `radius` of each row.
+
+        They come in row order, or with `sort_results` nearest first. With `X=None` each training
+        row is a query, and is left out of its own answer.
+        """
+        job = self._job(X) if return_distance or not sort_results else None
+        if job is None:
+            return super().radius_neighbors(X, radius, return_distance, sort_results)
+        graph = self._distance_graph(job, radius, sort_results)
+        indices = ragged(graph.indices.astype(np.intp, copy=False), graph.indptr)
+        return (ragged(graph.data, graph.indptr), indices) if return_distance else indices
+
+    def radius_neighbors_graph(
+        self,
+        X: Any = None,
+        radius: Any = None,
+        mode: str = "connectivity",
+        sort_results: bool = False,
+    ) -> Any:
+        """Return `radius_neighbors` as a CSR matrix of ones, or of distances with zeros kept."""
+        job = self._job(X) if mode in ("connectivity", "distance") else None
+        if job is None:
+            return super().radius_neighbors_graph(X, radius, mode, sort_results)
+        graph = self._distance_graph(job, radius, sort_results and mode == "distance")
+        if mode == "connectivity":
+            graph.data[:] = 1
+        wants_array = sklearn.get_config().get("sparse_interface") == "sparray"
+        return sparse.csr_array(graph) if wants_array else graph
+
+    def _distance_graph(self, job: Job, radius: Any, nearest_first: bool) -> Any:
+        found = job.within(_radii(self.radius if radius is None else radius, job))
+        shape = (job.n_queries, self.n_samples_fit_)
+        graph = sparse.csr_matrix((found.distances, found.indices, found.offsets), shape=shape)
+        if not nearest_first:
+            graph.sort_indices()
+        return graph
+
+    def _voter_runs(self, job: Job) -> Iterator[tuple[Ints, Voters]]:
+        """Yield the neighbours of some queries at a time, to predict in little memory."""
+        return voter_runs(job, np.arange(job.n_queries), _radii(self.radius, job))
+
+
+def _radii(radius: Any, job: Job) -> Floats:
+    radii = np.asarray(radius, dtype=np.float64)
+    if radii.shape not in ((), (job.n_queries,)) or not (radii >= 0).all():
+        raise ValueError("radius must be one number of 0 or more, or one such for each row of X")
+    return np.full(job.n_queries, radii)
+
+
+def _is_dense(X: Any) -> bool:
+    return not (sparse.issparse(X) or isinstance(X, (BaseEstimator, BallTree, KDTree)))
+
+
+def _keep_mask(X: Any, rows: NDArray[Any]) -> NDArray[Any]:
+    """Validation drops a mask, which would let hidden values pass for data."""
+    return X if isinstance(X, np.ma.MaskedArray) else rows
+
+
+def _adopt_rows(estimator: Any, index: Index) -> None:
+    """Set what the parent needs to scan the rows itself, as it does for sparse queries."""
+    estimator._fit_X, estimator._fit_method, estimator._tree = index.data, "brute", None
+    estimator.n_samples_fit_ = len(index)

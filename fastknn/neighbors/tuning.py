@@ -1,0 +1,229 @@
+"""Estimators that choose k by cross-validation, from one search for each fold."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import LeaveOneOut, check_cv
+from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils.validation import check_is_fitted
+
+from ..inputs import check_integer
+from .classification import KNeighborsClassifier, accuracy
+from .regression import KNeighborsRegressor
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator
+
+    from ..vote import Floats, RandomState
+
+DEFAULT_KS = tuple(range(1, 21))
+_COPIED_ATTRIBUTES = ("classes_", "n_features_in_", "feature_names_in_", "n_samples_fit_")
+
+
+class TunedK(BaseEstimator):
+    """Scores every k for the estimator `_plain`, and then predicts with the best."""
+
+    _plain: ClassVar[Any]
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Score each k in `n_neighbors` and fit the best. `groups` goes to the splitter `cv`."""
+        ks = self._candidates()
+        model = self._model().fit(X, y)  # first, so that bad input is reported for the whole of X
+        scorer = self._scorer(model)
+        scores = np.column_stack(
+            [_score_each(*fold, ks, scorer) for fold in self._folds(model, X, y, groups)]
+        )
+        means = scores.mean(axis=1)
+        unscored = [k for k, mean in zip(ks, means, strict=True) if np.isnan(mean)]
+        reason = f"a fold of these n_samples={model.n_samples_fit_} is too small, or scores NaN"
+        if len(unscored) == len(ks):
+            raise ValueError(f"no n_neighbors could be scored: {reason}")
+        if unscored:
+            warnings.warn(f"n_neighbors={unscored} could not be scored: {reason}", stacklevel=2)
+
+        best = int(np.nanargmax(means))
+        self.n_neighbors_, self.best_score_ = ks[best], float(means[best])
+        self.best_estimator_ = model.set_params(n_neighbors=ks[best])
+        self.cv_results_ = {
+            "param_n_neighbors": np.array(ks),
+            "params": [{"n_neighbors": k} for k in ks],
+            **{f"split{fold}_test_score": column for fold, column in enumerate(scores.T)},
+            "mean_test_score": means,
+            "std_test_score": scores.std(axis=1),
+            "rank_test_score": rankdata(np.where(np.isnan(means), np.inf, -means), "min").astype(
+                int
+            ),
+        }
+        for name in _COPIED_ATTRIBUTES:
+            vars(self).pop(name, None)
+            if hasattr(model, name):
+                setattr(self, name, getattr(model, name))
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """Predict with the best k."""
+        return self._best().predict(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy or R² at the best k, whatever `scoring` is."""
+        return float(self._best().score(X, y, sample_weight))
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Return the nearest training rows: `n_neighbors_` of them unless told otherwise."""
+        return self._best().kneighbors(X, n_neighbors, return_distance)
+
+    def _best(self) -> Any:
+        if not hasattr(self, "best_estimator_"):
+            check_is_fitted(self, "best_estimator_")
+        return self.best_estimator_
+
+    def _candidates(self) -> list[int]:
+        if np.ndim(self.n_neighbors) != 1 or len(self.n_neighbors) == 0:
+            raise ValueError(f"n_neighbors must be a list or range of k, not {self.n_neighbors!r}")
+        return [check_integer(k, "each of n_neighbors") for k in self.n_neighbors]
+
+    def _model(self) -> Any:
+        params = self.get_params(deep=False)
+        del params["n_neighbors"], params["cv"], params["scoring"]
+        return self._plain(**params)
+
+    def _scorer(self, model: Any) -> Callable[..., float]:
+        scorer: Callable[..., float] = check_scoring(model, self.scoring)
+        return scorer
+
+    def _folds(self, model: Any, X: Any, y: Any, groups: Any) -> Iterator[tuple[Any, Any, Any]]:
+        """Yield a fitted model, test rows and their targets. Leave-one-out is a single fold."""
+        X, y, groups = indexable(X, np.asarray(y), groups)
+        if self.cv is None or isinstance(self.cv, LeaveOneOut):
+            if groups is not None:
+                raise ValueError("leave-one-out ignores groups; pass a cv such as GroupKFold()")
+            yield model, None, y
+            return
+        X = X if hasattr(X, "shape") or self.metric == "levenshtein" else np.asarray(X)
+        for train, test in check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y, groups):
+            known = _safe_indexing(X, train, axis=1) if self.metric == "precomputed" else X
+            fitted = self._model().fit(_safe_indexing(known, train), y[train])
+            yield fitted, _safe_indexing(known, test), y[test]
+
+    def __sklearn_tags__(self) -> Any:
+        return get_tags(self._model())
+
+
+def _score_each(model: Any, X: Any, y: Any, ks: list[int], scorer: Callable[..., float]) -> Floats:
+    """Score a fitted model at each k, or give NaN where it has too few rows."""
+    available, scores = model.n_samples_fit_ - (X is None), np.full(len(ks), np.nan)
+    if feasible := [(at, k) for at, k in enumerate(ks) if k <= available]:
+        model.n_neighbors = max(k for _, k in feasible)
+        searched = model._search(X)
+        for at, model.n_neighbors in feasible:
+            scores[at] = scorer(model, searched, y)
+    return scores
+
+
+class KNeighborsClassifierCV(TunedK, ClassifierMixin, BaseEstimator):
+    """A `KNeighborsClassifier` that chooses its k.
+
+    Args:
+        n_neighbors: The values of k to score.
+        cv: None is leave-one-out, whose predictions are scored together as one fold. The rest mean
+            what they do in `GridSearchCV`.
+        scoring: None is accuracy.
+
+    The other parameters are those of `KNeighborsClassifier`.
+
+    Attributes:
+        n_neighbors_: the first k with the best mean score, which is `best_score_`
+        best_estimator_: the plain estimator at that k, fitted on all rows
+        cv_results_: the scores of each k, under the keys that `GridSearchCV` uses
+    """
+
+    _plain = KNeighborsClassifier
+
+    def __init__(
+        self,
+        n_neighbors: Iterable[int] = DEFAULT_KS,
+        *,
+        cv: Any = None,
+        scoring: Any = None,
+        weights: Any = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = 2,
+        metric: Any = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        class_weight: Any = None,
+        use_all: bool | None = None,
+        tie_break: str = "first",
+        min_votes: int = 0,
+        doubt_label: Any = None,
+        random_state: RandomState = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.cv = cv
+        self.scoring = scoring
+        self.weights = weights
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.p = p
+        self.metric = metric
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+        self.class_weight = class_weight
+        self.use_all = use_all
+        self.tie_break = tie_break
+        self.min_votes = min_votes
+        self.doubt_label = doubt_label
+        self.random_state = random_state
+
+    def predict_proba(self, X: Any) -> Any:
+        """Return each class's share of the votes at the best k."""
+        return self._best().predict_proba(X)
+
+    def _scorer(self, model: Any) -> Callable[..., float]:
+        if self.scoring is None or self.scoring == "accuracy":
+            # scikit-learn's checks of its input take many times as long as the vote.
+            return lambda model, X, y: accuracy(y, model.predict(X))
+        return super()._scorer(model)
+
+
+class KNeighborsRegressorCV(TunedK, RegressorMixin, BaseEstimator):
+    """A `KNeighborsRegressor` that chooses its k, by R² unless `scoring` says otherwise.
+
+    `n_neighbors`, `cv`, `scoring` and the attributes are as in `KNeighborsClassifierCV`.
+    """
+
+    _plain = KNeighborsRegressor
+
+    def __init__(
+        self,
+        n_neighbors: Iterable[int] = DEFAULT_KS,
+        *,
+        cv: Any = None,
+        scoring: Any = None,
+        weights: Any = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = 2,
+        metric: Any = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.cv = cv
+        self.scoring = scoring
+        self.weights = weights
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.p = p
+        self.metric = metric
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs

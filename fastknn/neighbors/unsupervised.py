@@ -1,0 +1,83 @@
+"""Neighbour search without targets: `NearestNeighbors`, graphs and outliers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sklearn import neighbors
+from sklearn.base import BaseEstimator
+
+from .engine import KEngine, RadiusEngine, constraints
+
+
+class NearestNeighbors(KEngine, RadiusEngine, neighbors.NearestNeighbors):
+    """`sklearn.neighbors.NearestNeighbors` on fastknn's search."""
+
+    _parameter_constraints = constraints(neighbors.NearestNeighbors)
+
+
+class KNeighborsTransformer(KEngine, neighbors.KNeighborsTransformer):
+    """`sklearn.neighbors.KNeighborsTransformer` on fastknn's search."""
+
+    _parameter_constraints = constraints(neighbors.KNeighborsTransformer)
+
+
+class RadiusNeighborsTransformer(RadiusEngine, neighbors.RadiusNeighborsTransformer):
+    """`sklearn.neighbors.RadiusNeighborsTransformer` on fastknn's search."""
+
+    _parameter_constraints = constraints(neighbors.RadiusNeighborsTransformer)
+
+
+class LocalOutlierFactor(KEngine, neighbors.LocalOutlierFactor):
+    """`sklearn.neighbors.LocalOutlierFactor` on fastknn's search."""
+
+    _parameter_constraints = constraints(neighbors.LocalOutlierFactor)
+
+
+def kneighbors_graph(
+    X: Any,
+    n_neighbors: int,
+    *,
+    mode: str = "connectivity",
+    metric: Any = "minkowski",
+    p: float | None = 2,
+    metric_params: dict[str, Any] | None = None,
+    include_self: bool | str = False,
+    n_jobs: int | None = None,
+) -> Any:
+    """`sklearn.neighbors.kneighbors_graph` on fastknn's search."""
+    settings = {"metric": metric, "p": p, "metric_params": metric_params, "n_jobs": n_jobs}
+    if not isinstance(X, BaseEstimator):
+        X = NearestNeighbors(n_neighbors=n_neighbors, **settings).fit(X)
+    return X.kneighbors_graph(_queries(X, mode, include_self, settings), n_neighbors, mode)
+
+
+def radius_neighbors_graph(
+    X: Any,
+    radius: float,
+    *,
+    mode: str = "connectivity",
+    metric: Any = "minkowski",
+    p: float | None = 2,
+    metric_params: dict[str, Any] | None = None,
+    include_self: bool | str = False,
+    n_jobs: int | None = None,
+) -> Any:
+    """`sklearn.neighbors.radius_neighbors_graph` on fastknn's search."""
+    settings = {"metric": metric, "p": p, "metric_params": metric_params, "n_jobs": n_jobs}
+    if not isinstance(X, BaseEstimator):
+        X = NearestNeighbors(radius=radius, **settings).fit(X)
+    return X.radius_neighbors_graph(_queries(X, mode, include_self, settings), radius, mode)
+
+
+def _queries(fitted: Any, mode: str, include_self: bool | str, settings: dict[str, Any]) -> Any:
+    """Return the training rows if each may be its own neighbour, and otherwise None."""
+    for name in ("metric", "p", "metric_params"):
+        theirs, ours = getattr(fitted, name), settings[name]
+        if theirs is not ours and theirs != ours:
+            raise ValueError(f"{name} is {ours!r}, but the estimator given as X has {theirs!r}")
+    if include_self not in (True, False, "auto"):
+        raise ValueError(f"include_self must be True, False or 'auto', not {include_self!r}")
+    if include_self == "auto":
+        include_self = mode == "connectivity"
+    return fitted._fit_X if include_self else None
