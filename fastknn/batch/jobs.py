@@ -1,0 +1,176 @@
+"""The two batch jobs, from file names to an output file."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import fastknn
+from fastknn import vote
+from fastknn.index import Index, index_for
+from fastknn.inputs import check_integer
+from fastknn.job import Job
+from fastknn.metrics import METRICS, estimate_params
+
+from .columns import Selection, select
+from .grid import piece_size, plan_grid, split_reference
+from .options import Options
+from .output import Output
+from .progress import progress_bar
+from .questions import Labels, Neighbors, Question
+from .rows import Rows, load_rows
+from .runner import Runner
+from .work import Work, file_places
+from .workspace import Workspace, fingerprint, open_workspace
+
+PathLike = str | os.PathLike[str]
+
+
+class Summary(NamedTuple):
+    """Counts of queries: all, those with a true label, those given it, and those in doubt."""
+
+    queries: int
+    known: int
+    correct: int
+    doubtful: int
+
+
+class _Ballot(NamedTuple):
+    """What a classification adds to the options of a search."""
+
+    label: str
+    least: int
+    use_all: bool
+    seed: int
+
+
+def search_files(
+    reference: PathLike,
+    queries: PathLike | None = None,
+    output: PathLike | None = None,
+    **options: Any,
+) -> Summary | None:
+    """Write each query's k nearest reference rows as `query, rank, neighbor, distance`.
+
+    The rows are those of `fastknn.search`. Without `queries`, each reference row is searched
+    among the others. Without `output`, CSV goes to standard output. `options` are the fields of
+    `Options`. A shard returns None.
+    """
+    return _run(reference, queries, output, Options(**options), None)
+
+
+def classify_files(
+    train: PathLike,
+    test: PathLike | None = None,
+    output: PathLike | None = None,
+    *,
+    label: str,
+    min_votes: int = 0,
+    exactly_k: bool = False,
+    seed: int = 0,
+    **options: Any,
+) -> Summary | None:
+    """Write each test row's label, by a vote of its nearest, as `query, label, prob`.
+
+    The rows are those of `fastknn.knn` with `l=min_votes`, `use_all=not exactly_k` and
+    `random_state=seed`, or without `test` those of `knn_cv`. The rest is as in `search_files`.
+    """
+    least = check_integer(min_votes, "min_votes", minimum=0)
+    seed = vote.make_seed(check_integer(seed, "seed", minimum=0))
+    ballot = _Ballot(str(label), least, not exactly_k, seed)
+    return _run(train, test, output, Options(**options), ballot)
+
+
+def _run(
+    reference: PathLike,
+    queries: PathLike | None,
+    destination: PathLike | None,
+    options: Options,
+    ballot: _Ballot | None,
+) -> Summary | None:
+    inputs = [Path(path) for path in (reference, queries) if path is not None]
+    path = None if destination is None else Path(destination)
+    output = Output(path, options.overwrite, options.verbatim)
+    if path is None and options.shard is not None:
+        raise ValueError("a shard needs an output file (-o), beside which it leaves its parts")
+    reading = options.reading(ballot.label if ballot else None)
+    selections = select(inputs, reading)
+    output.check(inputs)
+    settings = (fastknn.__version__, options.identity, reading, ballot, output.verbatim)
+    name = fingerprint(inputs, settings)
+
+    with open_workspace(path, name) as workspace:
+        question = _pose(workspace, selections, options, ballot)
+        runner = Runner(question, output, options.executor, options.progress)
+        runner.run(*(options.shard or (0, 1)))
+        if fingerprint(inputs, settings) != name:
+            workspace.remove(with_leftovers=False)
+            raise ValueError("an input file changed while the job ran")
+        if options.shard is not None:
+            return None
+        output.check(inputs)  # it may have appeared meanwhile
+        output.write(question.schema, runner.parts(), workspace.folder)
+        summary = Summary(question.work.queries.count, *runner.score())
+        workspace.remove(with_leftovers=True)
+    return summary
+
+
+def _pose(
+    workspace: Workspace, selections: list[Selection], options: Options, ballot: _Ballot | None
+) -> Question:
+    """Load the inputs and plan the job."""
+    metric, k, memory = options.metric_name, options.k, options.memory_bytes
+    if options.metric_params or metric not in METRICS:  # refuse a slip before hours of reading
+        _probe(selections[0], metric, options.metric_params)
+    loaded = []
+    for role, selection in zip(("reference", "queries"), selections, strict=False):
+        with progress_bar(options.progress, f"read {role}", "rows") as advance:
+            loaded.append(
+                load_rows(selection, workspace.folder / role, piece_size(memory), advance)
+            )
+    reference, queries, leave_self_out = loaded[0], loaded[-1], len(loaded) == 1
+    if not reference.count:
+        raise ValueError(f"{reference.path} has no rows")
+    available = reference.count - leave_self_out
+    if ballot:
+        vote.warn_if_short(k, available, stacklevel=4)
+    elif k > available:
+        raise ValueError(f"k={k} exceeds the {available} rows available in {reference.path}")
+
+    params = dict(options.metric_params) or _estimated_params(workspace, reference, metric, memory)
+    probe = _probe(selections[0], metric, params)
+
+    def work(capacity: int) -> Work:
+        grid = plan_grid(reference, queries, metric, capacity, memory)
+        return Work(
+            workspace, reference, queries, leave_self_out, grid, metric, params, options.workers
+        )
+
+    if ballot is None:
+        return Neighbors(work(k), k, probe.sign)
+    k = min(k, reference.count)
+    rule = vote.Rule(k, probe.tie_power, ballot.seed, min(ballot.least, k + 1), ballot.use_all)
+    return Labels(work(rule.capacity), rule)
+
+
+def _probe(reference: Selection, metric: str, params: Mapping[str, Any]) -> Job:
+    """Return a trivial search, which checks the metric and tells how to read its keys."""
+    row = [""] if reference.strings else np.zeros((1, reference.width))
+    return Index(row, metric, **params).job(row)
+
+
+def _estimated_params(workspace: Workspace, rows: Rows, metric: str, memory: int) -> dict[str, Any]:
+    """Return the variances that some metrics take from the whole reference."""
+    if workspace.has("params"):
+        return workspace.load("params")
+
+    def checked(block: range) -> np.ndarray:
+        with file_places(rows, block):
+            return index_for(rows.values(block), [], 1).data
+
+    params = estimate_params(metric, lambda: map(checked, split_reference(rows, memory)))
+    if params:
+        workspace.save("params", params)
+    return params

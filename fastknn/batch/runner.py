@@ -1,0 +1,123 @@
+"""Run whatever is still undone of a job, here or on an executor."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, as_completed
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from .output import Output
+from .progress import progress_bar
+from .questions import Question, Score
+from .sweep import Sweep
+
+Chain = tuple[int, int]  # a block of queries and a span of the reference
+Task = Callable[[], Iterator[int]]  # yields the steps it has done, for the progress bar
+
+log = logging.getLogger(__package__)
+
+
+@dataclass(frozen=True)
+class Runner:
+    question: Question
+    output: Output
+    executor: Executor | None
+    progress: bool
+
+    def run(self, shard: int, shards: int) -> None:
+        """Do every `shards`-th chain, and format the blocks of queries that these complete."""
+        grid = self.question.work.grid
+        chains = list(product(range(grid.queries.parts), range(grid.spans.parts)))[shard::shards]
+        for sweeps_done, sweep in enumerate(self.question.sweeps, 1):
+            self._sweep(sweep, chains)
+            if shards > 1 and grid.spans.parts > 1:
+                return  # other shards hold the other spans
+            blocks = sorted({block for block, _ in self._unformatted(chains)})
+            tasks = [partial(_format, self.question, self.output, b, sweeps_done) for b in blocks]
+            with progress_bar(self.progress, "format", "blocks", len(tasks)) as advance:
+                self._execute(tasks, advance)
+            chains = self._unformatted(chains)
+
+    def parts(self) -> Iterator[np.ndarray]:
+        work = self.question.work
+        with progress_bar(self.progress, "write", "blocks", work.grid.queries.parts) as advance:
+            for block in range(work.grid.queries.parts):
+                yield work.workspace.load(_part(block), "bytes")["bytes"]
+                advance(1)
+
+    def score(self) -> Score:
+        work = self.question.work
+        blocks = range(work.grid.queries.parts)
+        scores = [work.workspace.load(_part(block), "score")["score"] for block in blocks]
+        return Score(*np.sum([Score(), *scores], axis=0).tolist())
+
+    def _unformatted(self, chains: list[Chain]) -> list[Chain]:
+        return [chain for chain in chains if not self.question.work.workspace.has(_part(chain[0]))]
+
+    def _sweep(self, sweep: Sweep, chains: list[Chain]) -> None:
+        """Go in rounds, each taking every chain a step further, so that an index serves many."""
+        spans = sweep.work.grid.spans
+        done = {chain: sweep.tiles_done(*chain) for chain in chains}
+        lengths = [len(spans[span]) for _, span in chains]
+        total, reused = sum(lengths), sum(done.values())
+        if reused:
+            log.info("continuing: %d of %d blocks are done already", reused, total)
+        with progress_bar(self.progress, sweep.title, "blocks", total, reused) as advance:
+            for step in range(max(lengths, default=0)):
+                due: dict[int, list[int]] = {}
+                for block, span in chains:
+                    if done[block, span] <= step < len(spans[span]):
+                        due.setdefault(span, []).append(block)
+                tasks = [
+                    partial(sweep.advance, span, step, group)
+                    for span, blocks in due.items()
+                    for group in self._groups(blocks)
+                ]
+                self._execute(tasks, advance)
+
+    def _groups(self, query_blocks: list[int]) -> list[list[int]]:
+        """Split blocks among tasks, each of which must have enough queries to repay its index."""
+        if self.executor is None:
+            return [query_blocks]
+        work = self.question.work
+        # With few columns a query is quick beside the build, since a tree visits few rows.
+        enough = len(work.grid.reference[0]) // (2 * work.reference.width)
+        size = 1 + enough // max(1, len(work.grid.queries[0]))
+        return [query_blocks[start : start + size] for start in range(0, len(query_blocks), size)]
+
+    def _execute(self, tasks: Sequence[Task], advance: Callable[[int], object]) -> None:
+        if self.executor is None:
+            for task in tasks:
+                for steps in task():
+                    advance(steps)
+            return
+        folder = self.question.work.workspace.folder
+        futures = [self.executor.submit(run_task, task, folder) for task in tasks]
+        try:
+            for future in as_completed(futures):
+                advance(future.result())
+        finally:
+            for future in futures:
+                future.cancel()
+
+
+def run_task(task: Task, folder: Path) -> int:
+    if not folder.is_dir():
+        raise FileNotFoundError(f"a worker cannot see {folder}, which must be on shared storage")
+    return sum(task())
+
+
+def _format(question: Question, output: Output, block: int, sweeps_done: int) -> Iterator[int]:
+    if answer := question.answer(block, sweeps_done):
+        part = output.format(pa.record_batch(answer.columns, schema=question.schema))
+        question.work.workspace.save(_part(block), {"bytes": part, "score": np.array(answer.score)})
+    yield 1
+
+
+def _part(query_block: int) -> str:
+    return f"part-{query_block}"

@@ -1,0 +1,87 @@
+"""A pass of the queries over the reference, tile by tile, saving after each tile."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import ClassVar
+
+import numpy as np
+
+from .work import ReferenceBlock, Work
+from .workspace import Arrays
+
+
+@dataclass(frozen=True)
+class Sweep(ABC):
+    """Subclasses say what to find in a tile and how two findings merge."""
+
+    title: ClassVar[str]
+    work: Work
+    k: int
+
+    @abstractmethod
+    def search(self, block: ReferenceBlock, query_block: int) -> Arrays: ...
+
+    @abstractmethod
+    def merge(self, earlier: Arrays, later: Arrays) -> Arrays:
+        """Merge the findings for the same queries in earlier and in later reference rows."""
+
+    def count_queries(self, query_block: int) -> int:
+        return len(self.work.grid.queries[query_block])
+
+    def tiles_done(self, query_block: int, span: int) -> int:
+        workspace, name = self.work.workspace, self._name(query_block, span)
+        return int(workspace.load(name, "tiles")["tiles"]) if workspace.has(name) else 0
+
+    def advance(self, span: int, step: int, query_blocks: list[int]) -> Iterator[int]:
+        """Take chains through the span's block number `step`, yielding 1 after each.
+
+        It is safe to run twice, as a cluster does when it has lost touch with a worker.
+        """
+        work = self.work
+        rows = work.grid.reference[work.grid.spans[span][step]]
+        block = ReferenceBlock(work, rows, self.k, sum(map(self.count_queries, query_blocks)))
+        for query_block in query_blocks:
+            name = self._name(query_block, span)
+            saved = work.workspace.load(name) if step or work.workspace.has(name) else {"tiles": 0}
+            if saved["tiles"] == step:
+                found = self.search(block, query_block)
+                merged = self.merge(saved, found) if step else found
+                work.workspace.save(name, {**merged, "tiles": np.array(step + 1)})
+            yield 1
+
+    def result(self, query_block: int) -> Arrays:
+        """Merge a block of queries' finished chains."""
+        return reduce(self.merge, self._finished_chains(query_block))
+
+    def _finished_chains(self, query_block: int) -> Iterator[Arrays]:
+        spans = self.work.grid.spans
+        for span in range(spans.parts):
+            saved = self.work.workspace.load(self._name(query_block, span))
+            if saved["tiles"] != len(spans[span]):
+                raise RuntimeError("another run is working on the same blocks; run the job again")
+            yield saved
+
+    def _name(self, query_block: int, span: int) -> str:
+        return f"{self.title}-{query_block}-{span}"
+
+
+@dataclass(frozen=True)
+class NearestSweep(Sweep):
+    """Finds each query's nearest `keys` and their `rows`, as `Job.nearest` would in one block."""
+
+    title = "nearest"
+    capacity: int
+    tolerance: float
+
+    def search(self, block: ReferenceBlock, query_block: int) -> Arrays:
+        job = block.job(self.work.grid.queries[query_block])
+        keys, rows = job.nearest(self.k, capacity=self.capacity, tolerance=self.tolerance)
+        return {"keys": keys, "rows": np.where(rows < 0, rows, rows + block.rows.start)}
+
+    def merge(self, earlier: Arrays, later: Arrays) -> Arrays:
+        keys, rows = (np.hstack((earlier[name], later[name])) for name in ("keys", "rows"))
+        order = np.argsort(keys, kind="stable")[:, : self.capacity]  # ties go to the earlier row
+        order += np.arange(0, keys.size, keys.shape[1])[:, np.newaxis]
+        return {"keys": keys.take(order), "rows": rows.take(order)}

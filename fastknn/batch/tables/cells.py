@@ -1,0 +1,138 @@
+"""Arrow cells to float matrices, refusing any cell that is not exactly a finite number."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_EXACT_INTEGERS = 2.0**53
+_NARROW_TYPES = (pa.float16(), pa.float32(), pa.uint8(), pa.bool_())  # kept narrow, as in an Index
+
+
+class BadCell(Exception):
+    """A fault in a batch. Whoever read the batch knows its place in the file."""
+
+    def __init__(self, row: int, column: int, problem: str) -> None:
+        super().__init__(row, column, problem)
+        self.row, self.column, self.problem = row, column, problem
+
+
+def is_text(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def first_true(flags: pa.Array) -> int:
+    return int(pc.indices_nonzero(flags)[0].as_py())
+
+
+def refuse_gaps(array: pa.Array, column: int = 0) -> None:
+    if array.null_count:
+        raise BadCell(first_true(array.is_null()), column, "the value is missing")
+
+
+def from_columns(columns: list[pa.Array]) -> np.ndarray:
+    """Convert typed columns."""
+    values = []
+    for position, column in enumerate(columns):
+        try:
+            values.append(_typed_values(column))
+        except BadCell as bad:
+            raise BadCell(bad.row, position, bad.problem) from None
+    return np.ascontiguousarray(np.stack(values).T)
+
+
+def from_vectors(vectors: pa.Array, width: int) -> np.ndarray:
+    """Convert a list column."""
+    refuse_gaps(vectors)
+    if not width:
+        raise BadCell(0, 0, "the vector is empty")
+    lengths = pc.list_value_length(vectors).to_numpy()
+    if (lengths != width).any():
+        row = int(np.argmax(lengths != width))
+        raise BadCell(row, 0, f"the vector has {lengths[row]} values, but the first has {width}")
+    try:
+        return _typed_values(vectors.flatten()).reshape(len(vectors), width)
+    except BadCell as bad:
+        row, element = divmod(bad.row, width)
+        raise BadCell(row, 0, f"at element {element}, {bad.problem}") from None
+
+
+def from_text(columns: list[pa.Array], decimal: str) -> np.ndarray:
+    """Convert columns of numerals whose decimal mark is `decimal`."""
+    text = pa.concat_arrays(columns)  # one call converts them all, however many there are
+    try:
+        values = _parse(text, decimal)
+        _refuse_inexact(values, text)
+    except BadCell as bad:
+        column, row = divmod(bad.row, len(columns[0]))
+        raise BadCell(row, column, bad.problem) from None
+    return np.ascontiguousarray(values.reshape(len(columns), -1).T)
+
+
+def _typed_values(array: pa.Array) -> np.ndarray:
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    refuse_gaps(array)
+    kind = array.type
+    if kind in _NARROW_TYPES:
+        values = array.cast(pa.float32() if pa.types.is_floating(kind) else pa.uint8()).to_numpy()
+    elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        values = array.to_numpy().astype(np.float64, copy=False)
+    elif pa.types.is_decimal(kind):
+        values = array.cast(pa.string()).cast(pa.float64()).to_numpy()  # rounds correctly
+    elif is_text(kind):
+        raise BadCell(0, 0, f"{array[0].as_py()!r:.60} is text; choose the features with --columns")
+    else:
+        raise BadCell(0, 0, f"a {kind} is not a number; choose the features with --columns")
+    _refuse_inexact(values, array)
+    return np.asarray(values)
+
+
+def _parse(text: pa.Array, decimal: str) -> np.ndarray:
+    numerals = text
+    if decimal == ",":  # a point must then fail: it may be a thousands separator
+        numerals = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
+    if (values := _floats(numerals)) is None:
+        numerals = pc.utf8_trim_whitespace(numerals)
+        values = _floats(numerals)
+    if values is not None:
+        return values
+    good, bad = 0, len(numerals)  # Arrow does not say which cell failed, so bisect
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        good, bad = (good, middle) if _floats(numerals[good:middle]) is None else (middle, bad)
+    cell = text[good].as_py().strip()
+    if not cell:
+        raise BadCell(good, 0, "the value is missing")
+    if cell.lstrip("+-").replace(",", "").replace(".", "").isdigit():
+        hint = f" with the decimal mark {decimal!r} (see --decimal) and no thousands separators"
+    else:
+        hint = "; if the column is no feature, choose the features with --columns"
+    raise BadCell(good, 0, f"{cell!r:.60} is not a number{hint}")
+
+
+def _floats(numerals: pa.Array) -> np.ndarray | None:
+    try:
+        return np.asarray(numerals.cast(pa.float64()).to_numpy())
+    except pa.ArrowInvalid:
+        return None
+
+
+def _refuse_inexact(values: np.ndarray, source: pa.Array) -> None:
+    """Refuse NaN, infinity, and integers that were rounded on their way from `source`."""
+    if values.min() > -_EXACT_INTEGERS and values.max() < _EXACT_INTEGERS:
+        return
+    if not (finite := np.isfinite(values)).all():
+        row = int(np.argmin(finite))
+        raise BadCell(row, 0, f"{source[row].as_py()} is not a finite number")
+    if pa.types.is_floating(source.type):
+        return
+    large = np.flatnonzero(np.abs(values) >= _EXACT_INTEGERS)
+    numerals = pc.utf8_trim_whitespace(source.take(large).cast(pa.string()))
+    integers = pc.match_substring_regex(numerals, r"^[+-]?\d+$").to_numpy(zero_copy_only=False)
+    exact = np.frompyfunc(int, 1, 1)(numerals.to_numpy(zero_copy_only=False)[integers])
+    if (rounded := exact != values[large[integers]].astype(object)).any():
+        first = int(np.argmax(rounded))
+        problem = f"float64 cannot hold {exact[first]} exactly; subtract an offset from the column"
+        raise BadCell(int(large[integers][first]), 0, problem)

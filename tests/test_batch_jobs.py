@@ -1,0 +1,275 @@
+"""Jobs cut into many blocks give the in-memory answer, whoever runs them and however often."""
+
+import errno
+import logging
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.spatial.distance import cdist
+
+import fastknn
+from fastknn.batch import classify_files, grid, search_files
+from fastknn.batch.rows import _Mapped
+from fastknn.batch.work import ReferenceBlock
+
+RNG = np.random.default_rng(0)
+TIED = RNG.integers(0, 3, (400, 3)).astype(float)
+SMOOTH = RNG.normal(size=(400, 3)) + np.array([1.7e9, 0, 0])
+LABELS = RNG.choice(["007", "b", "-1", "d"], 400)
+SMALL = {"memory": "30kB"}  # dozens of tiles
+
+
+@pytest.fixture(autouse=True)
+def _in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "fsync", lambda _: None)  # thousands of tiny files
+
+
+@pytest.fixture(params=["chains", "spans"])
+def cut(request, monkeypatch):
+    """Also cut small jobs as those with few queries and a large reference are cut."""
+    if request.param == "spans":
+        monkeypatch.setattr(grid, "_CELLS_PER_TILE", 1)
+        monkeypatch.setattr(grid, "_CELLS_PER_SCREENED_TILE", 1)
+
+
+@pytest.fixture
+def tiles(monkeypatch):
+    """The tiles that have been searched in this process."""
+    searched, job = [], ReferenceBlock.job
+
+    def spy(block, query_rows):
+        searched.append((block.rows, query_rows))
+        return job(block, query_rows)
+
+    monkeypatch.setattr(ReferenceBlock, "job", spy)
+    return searched
+
+
+def save(name, rows, **tags):
+    if name.endswith(".npy"):
+        np.save(name, rows)
+        return name
+    frame = pd.DataFrame(rows).add_prefix("x").assign(**tags)
+    if name.endswith(".csv"):
+        frame.to_csv(name, index=False)
+    else:
+        frame.to_parquet(name, row_group_size=37)
+    return name
+
+
+def assert_neighbors(distances, rows, ids=None):
+    found = pd.read_parquet("out.parquet")
+    m, k = rows.shape
+    assert found["rank"].tolist() == list(range(1, k + 1)) * m
+    assert found["neighbor"].tolist() == (rows if ids is None else ids[rows]).ravel().tolist()
+    assert found["distance"].to_numpy().tobytes() == distances.tobytes()
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".csv", ".parquet"])
+@pytest.mark.parametrize("self_search", [False, True])
+def test_search_matches_brute_force(suffix, self_search, cut, tiles):
+    ids = None if suffix == ".npy" else np.char.zfill(RNG.permutation(400).astype(str), 4)
+    queries = TIED if self_search else TIED[:90] + 1
+    search_files(
+        save("a" + suffix, TIED, id=ids),
+        None if self_search else save("b" + suffix, queries),
+        "out.parquet",
+        k=3,
+        id=None if ids is None else "id",
+        **SMALL,
+    )
+    table = cdist(queries, TIED)
+    if self_search:
+        np.fill_diagonal(table, np.inf)
+    rows = np.argsort(table, kind="stable")[:, :3]
+    assert_neighbors(np.take_along_axis(table, rows, 1), rows, ids)
+    names = ids if self_search and ids is not None else np.arange(len(queries))
+    assert pd.read_parquet("out.parquet")["query"].tolist() == names.repeat(3).tolist()
+    assert min(len(set(side)) for side in zip(*tiles, strict=True)) > 3
+    assert not Path("out.parquet.parts").exists()
+
+
+@pytest.mark.parametrize(
+    ("metric", "params"),
+    [
+        *[(name, {}) for name in ("l2", "cosine", "inner_product", "manhattan", "canberra")],
+        *[(name, {}) for name in ("seuclidean", "mahalanobis")],
+        ("minkowski", {"p": 3, "w": [1, 2, 3]}),
+    ],
+)
+def test_search_has_the_bits_of_the_library(metric, params, cut):
+    files = save("a.csv", SMOOTH[20:]), save("b.npy", SMOOTH[:20]), "out.parquet"
+    search_files(*files, k=5, metric=metric, metric_params=params, **SMALL)
+    assert_neighbors(*fastknn.search(SMOOTH[20:], SMOOTH[:20], 5, metric, **params))
+
+
+def test_k_above_the_rows_of_a_block(monkeypatch):
+    monkeypatch.setattr(grid, "_CELLS_PER_SCREENED_TILE", 1)
+    search_files(save("a.npy", TIED[:50]), None, "out.parquet", k=49)
+    assert_neighbors(*fastknn.search(TIED[:50], k=49))
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".csv", ".parquet"])
+def test_strings(suffix):
+    words = ["".join(RNG.choice(list("aé,😀"), RNG.integers(1, 7))) for _ in range(150)]
+    options = {"k": 2, "metric": "levenshtein", "header": True, **SMALL}
+    search_files(save("a" + suffix, words), None, "out.parquet", **options)
+    assert_neighbors(*fastknn.search(words, k=2))
+
+
+@pytest.mark.parametrize("rows", [TIED, SMOOTH, np.zeros((400, 1))], ids=["tied", "smooth", "same"])
+@pytest.mark.parametrize(
+    ("k", "least", "exactly_k", "leave_one_out"),
+    [(1, 0, False, True), (4, 2, False, False), (4, 0, True, True), (2, 2, True, False)],
+)
+def test_votes_are_those_of_knn(rows, k, least, exactly_k, leave_one_out, cut):
+    test, truth = (rows, LABELS) if leave_one_out else (rows[:60] + 0.5, LABELS[:60])
+    summary = classify_files(
+        save("a.parquet", rows, kind=LABELS),
+        None if leave_one_out else save("b.csv", test, kind=truth),
+        "out.parquet",
+        label="kind",
+        k=k,
+        min_votes=least,
+        exactly_k=exactly_k,
+        seed=7,
+        memory="40kB" if rows is TIED and not leave_one_out else "70kB",
+    )
+    data = (rows, LABELS) if leave_one_out else (rows, test, LABELS)
+    classify = fastknn.knn_cv if leave_one_out else fastknn.knn
+    labels, prob = classify(*data, k, least, True, not exactly_k, random_state=7)
+    found = pd.read_parquet("out.parquet")
+    assert found["label"].fillna("").tolist() == [label or "" for label in labels]
+    assert found["prob"].tolist() == prob.tolist()
+    assert summary == (len(test), len(test), sum(labels == truth), list(labels).count(None))
+
+
+def test_k_above_the_training_rows_warns():
+    with pytest.warns(UserWarning, match="k=9 exceeds the 4 rows"):
+        files = save("a.csv", TIED[:5], kind=list("aaaab")), None, "out.parquet"
+        assert classify_files(*files, label="kind", k=9).correct == 4
+
+
+def classify(output="out.csv", **options):
+    """A job with ties across blocks, so that it has every stage."""
+    if not Path("a.csv").exists():
+        save("a.csv", TIED, kind=LABELS)
+        save("b.parquet", TIED[:40])
+    options = {"k": 3, "memory": "80kB"} | options
+    summary = classify_files("a.csv", "b.parquet", output, label="kind", **options)
+    return summary and Path(output).read_bytes()
+
+
+@pytest.mark.parametrize("kind", ["threads", "processes"])
+def test_executors(kind, cut):
+    spawn = multiprocessing.get_context("spawn")
+    with ThreadPoolExecutor(3) if kind == "threads" else ProcessPoolExecutor(1, spawn) as executor:
+        assert classify(executor=executor) == classify("expected.csv")
+
+
+def test_shards_share_the_search_and_the_last_run_joins_it(cut, tiles):
+    files = save("a.parquet", TIED), save("b.csv", TIED[:90]), "out.parquet"
+    counts = []
+    for shard in (2, 0, 1):
+        assert search_files(*files, k=3, shard=(shard, 3), **SMALL) is None
+        counts.append(len(tiles) - sum(counts))
+    assert not Path("out.parquet").exists()
+    assert 0 < max(counts) <= 2 * min(counts)
+    search_files(*files, k=3, **SMALL)
+    assert len(tiles) == len(set(tiles)) == sum(counts)
+    assert_neighbors(*fastknn.search(TIED, TIED[:90], 3))
+
+
+def test_the_last_run_does_a_missing_shard(cut):
+    classify(shard=(1, 2))
+    assert classify() == classify("expected.csv")
+
+
+def test_a_full_disk_at_any_write_costs_one_block(cut, tiles, monkeypatch):
+    expected, undisturbed = classify("expected.csv"), len(tiles)
+    writes, failures = 0, 0
+
+    def fail_now_and_then(_):
+        nonlocal writes
+        if (writes := writes + 1) % 4 == 0:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fail_now_and_then)
+    while not Path("out.csv").exists():
+        try:
+            classify()
+        except OSError as error:
+            assert error.errno == errno.ENOSPC
+            failures += 1
+            assert failures < 200
+    assert Path("out.csv").read_bytes() == expected
+    assert failures > 5
+    assert len(tiles) - 2 * undisturbed <= failures
+
+
+@pytest.mark.parametrize("change", ["k", "seed", "memory", "metric", "columns", "content"])
+def test_leftovers_of_another_job_are_not_used(change, caplog):
+    classify(shard=(0, 1))
+    options = {"k": 2, "seed": 1, "memory": "90kB", "metric": "chebyshev", "columns": ["x0"]}
+    options = {change: options[change]} if change in options else {}
+    if change == "content":  # with the same size and modification time
+        before = Path("a.csv").stat()
+        Path("a.csv").write_text(Path("a.csv").read_text().replace("b", "c"))
+        os.utime("a.csv", ns=(before.st_atime_ns, before.st_mtime_ns))
+    with caplog.at_level(logging.INFO, "fastknn"):
+        assert classify(**options) == classify("expected.csv", **options)
+    assert "starting afresh" in caplog.text
+    assert not Path("out.csv.parts").exists()
+
+
+def test_an_input_that_changes_during_the_job_is_refused(monkeypatch):
+    job = ReferenceBlock.job
+
+    def meddle(block, query_rows):
+        os.utime("a.csv", (0, 0))
+        return job(block, query_rows)
+
+    monkeypatch.setattr(ReferenceBlock, "job", meddle)
+    with pytest.raises(ValueError, match="changed while the job ran"):
+        classify()
+    assert not Path("out.csv").exists()
+
+
+def test_output_never_harms_another_file():
+    expected = classify()
+    Path("out.csv").write_text("mine")
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        classify()
+    assert Path("out.csv").read_text() == "mine"
+    assert classify(overwrite=True) == expected
+
+    Path("soft.csv").symlink_to("a.csv")
+    Path("hard.csv").hardlink_to("a.csv")
+    for output in ("./a.csv", "b.parquet", "soft.csv", "hard.csv"):
+        with pytest.raises(ValueError, match="would overwrite"):
+            classify(output, overwrite=True)
+    Path("folder").mkdir()
+    save("folder/a.parquet", TIED)
+    with pytest.raises(ValueError, match="join the input"):
+        search_files("folder", None, "folder/out.parquet")
+
+
+@pytest.mark.parametrize(
+    ("n", "m", "width"),
+    [(20_000_000, 5_000_000, 128), (8_000_000, 20_000, 128), (10**6, 10**4, 64), (10**9, 1, 3)],
+)
+def test_a_long_job_is_cut_finely_and_within_memory(n, m, width):
+    def rows(count):
+        return _Mapped(Path(), count, width, np.dtype(np.float32), None, {}, 0, None)
+
+    plan = grid.plan_grid(rows(n), rows(m), "euclidean", 10, memory=10**9)
+    assert plan.queries.parts * plan.reference.parts >= 32
+    assert max(map(len, plan.reference)) * width * 4 < 10**9 / 4
+    assert sum(map(len, plan.reference)) == n
+    assert plan.spans.parts == 1 or m < 10**6  # else the disk would hold many copies of the result
