@@ -1,0 +1,69 @@
+"""Check a few answers of each library against SciPy's or RapidFuzz's plain distances."""
+
+from functools import cached_property
+
+import numpy as np
+
+from .case import CLASSIFYING
+
+CHECKED_QUERIES = 8
+SLACK = 1e-9  # SciPy sums in another order than we do.
+
+
+def plain_distances(queries, data, metric, params):
+    from rapidfuzz import distance, process
+    from scipy.spatial.distance import cdist
+    from sklearn.metrics.pairwise import haversine_distances
+
+    match metric:
+        case "levenshtein":
+            return process.cdist(queries, data, scorer=distance.Levenshtein.distance)
+        case "hamming_packed":
+            return [np.bitwise_count(query ^ data).sum(axis=1) for query in queries]
+        case "inner_product":
+            return -(np.array(queries, float) @ data.T)
+        case "haversine":
+            return haversine_distances(queries, data)
+        case "cosine":  # SciPy has NaN for a zero vector.
+            return np.nan_to_num(cdist(queries, data, metric), nan=1)
+    return cdist(queries, data, {"manhattan": "cityblock"}.get(metric, metric), **params)
+
+
+class Judge:
+    """Judges by distance, so that another choice among tied rows is no error."""
+
+    def __init__(self, sample, work):
+        self.sample, self.work = sample, work
+        self.numbers = np.unique(
+            np.linspace(0, len(sample.queries) - 1, CHECKED_QUERIES, dtype=int)
+        )
+
+    @cached_property
+    def distances(self):
+        data, work = self.sample.data, self.work
+        queries = [self.sample.queries[i] for i in self.numbers]
+        blocks = (data[start : start + 2048] for start in range(0, len(data), 2048))
+        table = np.hstack([plain_distances(queries, b, work.metric, work.params) for b in blocks])
+        table = table.astype(float)
+        if work.keep_every:
+            table[:, ~work.mask(len(data))] = np.inf
+        if work.task == "knn_cv":
+            table[np.arange(len(queries)), self.numbers] = np.inf
+        return table
+
+    def accepts(self, answers):
+        return all(map(self.is_right, self.distances, answers))
+
+    def is_right(self, distances, answer):
+        k = self.work.k
+        if self.work.task == "radius":
+            rows = answer[1] if isinstance(answer, tuple) else answer
+            return np.array_equal(np.sort(rows), np.flatnonzero(distances <= self.work.radius))
+        nearest = np.argpartition(distances, range(k - 1, min(k + 1, len(distances))))[: k + 1]
+        if self.work.task in CLASSIFYING and np.ndim(answer) == 0:
+            tied = distances[nearest[-1]] <= distances[nearest[k - 1]] * (1 + 1e-4)
+            votes = np.bincount(self.sample.labels[nearest[:k]], minlength=answer + 1)
+            return tied or votes[answer] == votes.max()
+        rows = np.atleast_1d(answer)
+        found, wanted = np.sort(distances[rows])[:k], np.sort(distances[nearest[:k]])
+        return len(set(rows)) == len(rows) and np.allclose(found, wanted, SLACK, 1e-12)

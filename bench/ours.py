@@ -1,0 +1,49 @@
+"""The adapter for fastknn: each task goes through the interface that a user would call."""
+
+from unittest import mock
+
+METHODS = ("scan", "screen8", "screen16", "kd_tree", "ball_tree")
+
+
+def forced(method, sample, work):
+    from fastknn.plan import choose
+
+    with mock.patch(
+        "fastknn.plan.choose", lambda site, rows, _, load: choose(site, rows, [method], load)
+    ):
+        return adapter(sample, work)
+
+
+def adapter(sample, work):
+    import fastknn
+
+    data, labels, k = sample.data, sample.labels, work.k
+    index_options = {"metric": work.metric, "algorithm": work.algorithm, **work.params}
+    options = {**index_options, "workers": work.workers}
+    match work.task:
+        case "query":
+            index, mask = fastknn.Index(data, **index_options), work.mask(len(data))
+            if work.one_by_one:
+                return lambda queries: index.query(queries, k)[1]
+            return lambda queries: index.query(queries, k, mask=mask, workers=work.workers)[1]
+        case "radius":
+            index = fastknn.Index(data, **index_options)
+            return lambda queries: index.query_radius(queries, work.radius, workers=work.workers)
+        case "search":
+            return lambda queries: fastknn.search(data, queries, k, **options).indices
+        case "knearest":
+            return lambda queries: [fastknn.knearest(queries[0], data, k, **options)]
+        case "knn":
+            return lambda queries: fastknn.knn(data, queries, labels, k, random_state=0, **options)
+        case "knn_cv":
+            return lambda _: fastknn.knn_cv(data, labels, k, random_state=0, **options)
+        case "classifier":
+            from fastknn.neighbors import KNeighborsClassifier
+
+            model = KNeighborsClassifier(k, metric=work.metric, n_jobs=work.workers)
+            return model.fit(data, labels).predict
+        case "tune":
+            from fastknn.neighbors import KNeighborsClassifierCV
+
+            return KNeighborsClassifierCV(range(1, k + 1), cv=5).fit(data, labels).predict
+    raise ValueError(f"unknown task {work.task!r}")

@@ -1,0 +1,10 @@
+"""The suites that `--suite` chooses from. Each maps the title of a table to its cases."""
+
+from . import sweeps, targets
+
+SUITES = {
+    "targets": targets.TARGETS,
+    "levels": targets.LEVELS,
+    "auto": {"auto against each forced method": sweeps.AUTO},
+    "sweep": {"Wide sweep": sweeps.WIDE},
+}
