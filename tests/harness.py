@@ -1,0 +1,90 @@
+"""Ways to steer the engine down each of its paths, and to hold each path to the oracle."""
+
+import subprocess
+import sys
+import textwrap
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+import oracle
+
+import fastknn
+from fastknn import plan, threads
+from fastknn._kernel import use_level
+
+ALGORITHMS = ["auto", "brute", "kd_tree", "ball_tree"]
+
+
+@contextmanager
+def forced(method):
+    """Indexes built inside use this method if it can serve their metric."""
+    choose = plan.choose
+
+    def choose_it(site, rows, names, load):
+        return choose(site, rows, [method] if method in names else names, load)
+
+    with mock.patch.object(plan, "choose", choose_it):
+        yield
+
+
+def algorithm_for(method):
+    return method if method.endswith("_tree") else "brute"
+
+
+def methods_for(data, metric, **params):
+    """Every method that may serve the metric on such rows."""
+    compiled = fastknn.Index(data[:1], metric, **params)._space.metric
+    return [name for each in ALGORITHMS[1:] for name in plan.candidates(compiled, each)]
+
+
+def each_index(data, metric="euclidean", **params):
+    """An index of each method. Its method stays forced until the next is asked for."""
+    for method in methods_for(data, metric, **params):
+        with forced(method):
+            index = fastknn.Index(data, metric, algorithm=algorithm_for(method), **params)
+            assert index.method == method
+            yield index
+
+
+def eager_threads():
+    """Inside this, even the smallest job is cut into blocks and spread over the workers."""
+    return mock.patch.multiple(threads, COST_PER_THREAD=1, SHORTEST_BLOCK=1)
+
+
+def sign_of(metric):
+    return -1 if metric == "inner_product" else 1
+
+
+def true_keys(queries, data, metric="euclidean", **params):
+    """The keys that every search must return, bit for bit.
+
+    Where the oracle fixes a value but not its last bits, those come from a portable scan for all
+    the rows, in which nothing can be discarded; the oracle then checks each value.
+    """
+    table = oracle.keys(queries, data, metric, **params)
+    if oracle.fixes_bits(table, metric):
+        return table
+    with use_level("portable"), forced("scan"):
+        distances, rows = fastknn.search(data, queries, len(data), metric, **params)
+    scanned = np.full_like(table, np.nan)
+    np.put_along_axis(scanned, rows, distances, axis=1)
+    oracle.check_close(scanned, table, metric, np.shape(data)[1])
+    return scanned
+
+
+def radii_on_rows(rng, table, sign=1):
+    """For each query, a radius that some eligible row lies on exactly."""
+    ranked = np.sort(table, axis=1)
+    radii = ranked[np.arange(len(table)), rng.integers(min(30, table.shape[1]), size=len(table))]
+    return sign * np.where(radii < np.inf, radii, 1)
+
+
+def run_python(code, **options):
+    """Run code in a new interpreter, with np and fastknn imported, and return what it prints."""
+    script = "import numpy as np, fastknn\n" + textwrap.dedent(code)
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=120, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,0 +1,93 @@
+"""`Index.add`."""
+
+import awkward
+import numpy as np
+import oracle
+import pytest
+from harness import ALGORITHMS, each_index, sign_of, true_keys
+from numpy.testing import assert_array_equal
+
+from fastknn import Index, plan
+
+
+@pytest.mark.parametrize("metric", oracle.FORMULAS)
+def test_results_equal_a_fresh_build(level, rng, metric):
+    rows, params = (
+        awkward.rows_for(rng, metric, "few_values", 420, 4),
+        awkward.params_for(rng, metric, 4),
+    )
+    table = true_keys(rows[::60], rows, metric, **params)
+    for index in each_index(rows[:200], metric, **params):
+        for stop in (201, 280, 285, 420):
+            index.add(rows[len(index) : stop])
+            oracle.check_nearest(index.query(rows[::60], 9), table[:, :stop], 9, sign_of(metric))
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_new_rows_may_need_a_wider_dtype_and_scale(rng, algorithm):
+    parts = [rng.integers(9, size=(150, 3), dtype=np.uint8), np.float32([[0.5, 1, 300]])]
+    parts += [rng.random((20, 3)), 1e60 * rng.random((20, 3))]
+    index, data = Index(parts[0], algorithm=algorithm), np.vstack(parts)
+    for part in parts[1:]:
+        index.add(part)
+    assert_array_equal(index.data, data)
+    oracle.check_nearest(
+        index.query(k=4), oracle.eligible(true_keys(data, data), self_search=True), 4
+    )
+
+
+def test_one_bare_row_or_none():
+    numbers, words = Index([[0, 0]]), Index(["a"])
+    numbers.add([3, 4])
+    numbers.add(np.empty((0, 2)))
+    words.add("word")
+    assert (numbers.data.tolist(), words.data.tolist()) == ([[0, 0], [3, 4]], ["a", "word"])
+
+
+def test_the_callers_arrays_are_neither_written_nor_kept():
+    whole, new = np.zeros((4, 1)), np.ones((1, 1))
+    index = Index(whole[:2], copy=False)
+    index.add(new)
+    new[0] = 9
+    assert not whole.any()
+    assert index.data.ravel().tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize(("metric", "name"), [("seuclidean", "V"), ("mahalanobis", "VI")])
+def test_estimates_stay_as_first_built(rng, metric, name):
+    data = np.vstack([rng.random((50, 3)), 100 * rng.random((200, 3))])
+    index = Index(data[:50], metric)
+    first = index.settings["params"][name]
+    index.add(data[50:])
+    oracle.check_nearest(index.query(data, 4), true_keys(data, data, metric, **{name: first}), 4)
+
+
+def test_a_failed_add_changes_nothing(rng, monkeypatch):
+    def out_of_memory(*_):
+        raise MemoryError
+
+    data = rng.random((100, 3))
+    index = Index(data[:80])
+    index.add(data[80:90])
+    with pytest.raises(ValueError, match="row 1"):
+        index.add([[0, 0, 0], [0, np.nan, 0]])
+    with monkeypatch.context() as patch:
+        patch.setattr(plan, "build", out_of_memory)
+        with pytest.raises(MemoryError):
+            index.add(np.zeros((5, 3)))
+    oracle.check_nearest(index.query(data, 3), true_keys(data, data[:90]), 3)
+    index.add(data[90:])
+    oracle.check_nearest(index.query(data, 3), true_keys(data, data), 3)
+
+
+def test_many_small_adds_rebuild_each_row_a_few_times(rng, monkeypatch):
+    build, built = plan.build, []
+    monkeypatch.setattr(
+        plan, "build", lambda site, rows, *rest: built.append(len(rows)) or build(site, rows, *rest)
+    )
+    data = rng.random((20_000, 2))
+    index = Index(data[:20])
+    for rows in np.split(data[20:], 999):
+        index.add(rows)
+    assert sum(built) < 20 * len(data)  # A rebuild at each add would come to 500 times.
+    oracle.check_nearest(index.query(data[::999], 3), true_keys(data[::999], data), 3)

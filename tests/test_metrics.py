@@ -1,0 +1,142 @@
+"""What each proximity means. test_exactness runs the compiled ones through every method."""
+
+import awkward
+import numpy as np
+import oracle
+import pytest
+from harness import each_index, radii_on_rows, true_keys
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastknn import Index, knearest, search
+from fastknn.metrics import METRICS, estimate_params
+
+
+def test_the_oracle_knows_every_compiled_metric():
+    assert METRICS.keys() == oracle.FORMULAS.keys()
+
+
+@pytest.mark.parametrize(
+    ("alias", "metric"),
+    [
+        ("l2", "euclidean"),
+        ("l1", "manhattan"),
+        ("cityblock", "manhattan"),
+        ("infinity", "chebyshev"),
+    ],
+)
+def test_aliases(rng, alias, metric):
+    data = rng.random((30, 4))
+    oracle.check_nearest(search(data, data, 3, alias), true_keys(data, data, metric), 3)
+
+
+@pytest.mark.parametrize("metric", sorted(oracle.FORMULAS.keys() - {"inner_product"}))
+def test_a_row_is_at_exactly_zero_from_its_copy(level, rng, metric):
+    data = awkward.rows_for(rng, metric, "normal", 100, 20)
+    for index in each_index(data, metric, **awkward.params_for(rng, metric, 20)):
+        assert not index.query(data).distances.any()
+
+
+@pytest.mark.parametrize(("metric", "flat"), [("cosine", 0), ("correlation", 0.1)])
+def test_a_row_with_no_direction_is_at_one_from_everything(level, metric, flat):
+    data = np.array([[flat] * 3, [1, 2, 3], [-1, -2, -3]])
+    for index in each_index(data, metric):
+        assert_array_equal(index.query(data[0], 3), [[1, 1, 1], [0, 1, 2]])
+        assert_allclose(index.query(data[1], 3), [[0, 1, 2], [1, 0, 2]])
+
+
+def test_v_and_vi_are_estimated_from_the_data_alone(rng):
+    data, queries = awkward.normal(rng, 80, 4) * [1, 10, 100, 0.1], 1e3 * rng.random((9, 4))
+    for metric, params in [
+        ("seuclidean", {"V": data.var(axis=0, ddof=1)}),
+        ("mahalanobis", {"VI": np.linalg.inv(np.cov(data.T))}),
+    ]:
+        expected = np.sort(oracle.keys(queries, data, metric, **params))[:, :5]
+        assert_allclose(search(data, queries, 5, metric).distances, expected, 1e-10)
+
+
+@pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis"])
+def test_estimates_do_not_depend_on_how_the_rows_are_cut(rng, metric):
+    data = awkward.large_offset(rng, 10_000, 3)
+    (whole,) = estimate_params(metric, lambda: [data]).values()
+    (pieces,) = estimate_params(metric, lambda: np.array_split(data, 7)).values()
+    assert_array_equal(whole, pieces)
+
+
+def test_mahalanobis_filters_hold_on_an_ill_conditioned_covariance(level, rng):
+    data = np.outer(rng.integers(50, size=400), [1, 2, 3]) + 1e-4 * awkward.few_values(rng, 400, 3)
+    whole = Index(data, "mahalanobis")
+    distances, indices = whole.query(data[:40], len(data))
+    for index in each_index(data, "mahalanobis", **whole.settings["params"]):
+        assert_array_equal(index.query(data[:40], 6), (distances[:, :6], indices[:, :6]))
+
+
+@pytest.mark.parametrize("metric", ["canberra", "braycurtis", "jensenshannon", "dice"])
+def test_scipy_metrics_cross_block_edges(rng, metric):
+    cdist = pytest.importorskip("scipy.spatial.distance").cdist
+    rows = rng.integers(1, 4, (2200, 5)).astype(np.uint8)
+    if metric == "dice":
+        rows[:, 1:] %= 2
+        rows[:, 0] = 1
+    queries, data = rows[:70], rows[70:]
+    table = cdist(queries.astype(float), data.astype(float), metric)
+    oracle.check_nearest(search(data, queries, 8, metric), table, 8)
+
+
+def test_a_callable_on_vectors_gets_its_keywords_and_the_filters(rng):
+    def gap(a, b, column):
+        return abs(a[column] - b[column])
+
+    data, mask = rng.integers(0, 200, (300, 2)).astype(np.uint8), rng.random(300) < 0.7
+    table = oracle.eligible(oracle.keys(data[:20, 1:], data[:, 1:], "manhattan"), mask=mask)
+    index, radii = Index(data, gap, column=1), radii_on_rows(rng, table)
+    oracle.check_nearest(index.query(data[:20], 9, mask=mask), table, 9)
+    oracle.check_within(index.query_radius(data[:20], radii, mask=mask), table, radii)
+
+
+def test_a_similarity_on_objects_returns_the_largest_first():
+    def shared(a, b):
+        return len(a & b)
+
+    sets = [{1}, {1, 2, 3}, set(), {2, 3}, {1, 2}]
+    index = Index(sets, shared, similarity=True)
+    assert_array_equal(index.query([{1, 2, 3}], 4), [[[3, 2, 2, 1]], [[1, 3, 4, 0]]])
+    assert index.query_radius([{1, 2, 3}], 2).indices.tolist() == [1, 3, 4]
+    assert index.query().indices.ravel().tolist() == [1, 3, 0, 1, 1]
+    assert knearest({3}, sets, 2, shared, similarity=True) == [1, 3]
+
+
+def test_a_callable_may_give_negative_distances():
+    found = Index([1, 5, 3], lambda a, b: b[0] - a[0]).query_radius([4], -1)
+    assert_array_equal(found[0], [[-3, -1], [0, 2]])
+
+
+def test_a_callables_exception_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        search([1, 2], [3], metric=lambda a, b: 1 / 0)
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "words"),
+    [(np.nan, ValueError, "NaN"), (None, TypeError, "None"), ("1", TypeError, "'1'")],
+)
+def test_a_callable_must_return_a_number(value, error, words):
+    with pytest.raises(error, match=words):
+        search([1, 2, 9], [1], metric=lambda a, b: value if b[0] == 9 else 0)
+
+
+def test_rapidfuzz_scorers_run_in_its_batch_code(rng, monkeypatch):
+    rapidfuzz = pytest.importorskip("rapidfuzz")
+    words, cdist, calls = awkward.strings(rng, 60), rapidfuzz.process.cdist, []
+    monkeypatch.setattr(
+        rapidfuzz.process, "cdist", lambda *a, **k: calls.append(a) or cdist(*a, **k)
+    )
+    for scorer, sign in [(rapidfuzz.distance.OSA.distance, 1), (rapidfuzz.fuzz.ratio, -1)]:
+        table = sign * np.array([[scorer(a, b) for b in words] for a in words], float)
+        oracle.check_nearest(search(words, words, 5, scorer, similarity=sign < 0), table, 5, sign)
+    assert 2 <= len(calls) < len(words)
+
+
+@pytest.mark.parametrize("container", [tuple, np.array, lambda words: np.array(words, object)])
+def test_strings_come_in_any_sequence(container):
+    found = search(container(["kitten", "sitting", "mitten"]), container(["sitten"]), 3)
+    assert_array_equal(found, [[[1, 1, 2]], [[0, 2, 1]]])

@@ -1,0 +1,58 @@
+"""Which method runs, and that no data makes it do far too much work."""
+
+import os
+
+import awkward
+import numpy as np
+import pytest
+from harness import run_python
+
+from fastknn import Index, knearest, plan
+from fastknn._kernel import available_levels
+from fastknn.threads import default_workers
+
+
+@pytest.mark.parametrize("algorithm", ["kd_tree", "ball_tree"])
+def test_a_tree_that_is_asked_for_runs(rng, algorithm):
+    index = Index(rng.random((5, 100)), algorithm=algorithm)
+    assert index.method == algorithm
+    assert f"method={algorithm!r}" in repr(index)
+
+
+def test_auto_goes_by_the_data_and_not_by_the_column_count(level, rng):
+    dense = awkward.normal(rng, 50_000, 24)
+    assert Index(dense).method.startswith("screen")
+    assert Index(dense * np.where(np.arange(24) < 2, 1000, 1)).method == "kd_tree"
+    assert not Index(dense[:, :2], algorithm="brute").method.endswith("tree")
+
+
+def test_tight_clusters_far_apart_get_more_than_8_bits(level, rng):
+    rows = (
+        awkward.normal(rng, 20_000, 64) + 100 * awkward.normal(rng, 12, 64)[np.arange(20_000) % 12]
+    )
+    assert Index(rows, algorithm="brute").method not in ("screen8", "scan")
+
+
+def test_knearest_builds_nothing(rng, monkeypatch):
+    for name in plan.METHODS.keys() - {"scan"}:
+        monkeypatch.setitem(plan.METHODS, name, None)
+    for d in (2, 64):
+        data = rng.random((100_000, d))
+        assert knearest(data[7], data, 1) == [7]
+
+
+def test_the_environment_forces_a_level_or_is_refused():
+    for level in available_levels():
+        shown = run_python("fastknn.show_config()", env=os.environ | {"FASTKNN_SIMD": level})
+        assert f"instruction set: {level}" in shown
+    absent = "avx2" if "neon" in available_levels() else "neon"
+    with pytest.raises(AssertionError, match=f"FASTKNN_SIMD.*{absent}"):
+        run_python("", env=os.environ | {"FASTKNN_SIMD": absent})
+
+
+def test_omp_num_threads_caps_the_default_threads(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    uncapped = default_workers()
+    for setting, expected in [("1", 1), ("1,4", 1), ("9999", uncapped), ("", uncapped)]:
+        monkeypatch.setenv("OMP_NUM_THREADS", setting)
+        assert default_workers() == expected
