@@ -1,0 +1,35 @@
+# Shared by the scripts of this folder. Each works in a scratch folder that is removed afterwards.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+root=$PWD
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# The tests of the compiled code. They switch level in-process, so an emulator sees them all.
+kernel_tests=(tests/test_{exactness,stress,filters,add,vote}.py)
+
+new_environment() {
+    "${PYTHON:-python3}" -m venv --clear "$scratch/venv"
+    source "$scratch/venv/bin/activate"
+}
+
+# Go to a copy of the sources, so that a build with other flags leaves the checkout's alone.
+enter_copy() {
+    mkdir "$scratch/copy"
+    git ls-files | tar -cT - | tar -xC "$scratch/copy"
+    cd "$scratch/copy"
+}
+
+build_copy() {
+    new_environment
+    pip install -q setuptools Cython numpy pytest
+    enter_copy
+    python setup.py -q build_ext --inplace
+}
+
+# Run pytest under the given command: on the script's own arguments, or else on the kernel tests.
+arguments=("$@")
+run_tests() {
+    "$@" -c "import fastknn; fastknn.show_config()"
+    "$@" -m pytest -q "${arguments[@]:-${kernel_tests[@]}}"
+}
