@@ -5,6 +5,7 @@ Numbering 100,000 strings takes a good part of a search's time, and most rows ne
 
 from __future__ import annotations
 
+import sys
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +25,7 @@ SHORT_SERIES = 4096
 def number(values: NDArray[Any]) -> Codes:
     """Give equal values (or equal rows of a table of numbers) the same small code."""
     if values.dtype.kind in "OTVc" or values.dtype.type is np.longdouble:
-        return kernel.number_objects(values.tolist())
+        return kernel.number_objects(values.astype(object, copy=False))
     if values.dtype.kind == "f":
         values = values + 0.0  # -0.0 equals 0.0, but its bytes differ
     width = values[:1].nbytes
@@ -70,13 +71,13 @@ class Labels(Classes):
 
     @cached_property
     def codes(self) -> Codes:  # type: ignore[override]
-        return number(np.asarray(self._values))
+        return _number_labels(self._values)
 
     def encode(self, rows: Ints) -> Codes:
         self._n_encoded += len(rows)
         if 2 * self._n_encoded >= len(self._values):
             return self.codes.take(rows)
-        return number(np.asarray(self._values[rows]))
+        return _number_labels(self._values[rows])
 
     def take(self, rows: Ints) -> NDArray[Any]:
         """Return the labels of the rows."""
@@ -90,10 +91,11 @@ class Labels(Classes):
     def _read(self, cl: Any) -> Any:
         if isinstance(cl, (list, tuple, range)):
             # As objects, or NumPy would turn [1, "1"] into one label and NaN into "nan".
-            kind = self._inspect(list(cl))
+            values = np.fromiter(cl, object, len(cl))
+            kind = self._inspect(values)
             if kind is not None and issubclass(kind, (str, bytes, int, float, np.generic)):
                 self._scalar_type = kind
-            return np.fromiter(cl, object, len(cl))
+            return values
         if _is_text_series(cl):
             is_pandas = hasattr(cl, "isna")
             self._refuse_missing(np.asarray(cl.isna() if is_pandas else cl.is_null()))
@@ -108,12 +110,12 @@ class Labels(Classes):
         if isinstance(cl, np.ndarray) and hasattr(cl, "mask"):
             self._refuse_missing(np.ma.getmaskarray(cl))
         if values.dtype.kind in "OT":
-            self._inspect(values.tolist())
+            self._inspect(values.astype(object, copy=False))
         elif values.dtype.kind in "fcmM":
             self._refuse_missing(values != values)
         return values
 
-    def _inspect(self, labels: list[Any]) -> type | None:
+    def _inspect(self, labels: NDArray[np.object_]) -> type | None:
         try:
             missing, kind = kernel.inspect_objects(labels)
         except TypeError as error:
@@ -130,6 +132,15 @@ class Labels(Classes):
 
     def _missing_label(self, row: int) -> ValueError:
         return ValueError(f"{self._name} has a missing label in row {row}")
+
+
+def _number_labels(labels: Any) -> Codes:
+    """Like `number`, but let a series do the work, as it need not make Python strings."""
+    if hasattr(labels, "factorize"):
+        return np.asarray(labels.factorize()[0], np.int32)
+    if hasattr(labels, "to_physical"):
+        labels = labels.cast(sys.modules["polars"].Categorical).to_physical()
+    return number(np.asarray(labels))
 
 
 def _is_text_series(cl: Any) -> bool:

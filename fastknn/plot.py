@@ -45,14 +45,14 @@ def plot_neighbors(
     (distances,), (nearest,) = job.nearest(k)
     points, centre, axis_names = _flatten(index.data, job.queries[0], index.settings["columns"])
 
-    ax = _axes(ax)
+    own_figure, ax = ax is None, _axes(ax)
     _draw_rows(ax, points, classes)
     spokes = np.stack(np.broadcast_arrays(centre, points[nearest], np.nan), axis=1).reshape(-1, 2)
     ax.plot(*spokes.T, color="0.35", linewidth=0.7, zorder=2)
-    ax.scatter(
-        *points[nearest].T, s=90, c="none", edgecolors="black", label=f"{k} nearest", zorder=3
-    )
-    ax.scatter(*centre, s=170, c="crimson", marker="*", edgecolors="white", label="query", zorder=4)
+    x, y = points[nearest].T
+    ax.scatter(x, y, s=90, c="none", edgecolors="black", label=f"{k} nearest", zorder=3)
+    x, y = centre
+    ax.scatter(x, y, s=170, c="crimson", marker="*", edgecolors="white", label="query", zorder=4)
     _mark_ranks(ax, points[nearest[:MAX_RANK_MARKS]], centre)
     if index.data.shape[1] <= 2:
         ax.add_patch(
@@ -60,7 +60,10 @@ def plot_neighbors(
         )
     ax.set(xlabel=axis_names[0], ylabel=axis_names[1])
     ax.set_aspect("equal", adjustable="datalim")
-    _legend(ax)
+    if own_figure:  # whose layout makes room beside the axes
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    else:
+        ax.legend(loc="upper right")
     return ax
 
 
@@ -82,7 +85,7 @@ def plot_k_scores(estimator: Any, *, ax: Axes | None = None) -> Axes:
     ax = _axes(ax)
     (line,) = ax.plot(ks, means, marker=".", label="mean score")
     if spread.any():
-        band = {"color": line.get_color(), "alpha": 0.15, "linewidth": 0}
+        band: dict[str, Any] = {"color": line.get_color(), "alpha": 0.15, "linewidth": 0}
         ax.fill_between(ks, means - spread, means + spread, label="± 1 s.d. over folds", **band)
     best = estimator.n_neighbors_
     ax.scatter(best, estimator.best_score_, s=70, c="crimson", label=f"best: k = {best}", zorder=3)
@@ -132,7 +135,7 @@ def _draw_rows(ax: Axes, points: Floats, labels: Labels | None) -> None:
         return
     _, firsts = np.unique(labels.codes, return_index=True)
     if len(firsts) > MAX_LEGEND_LABELS:
-        ax.scatter(*points.T, c=labels.codes % 20, cmap="tab20", **style)
+        ax.scatter(points[:, 0], points[:, 1], c=labels.codes % 20, cmap="tab20", **style)
         return
     for code, name in enumerate(labels.take(firsts)):
         ax.scatter(*points[labels.codes == code].T, label=_literal(name), **style)
@@ -148,12 +151,6 @@ def _mark_ranks(ax: Axes, points: Floats, centre: Floats) -> None:
         offset = (12 * np.cos(angle), 12 * np.sin(angle))
         placing: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "center"}
         ax.annotate(",".join(texts), (x, y), offset, fontsize=9, zorder=5, **placing)
-
-
-def _legend(ax: Axes) -> None:
-    # "best" tests every point against every place, which takes seconds on large data.
-    n_points = sum(len(np.asarray(drawn.get_offsets())) for drawn in ax.collections)
-    ax.legend(loc="best" if n_points < 20_000 else "upper right")
 
 
 def _literal(name: Any) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ._kernel import tally as kernel
 from .labels import Classes, number
-from .threads import run_blocks
+from .threads import default_workers, run_blocks
 from .vote import Rule, Tally, Voters, count
 
 if TYPE_CHECKING:
@@ -73,6 +73,23 @@ def poll_found(
         crowded, floor, radius = map(np.concatenate, zip(*crowds, strict=True))
         for lines, tally in crowd_tallies(job, crowded, floor, radius, classes, weigh):
             record(crowded[lines], tally)
+
+
+def poll_table(
+    rows: Ints, weights: Floats | None, workers: int | None, classes: Classes, record: Record
+) -> None:
+    """Like `poll`, when each query's voters are exactly its line of `rows`."""
+    step = max(1, COUNT_SLOTS // rows.shape[1])
+
+    def settle(start: int) -> None:
+        block = rows[start : start + step]
+        voters = Voters.from_table(np.empty(0), block)  # no keys, as nothing counts as tied
+        part = None if weights is None else weights[start * rows.shape[1] :][: block.size]
+        tally = count(voters, classes.encode(voters.rows), None, part)
+        record(np.arange(start, start + len(block), dtype=np.int64), tally)
+
+    starts = range(0, len(rows), step)
+    run_blocks(settle, starts, 1 if len(starts) == 1 else workers or default_workers())
 
 
 def count_cut(cut: Cut, classes: Classes, weigh: Weigh | None) -> Tally:
@@ -183,7 +200,7 @@ class SharedPolls:
             return tally
         offsets = voters.offsets[polls[0] : polls[-1] + 2]
         keys, rows = voters.keys[offsets[0] : offsets[-1]], voters.rows[offsets[0] : offsets[-1]]
-        if self.job.groups is None:
+        if self.job.groups is None or self.job.query_groups is None:
             groups = number(np.concatenate((queries, rows)))
         else:
             groups = number(np.concatenate((self.job.query_groups[queries], self.job.groups[rows])))

@@ -22,7 +22,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
     Floats: TypeAlias = NDArray[np.float64]
     Ints: TypeAlias = NDArray[np.int64]
-    Codes: TypeAlias = NDArray[np.int32]
+    Codes: TypeAlias = NDArray[np.signedinteger[Any]]
     RandomState: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
 TIE_TOLERANCE = 1e-4  # R's own, on squared distances
@@ -53,7 +53,7 @@ class Voters(NamedTuple):
     def from_table(cls, keys: Floats, rows: Ints) -> Voters:
         """Let every cell of a search result vote."""
         offsets = np.arange(0, rows.size + 1, rows.shape[1], dtype=np.int64)
-        return cls(keys.ravel(), rows.ravel(), offsets)
+        return cls(np.asarray(keys, float).ravel(), np.asarray(rows, np.int64).ravel(), offsets)
 
 
 class Cut(NamedTuple):
@@ -165,6 +165,15 @@ def count(
     if len(codes) != len(voters.rows) or (weights is not None and len(weights) != len(codes)):
         raise ValueError("there must be one code and one weight for each voter")
     return Tally(*kernel.count(*voters, np.ascontiguousarray(codes, np.int32), floor, weights))
+
+
+def running_winners(codes: Codes, weights: Floats | None) -> Codes:
+    """Return the winning codes at every k, as row k - 1, of the simplest vote.
+
+    In that vote the first k columns of `codes` are the voters, and a tie goes to the lowest code.
+    This takes one pass over them, where a count for each k would take k passes.
+    """
+    return kernel.running_winners(np.asarray(codes, np.int32).ravel(), weights, codes.shape[1])
 
 
 def make_seed(random_state: RandomState) -> int:

@@ -219,6 +219,9 @@ KINDS = {
     "categorical": lambda codes: pd.Categorical(NAMES[codes]),
     "categorical series": lambda codes: pd.Series(codes, index=codes, dtype="category"),
     "polars": lambda codes: pytest.importorskip("polars").Series(NAMES[codes]),
+    "polars enum": lambda codes: (pl := pytest.importorskip("polars")).Series(
+        NAMES[codes], dtype=pl.Enum(NAMES)
+    ),
 }
 
 

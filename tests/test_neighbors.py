@@ -183,7 +183,7 @@ def test_predictions_agree(name, weights, y, parent_cannot_search):
     parent_cannot_search()
     found = [getattr(model, m)(rows) for m in methods for rows in (queries, None)]
     for left, right in zip(found, expected, strict=True):
-        assert_allclose(left, right, atol=1e-12, strict=False)
+        assert_allclose(left, right, atol=1e-12)
         assert np.shape(left) == np.shape(right)
 
 
@@ -227,9 +227,15 @@ def test_radius_neighbors_come_in_row_order_unless_sorted():
         ({"metric": "precomputed"}, cdist(X, X), cdist(QUERIES, X)),
         ({"metric": "nan_euclidean"}, np.where(X > 2, np.nan, X), QUERIES),
         ({"metric": "canberra"}, X, QUERIES),
+        (
+            {"metric": "precomputed"},
+            sparse.lil_array(cdist(X, X) + 1),
+            sparse.lil_array(cdist(QUERIES, X)),
+        ),
         ({"metric": lambda a, b: np.abs(a - b).sum()}, X, QUERIES),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Precomputed sparse input was not sorted")
 def test_other_input_goes_to_the_parent(settings, train, test):
     models = both("KNeighborsClassifier", algorithm="brute", **settings)
     assert_allclose(*(m.fit(train, Y).predict_proba(test) for m in models))
@@ -306,6 +312,24 @@ def test_a_missing_cell_is_named(spoil):
         ours.NearestNeighbors().fit(spoil(X))
     with pytest.raises(ValueError, match=r"row 2.*column 1"):
         ours.NearestNeighbors().fit(X).kneighbors(spoil(X))
+
+
+def test_integers_past_float64_are_refused_beside_floats():
+    frame = pd.DataFrame({"time": 1_800_000_000_000_000_000 + np.arange(6), "x": np.ones(6)})
+    with pytest.raises(ValueError, match="offset"):
+        ours.NearestNeighbors().fit(frame)
+    with pytest.raises(ValueError, match="offset"):
+        ours.NearestNeighbors().fit(frame * 0).kneighbors(frame)
+
+
+@pytest.mark.parametrize("name", PREDICTORS)
+def test_many_queries_agree_and_a_callable_sees_them_all_at_once(name):
+    queries = np.random.default_rng(0).uniform(-1, 1, (30_000, 4))
+    for weights in ("distance", lambda d: 1 / (d + len(d) / 30_000)):
+        settings = {"radius": 1.6} if name.startswith("Radius") else {}
+        models = both(name, weights=weights, **settings)
+        rows = queries[:5000] if settings else queries
+        assert_allclose(*(model.fit(X, Y).predict(rows) for model in models))
 
 
 @pytest.mark.parametrize("name", [*ESTIMATORS, "KNeighborsClassifierCV"])

@@ -44,6 +44,7 @@ def assert_tunes_like_grid_search(tuned, plain, rows, y, groups=None):
     "settings",
     [
         {},
+        {"weights": "distance"},
         {"weights": "distance", "class_weight": "balanced"},
         {"weights": lambda d: 2 + d[:, -1:] - d},
         {"use_all": True},

@@ -1,15 +1,17 @@
-# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 # cython: initializedcheck=False
 """The loops of the vote. `fastknn.vote` explains the steps and is the only caller of most.
 
 Ragged data is flat, with `offsets`: line i is the slice `offsets[i]:offsets[i + 1]`.
 """
 
+cimport numpy as cnp
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memcmp, memcpy
 
 import numpy as np
+
+cnp.import_array()
 
 
 cdef struct Entry:  # one label's votes for one query
@@ -318,6 +320,32 @@ def elect(
     return rows_array, codes_array, shares_array, doubt_array
 
 
+def running_winners(const int32_t[::1] codes, const double[::1] weights, Py_ssize_t width):
+    """Return, at [j, i], the code that `elect` gives the first j + 1 voters of line i, no draws.
+
+    Every line has `width` voters. Their `weights`, if not None, are positive or zero.
+    """
+    cdef Py_ssize_t n_lines = codes.shape[0] // width, line, j, i
+    winners_array = np.empty((width, n_lines), np.int32)
+    cdef int32_t[:, ::1] winners = winners_array
+    cdef double[::1] totals = np.zeros(count_codes(codes))
+    cdef bint weighted = weights is not None
+    cdef int32_t best, code
+    with nogil:
+        for line in range(n_lines):
+            best = codes[line * width]
+            for j in range(width):
+                i = line * width + j
+                code = codes[i]
+                totals[code] += weights[i] if weighted else 1
+                if totals[code] > totals[best] or (totals[code] == totals[best] and code < best):
+                    best = code
+                winners[j, line] = best
+            for j in range(width):
+                totals[codes[line * width + j]] = 0
+    return winners_array
+
+
 # Numbering labels
 
 
@@ -355,13 +383,14 @@ def number_bytes(const uint8_t[:, ::1] items):
     return codes_array
 
 
-def number_objects(list items):
+def number_objects(cnp.ndarray[object] items):
     """Number the distinct objects in order of first appearance."""
     codes_array = np.empty(len(items), np.int32)
     cdef int32_t[::1] codes = codes_array
     cdef dict seen = {}
     cdef Py_ssize_t i
-    for i, item in enumerate(items):
+    for i in range(len(items)):
+        item = items[i]
         code = seen.get(item)
         if code is None:
             code = seen[item] = len(seen)
@@ -369,11 +398,12 @@ def number_objects(list items):
     return codes_array
 
 
-def inspect_objects(list items):
+def inspect_objects(cnp.ndarray[object] items):
     """Return the position of the first missing value or -1, and the items' one type or None."""
     cdef Py_ssize_t i
-    cdef type common = type(items[0]) if items else None
-    for i, item in enumerate(items):
+    cdef type common = type(items[0]) if len(items) else None
+    for i in range(len(items)):
+        item = items[i]
         if type(item) is not common:
             common = None
         if type(item) is not str and type(item) is not int:

@@ -25,14 +25,30 @@ def index_arguments(
         return None
     if metric == "minkowski":  # scikit-learn does not pass `p` on to the alias "p"
         params.setdefault("p", p)
-        if params["p"] is None or (params["p"] < 1 and algorithm in ("kd_tree", "ball_tree")):
-            return None  # for the parent to refuse
+        if _is_refused_minkowski(params, algorithm):
+            return None
     if name == "mahalanobis" and "V" in params:  # the covariance itself
         covariance = params.pop("V")
         params.setdefault("VI", np.linalg.inv(covariance))
+    if "VI" in params and _is_indefinite(np.asarray(params["VI"], float)):
+        return None  # which gives no distance, but scikit-learn accepts it
     if name in ("hamming", "jaccard"):  # scikit-learn has a ball tree for these, and we have not
         algorithm = "auto"
     return {"metric": name, "algorithm": algorithm, **params}
+
+
+def _is_refused_minkowski(params: dict[str, Any], algorithm: str) -> bool:
+    """Whether scikit-learn raises an error for this combination, which it is then left to do."""
+    if params["p"] is None or (algorithm == "kd_tree" and "w" in params):
+        return True
+    return bool(params["p"] < 1 and algorithm.endswith("_tree"))
+
+
+def _is_indefinite(matrix: NDArray[np.float64]) -> bool:
+    if matrix.ndim != 2 or len(matrix) != matrix.shape[1] or not np.isfinite(matrix).all():
+        return False  # the index names these faults
+    values = np.linalg.eigvalsh(matrix + matrix.T)
+    return bool(values[0] < -1e-9 * values[-1])
 
 
 def as_strings(X: Any) -> NDArray[np.object_]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +13,8 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from ..labels import Classes, with_doubt
-from ..polling import count_cut, poll, poll_found
-from ..vote import Rule, Tally, Voters, count, make_seed
+from ..polling import count_cut, poll, poll_found, poll_table
+from ..vote import Rule, Tally, Voters, count, make_seed, running_winners
 from .engine import (
     Interval,
     KEngine,
@@ -128,6 +129,8 @@ class KNeighborsClassifier(KEngine, neighbors.KNeighborsClassifier):
 
     def predict(self, X: Any) -> Any:
         """Return each row's winning class. With `X=None`, leave each training row out in turn."""
+        if isinstance(X, Searched) and X.winners is not None:
+            return self.classes_.take(X.winners[self.n_neighbors - 1])
         n_queries, rule, counter = self._prepare_vote(X)
         columns = []
         for output, (classes, codes) in enumerate(_outputs(self)):
@@ -149,7 +152,9 @@ class KNeighborsClassifier(KEngine, neighbors.KNeighborsClassifier):
         """Return the accuracy of `predict`. A `doubt_label` that is no class counts as wrong."""
         if not self.min_votes:
             return float(super().score(X, y, sample_weight))
-        return accuracy(np.asarray(y), self.predict(X), sample_weight)
+        predicted = self.predict(X)
+        check_consistent_length(y, predicted, sample_weight)
+        return accuracy(np.asarray(y), predicted, sample_weight)
 
     def _elect(
         self, n_queries: int, rule: Rule, counter: Counter, output: int, codes: Ints
@@ -201,30 +206,29 @@ class KNeighborsClassifier(KEngine, neighbors.KNeighborsClassifier):
         weigh = k_weigher(self.weights)
         if self.use_all is None:
             distances, indices = self.kneighbors(X)
-            voters, queries = Voters.from_table(distances, indices), np.arange(len(indices))
-            weights = weigh(voters) if weigh else None
-
-            def count_table(classes: Classes, record: Record) -> None:
-                record(queries, count(voters, classes.encode(voters.rows), None, weights))
-
-            return len(queries), self._rule(None), count_table
+            weights = weigh(Voters.from_table(distances, indices)) if weigh else None
+            return (
+                len(indices),
+                self._rule(None),
+                partial(poll_table, indices, weights, self._workers()),
+            )
 
         if isinstance(X, Searched) and X.job is not None:
-            rule, search = self._rule(X.job), (X.job, np.arange(len(X.indices)), *X[1:3])
-            return len(X.indices), rule, lambda *output: poll_found(*search, rule, *output, weigh)
+            rule, queries = self._rule(X.job), np.arange(len(X.indices))
+            counter = partial(poll_found, X.job, queries, X.distances, X.indices, rule, weigh=weigh)
+            return len(queries), rule, counter
 
         X = X.X if isinstance(X, Searched) else X
         if (job := self._k_job(X, self.n_neighbors)) is not None:
             rule = self._rule(job)
-            return job.n_queries, rule, lambda *output: poll(job, rule, *output, weigh)
+            return job.n_queries, rule, partial(poll, job, rule, weigh=weigh)
 
         cut = self._cut_by_parent(X)
-        queries = np.arange(len(cut.floor))
-        return (
-            len(queries),
-            self._rule(None),
-            lambda classes, record: record(queries, count_cut(cut, classes, weigh)),
-        )
+
+        def count_all(classes: Classes, record: Record) -> None:
+            record(np.arange(len(cut.floor)), count_cut(cut, classes, weigh))
+
+        return len(cut.floor), self._rule(None), count_all
 
     def _cut_by_parent(self, X: Any) -> Cut:
         """Ask the parent for more and more neighbours, until it has shown every tie."""
@@ -243,12 +247,20 @@ class KNeighborsClassifier(KEngine, neighbors.KNeighborsClassifier):
             width = min(4 * width, available + 1)
 
     def _search(self, X: Any) -> Searched:
-        job = None if self.use_all is None else self._k_job(X, self.n_neighbors)
-        if job is None:
-            return super()._search(X)
-        rule = self._rule(job)
-        found = job.nearest(rule.k, capacity=rule.capacity, tolerance=rule.tolerance)
-        return Searched(X, *found, job)
+        if self.use_all is not None and (job := self._k_job(X, self.n_neighbors)) is not None:
+            rule = self._rule(job)
+            found = job.nearest(rule.k, capacity=rule.capacity, tolerance=rule.tolerance)
+            return Searched(X, *found, job)
+        searched = super()._search(X)
+        if not self._votes_simply():
+            return searched
+        weigh = k_weigher(self.weights)
+        weights = weigh(Voters.from_table(searched.distances, searched.indices)) if weigh else None
+        return searched._replace(winners=running_winners(self._y[searched.indices], weights))
+
+    def _votes_simply(self) -> bool:
+        defaults = self.use_all is None and self.class_weight is None and self.tie_break == "first"
+        return defaults and not (self.min_votes or self.outputs_2d_ or callable(self.weights))
 
 
 class RadiusNeighborsClassifier(RadiusEngine, neighbors.RadiusNeighborsClassifier):
@@ -295,9 +307,12 @@ class RadiusNeighborsClassifier(RadiusEngine, neighbors.RadiusNeighborsClassifie
 
 def accuracy(truth: NDArray[Any], predicted: NDArray[Any], sample_weight: Any = None) -> float:
     """Return the share of rows with every output right. Unlike scikit-learn's, it allows None."""
-    check_consistent_length(truth, predicted, sample_weight)
     right = truth.reshape(predicted.shape) == predicted
-    return float(np.average(right.reshape(len(right), -1).all(axis=1), weights=sample_weight))
+    if right.ndim == 2:
+        right = right.all(axis=1)
+    if sample_weight is None:
+        return np.count_nonzero(right) / len(right)
+    return float(np.average(right, weights=sample_weight))
 
 
 def _outputs(classifier: Any) -> list[tuple[NDArray[Any], Ints]]:

@@ -25,8 +25,9 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_consistent_length, validate_data
 
 from ..index import Index
+from ..inputs import number_rows
 from ..labels import number
-from ..polling import voter_runs
+from ..polling import all_voters, voter_runs
 from ..threads import default_workers
 from .arguments import OWN_METRICS, as_strings, index_arguments
 
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from ..job import Job
-    from ..vote import Floats, Ints, Voters
+    from ..vote import Codes, Floats, Ints, Voters
 
 __all__ = ["Interval", "KEngine", "RadiusEngine", "Searched", "StrOptions", "constraints", "ragged"]
 
@@ -61,12 +62,14 @@ class Searched(NamedTuple):
     distances: Floats
     indices: Ints
     job: Job | None = None  # set when the search holds the ties at the k-th distance too
+    winners: Codes | None = None  # the class numbers at each k, if one pass could find them
 
 
 class Engine(BaseEstimator):
     """Fits an `Index`, and validates queries for it."""
 
     index_: Index | None
+    _y: NDArray[Any]
 
     def _fit(self, X: Any, y: Any = None) -> Any:
         if isinstance(X, Engine) and getattr(X, "index_", None) is not None:
@@ -117,8 +120,8 @@ class Engine(BaseEstimator):
         supervised = get_tags(self).target_tags.required
         if self.metric == "levenshtein":
             rows = as_strings(X)
-            vars(self).pop("n_features_in_", None)
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("n_features_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             if supervised:
                 y = validate_data(self, y=y, multi_output=True)
                 check_consistent_length(rows, y)
@@ -128,29 +131,28 @@ class Engine(BaseEstimator):
             rows, y = validate_data(self, X, y, multi_output=True, ensure_all_finite=False)
         else:
             rows = validate_data(self, X, ensure_all_finite=False)
-        return _keep_mask(X, rows), y
+        return _faithful(X, rows), y
 
     def _validate_queries(self, X: Any) -> NDArray[Any]:
         if self.effective_metric_ == "levenshtein":
             return as_strings(X)
         # `validate_data` takes several times as long as a small search, so plain input skips it.
-        columns, names = getattr(X, "columns", None), getattr(self, "feature_names_in_", None)
-        if (columns is None) == (names is None) and (names is None or list(columns) == list(names)):
+        if list(getattr(X, "columns", ())) == list(getattr(self, "feature_names_in_", ())):
             rows = np.asarray(X)
             if rows.dtype.kind in "fiub" and rows.shape[1:] == (self.n_features_in_,) and len(rows):
-                return _keep_mask(X, rows)
-        return _keep_mask(X, validate_data(self, X, reset=False, ensure_all_finite=False))
+                return _faithful(X, rows)
+        return _faithful(X, validate_data(self, X, reset=False, ensure_all_finite=False))
 
     def _job(self, X: Any) -> Job | None:
         """Return the search for the rows of X, or None when it is the parent's."""
-        index = getattr(self, "index_", None)
+        index: Index | None = getattr(self, "index_", None)
         if index is None or sparse.issparse(X):
             return None
-        workers = self.n_jobs
-        if workers is not None and workers < 0:
-            workers = max(1, default_workers() + 1 + workers)
-        job: Job = index.job(None if X is None else self._validate_queries(X), workers=workers)
-        return job
+        return index.job(None if X is None else self._validate_queries(X), workers=self._workers())
+
+    def _workers(self) -> int | None:
+        n_jobs: int | None = self.n_jobs
+        return max(1, default_workers() + 1 + n_jobs) if n_jobs and n_jobs < 0 else n_jobs
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -255,7 +257,11 @@ class RadiusEngine(Engine):
 
     def _voter_runs(self, job: Job) -> Iterator[tuple[Ints, Voters]]:
         """Yield the neighbours of some queries at a time, to predict in little memory."""
-        return voter_runs(job, np.arange(job.n_queries), _radii(self.radius, job))
+        queries, radii = np.arange(job.n_queries), _radii(self.radius, job)
+        if callable(self.weights):  # which may look across queries, so it gets them all
+            yield queries, all_voters(job, queries, radii)
+        else:
+            yield from voter_runs(job, queries, radii)
 
 
 def _radii(radius: Any, job: Job) -> Floats:
@@ -269,12 +275,16 @@ def _is_dense(X: Any) -> bool:
     return not (sparse.issparse(X) or isinstance(X, (BaseEstimator, BallTree, KDTree)))
 
 
-def _keep_mask(X: Any, rows: NDArray[Any]) -> NDArray[Any]:
-    """Validation drops a mask, which would let hidden values pass for data."""
-    return X if isinstance(X, np.ma.MaskedArray) else rows
+def _faithful(X: Any, rows: NDArray[Any]) -> NDArray[Any]:
+    """Return the rows converted from X, unless that dropped a mask or rounded huge integers."""
+    if rows is X:
+        return rows
+    huge = rows.dtype == np.float64 and max(rows.max(), -rows.min()) >= 2**53
+    return number_rows(X, "X").array if huge or isinstance(X, np.ma.MaskedArray) else rows
 
 
 def _adopt_rows(estimator: Any, index: Index) -> None:
-    """Set what the parent needs to scan the rows itself, as it does for sparse queries."""
-    estimator._fit_X, estimator._fit_method, estimator._tree = index.data, "brute", None
-    estimator.n_samples_fit_ = len(index)
+    """Set what the parent needs for sparse queries: it scans the rows, or refuses for a tree."""
+    algorithm = index.settings["algorithm"]
+    estimator._fit_method = "brute" if algorithm == "auto" else algorithm
+    estimator._fit_X, estimator._tree, estimator.n_samples_fit_ = index.data, None, len(index)

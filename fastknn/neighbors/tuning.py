@@ -61,7 +61,7 @@ class TunedK(BaseEstimator):
             ),
         }
         for name in _COPIED_ATTRIBUTES:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
             if hasattr(model, name):
                 setattr(self, name, getattr(model, name))
         return self
