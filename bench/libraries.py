@@ -39,17 +39,13 @@ def scikit_learn(sample, work, package="sklearn"):
     module = import_module(f"{package}.neighbors")
     options = {
         "n_neighbors": work.k,
-        "metric": work.metric,
+        **ours.metric_options(work),
         "algorithm": work.algorithm,
         # Threads cost milliseconds to start, which a small job does not win back.
         "n_jobs": 1 if work.one_by_one or len(sample.queries) < 1000 else work.workers,
     }
     if package == "sklearnex":
         options["n_jobs"] = work.workers
-    if work.metric == "minkowski":
-        options["p"] = work.params["p"]
-    elif work.params:
-        options["metric_params"] = work.params
     if work.task == "tune":
         from sklearn.model_selection import GridSearchCV
 

@@ -14,6 +14,12 @@ def forced(method, sample, work):
         return adapter(sample, work)
 
 
+def metric_options(work):
+    """The metric as scikit-learn's estimators take it."""
+    params = dict(work.params)
+    return {"metric": work.metric, "p": params.pop("p", 2), "metric_params": params or None}
+
+
 def adapter(sample, work):
     import fastknn
 
@@ -40,7 +46,7 @@ def adapter(sample, work):
         case "classifier":
             from fastknn.neighbors import KNeighborsClassifier
 
-            model = KNeighborsClassifier(k, metric=work.metric, n_jobs=work.workers)
+            model = KNeighborsClassifier(k, n_jobs=work.workers, **metric_options(work))
             return model.fit(data, labels).predict
         case "tune":
             from fastknn.neighbors import KNeighborsClassifierCV
