@@ -80,11 +80,9 @@ class Tally(NamedTuple):
 
     def take(self, lines: Ints) -> Tally:
         """Copy out the given lines, which may repeat."""
-        starts = self.offsets[lines]
-        sizes = self.offsets[lines + 1] - starts
-        offsets = np.concatenate(([0], np.cumsum(sizes)))
-        positions = np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
-        return Tally(self.entries.take(positions), offsets)
+        starts, stops = self.offsets[:-1][lines], self.offsets[1:][lines]
+        offsets = np.concatenate(([0], np.cumsum(stops - starts)))
+        return Tally(kernel.concatenate(self.entries, starts, offsets), offsets)
 
 
 class Outcome(NamedTuple):

@@ -329,7 +329,7 @@ def test_many_queries_agree_and_a_callable_sees_them_all_at_once(name):
         settings = {"radius": 1.6} if name.startswith("Radius") else {}
         models = both(name, weights=weights, **settings)
         rows = queries[:5000] if settings else queries
-        assert_allclose(*(model.fit(X, Y).predict(rows) for model in models))
+        assert_allclose(*(model.fit(X, Y * 1.0).predict(rows) for model in models))
 
 
 @pytest.mark.parametrize("name", [*ESTIMATORS, "KNeighborsClassifierCV"])

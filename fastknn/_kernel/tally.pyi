@@ -25,6 +25,7 @@ def count(
 def merge(
     left: _Entries, left_offsets: _Ints, right: _Entries, right_offsets: _Ints, n_codes: int
 ) -> tuple[_Entries, _Ints]: ...
+def concatenate(entries: _Entries, starts: _Ints, offsets: _Ints) -> _Entries: ...
 def withdraw(
     entries: _Entries,
     starts: _Ints,

@@ -167,6 +167,18 @@ def merge(
     return entries_array[:stop].copy(), starts_array
 
 
+def concatenate(const Entry[::1] entries, const int64_t[::1] starts, const int64_t[::1] offsets):
+    """Return a tally's entries for these offsets, copying line i from `entries[starts[i]:]`."""
+    copy_array = np.empty(offsets[starts.shape[0]], ENTRY)
+    cdef Entry[::1] copy = copy_array
+    cdef Py_ssize_t line, size
+    with nogil:
+        for line in range(starts.shape[0]):
+            size = (offsets[line + 1] - offsets[line]) * sizeof(Entry)
+            memcpy(&copy[offsets[line]], &entries[starts[line]], size)
+    return copy_array
+
+
 def withdraw(
     Entry[::1] entries, const int64_t[::1] starts, const int64_t[::1] polls,
     const int32_t[::1] own_groups,

@@ -277,9 +277,7 @@ def _is_dense(X: Any) -> bool:
 
 def _faithful(X: Any, rows: NDArray[Any]) -> NDArray[Any]:
     """Return the rows converted from X, unless that dropped a mask or rounded huge integers."""
-    if rows is X:
-        return rows
-    huge = rows.dtype == np.float64 and max(rows.max(), -rows.min()) >= 2**53
+    huge = rows is not X and rows.dtype == np.float64 and max(rows.max(), -rows.min()) >= 2**53
     return number_rows(X, "X").array if huge or isinstance(X, np.ma.MaskedArray) else rows
 
 
