@@ -48,7 +48,8 @@ def extension(name: str, flags: list[str]) -> Extension:
 def level(name: str, flags: list[str]) -> Extension:
     # Inline functions take their loop bounds and steps as constants, so they must be inlined.
     always_inline = "-DCYTHON_INLINE=inline __attribute__((always_inline))"
-    return extension(name, [f"-DLEVEL_{name}", always_inline, *flags])
+    unroll = "--param=max-completely-peeled-insns=1000"  # or GCC spills the tile
+    return extension(name, [f"-DLEVEL_{name}", always_inline, unroll, *flags])
 
 
 architecture = sysconfig.get_platform().rpartition("-")[2].replace("arm64", "aarch64")

@@ -35,7 +35,7 @@ cdef class Code:
 
     cdef void aim(self, Probe* probe, double cutoff) noexcept nogil:
         """Set the weights so that every row with a bound up to `cutoff` survives."""
-        probe.first_weight, probe.second_weight = 1, 0
+        probe.weight = 1
         probe.least = -(cutoff + probe.offset)
 
     cdef float bound(self, const Probe* probe, int32_t total, const Terms* terms) noexcept nogil:
@@ -174,8 +174,8 @@ cdef class BitShareCode(BitCode):
 
     cdef void aim(self, Probe* probe, double cutoff) noexcept nogil:
         cutoff = min(cutoff, 1)
-        probe.first_weight, probe.second_weight = (1 + TILE_SLACK) * cutoff / (2 - cutoff), 0
-        probe.least = -probe.offset * probe.first_weight
+        probe.weight = (1 + TILE_SLACK) * cutoff / (2 - cutoff)
+        probe.least = -probe.offset * probe.weight
 
     cdef float bound(self, const Probe* probe, int32_t total, const Terms* terms) noexcept nogil:
         return 2.0 * total / max(terms.first + probe.offset + total, 1)

@@ -96,6 +96,18 @@ cdef void tighten(Collector* collector) noexcept nogil:
     collector.n_tightened = collector.size
 
 
+cdef inline void tighten_roughly(Collector* collector) noexcept nogil:
+    """Like `tighten`, but spare the sorting while there is little to discard."""
+    cdef double farthest = -INFINITY
+    cdef Py_ssize_t i
+    if collector.size > collector.k + collector.k // 2:
+        tighten(collector)
+    elif collector.size >= collector.k and collector.limit == collector.radius:
+        for i in range(collector.size):
+            farthest = max(farthest, collector.keys[i])
+        collector.limit = min(collector.limit, farthest * collector.widening)
+
+
 cdef void guess_limit(Collector* collector, Py_ssize_t rank) noexcept nogil:
     """Bet that the k-th key in the end will be at most the `rank`-th key now."""
     cdef double guess

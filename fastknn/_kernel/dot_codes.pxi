@@ -112,7 +112,7 @@ cdef class DistanceCode(DotCode):
     cdef void aim(self, Probe* probe, double cutoff) noexcept nogil:
         cdef double weight = 0.5 / probe.scale
         cutoff = (1 + TILE_SLACK) * min(cutoff, BEYOND_ALL)
-        probe.first_weight, probe.second_weight = weight, 2 * cutoff * weight
+        probe.weight, probe.allowance = weight, 2 * cutoff
         probe.least = (probe.offset - cutoff * cutoff) * weight
 
     cdef float bound(self, const Probe* probe, int32_t total, const Terms* terms) noexcept nogil:
@@ -166,9 +166,9 @@ cdef class ProductCode(DotCode):
         probe.shortlist.gain = self.gain * gain
         probe.shortlist.slack = along_centre + 4 * (self.padded + 8) * UNIT_ROUNDOFF * magnitude
         cdef Rounded query = self.round_query(point, error, probe)
-        norm = sqrt(query.squared_norm)
-        probe.first_weight = (1 + TILE_SLACK) * norm / query.scale + TILE_SLACK
-        probe.second_weight = ((1 + TILE_SLACK) * query.error + TILE_SLACK * norm) / query.scale
+        norm = (1 + TILE_SLACK) * sqrt(query.squared_norm) + TILE_SLACK * query.scale
+        probe.weight = norm / query.scale
+        probe.allowance = (1 + TILE_SLACK) * query.error / norm + TILE_SLACK
 
     cdef void aim(self, Probe* probe, double cutoff) noexcept nogil:
         probe.least = min(-cutoff / probe.scale, UNBOUNDED * TILE_SLACK / 2)
@@ -176,7 +176,5 @@ cdef class ProductCode(DotCode):
     cdef float bound(self, const Probe* probe, int32_t total, const Terms* terms) noexcept nogil:
         if terms.first == UNBOUNDED:
             return -INFINITY
-        return -probe.scale * (
-            <double> terms.scale * total + <double> terms.first * probe.first_weight
-            + <double> terms.second * probe.second_weight
-        )
+        cdef double rest = terms.first + <double> terms.second * probe.allowance
+        return -probe.scale * (<double> terms.scale * total + rest * probe.weight)

@@ -179,7 +179,7 @@ cdef class Screen(Finder):
         cdef Py_ssize_t divisor = 1, shorter = STAGE_GROWTH
         cdef Probe idle = probes[0][0]  # fills the last tile
         idle.least = INFINITY
-        idle.first_weight = idle.second_weight = 0
+        idle.weight = idle.allowance = 0
         for i in range(TILE_QUERIES):
             probes[count + i] = &idle
         while total > shorter // 2 and total * PANEL // shorter >= 2 * safe_rank(k, 1.0 / shorter):

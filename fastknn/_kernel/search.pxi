@@ -2,6 +2,7 @@
 
 cdef enum:
     BATCH_BYTES = 24 << 20  # for the collectors and shortlists of one thread
+    LOOKAHEAD = 2  # lines, when they are not visited in turn
 
 
 cdef Py_ssize_t NO_CAP = 2**40  # the k of a search by radius alone
@@ -53,6 +54,9 @@ cdef class Engine:
 cdef class Sink:
     """Where finished answers go."""
 
+    cdef void expect(self, Py_ssize_t line) noexcept nogil:
+        pass
+
     cdef int write(self, Run run, const Collector* collector) except -1 nogil:
         return 0
 
@@ -71,6 +75,10 @@ cdef class Table(Sink):
         table.arrays, table.width = (keys, rows), width
         table.keys, table.rows = <double*> address(keys), <int64_t*> address(rows)
         return table
+
+    cdef void expect(self, Py_ssize_t line) noexcept nogil:
+        prefetch_span(self.keys + line * self.width, 8 * min(self.width, 32))
+        prefetch_span(self.rows + line * self.width, 8 * min(self.width, 32))
 
     cdef int write(self, Run run, const Collector* collector) except -1 nogil:
         cdef double* keys = self.keys + collector.line * self.width
@@ -218,7 +226,7 @@ cdef class Search(Request):
             batch = round_up(batch, TILE_QUERIES)
         cdef Run run = Run.__new__(Run, self.metric, self, batch)
         cdef PyObject** finders = PySequence_Fast_ITEMS(self.finders)
-        cdef Py_ssize_t n_finders = len(self.finders), count, i
+        cdef Py_ssize_t n_finders = len(self.finders), count, line, i
         cdef Collector* collector
         run.part, run.n_parts = part, n_parts
         with nogil:
@@ -226,6 +234,10 @@ cdef class Search(Request):
                 count = min(batch, stop - start)
                 for i in range(count):
                     run.start(run.collectors + i, self.order[start + i] if self.order else start + i)
+                    if self.order and start + i + LOOKAHEAD < stop:
+                        line = self.order[start + i + LOOKAHEAD]
+                        prefetch_span(self.queries.row(self.query_of(line)), self.queries.row_bytes)
+                        sink.expect(line)
                 for i in range(n_finders):
                     if (<Finder> finders[i]).divisible or part == 0:
                         (<Finder> finders[i]).search(run, run.collectors, count)

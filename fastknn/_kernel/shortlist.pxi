@@ -33,7 +33,7 @@ cdef inline uint32_t lanes_within(
     const Shortlist* shortlist, Py_ssize_t start, float cutoff
 ) noexcept nogil:
     return first_lanes(shortlist.size - start) & lanes_at_most(
-        (<vfloat*> (shortlist.bounds + start))[0], splat_float(cutoff)
+        bounds_at(shortlist, start), splat_float(cutoff)
     )
 
 
@@ -70,14 +70,26 @@ cdef inline Py_ssize_t count_within(const Shortlist* shortlist, float cutoff) no
     return count
 
 
-cdef float cutoff_of_lowest(const Shortlist* shortlist, Py_ssize_t wanted) noexcept nogil:
+cdef inline vfloat bounds_at(const Shortlist* shortlist, Py_ssize_t start) noexcept nogil:
+    return (<vfloat*> (shortlist.bounds + start))[0]
+
+
+cdef float cutoff_of_lowest(Shortlist* shortlist, Py_ssize_t wanted) noexcept nogil:
     """A cutoff that at least `wanted` bounds are within, and seldom many more."""
     cdef Py_ssize_t most = wanted + wanted // 8 + 2, count, i, _
-    cdef float low = INFINITY, high = -INFINITY, middle
+    cdef float low, high, middle
     if shortlist.size <= most:
         return INFINITY
-    for i in range(shortlist.size):
-        low, high = min(low, shortlist.bounds[i]), max(high, shortlist.bounds[i])
+    (<vfloat*> (shortlist.bounds + shortlist.size))[0] = splat_float(shortlist.bounds[0])
+    cdef vfloat lows = bounds_at(shortlist, 0), highs = lows
+    for i from LANES <= i < shortlist.size by LANES:
+        lows = min_float(lows, bounds_at(shortlist, i))
+        highs = max_float(highs, bounds_at(shortlist, i))
+    if wanted <= LANES and shortlist.size <= 8 * LANES:
+        high = lowest_sufficient(shortlist, lows, wanted)
+        if high < INFINITY:
+            return high
+    low, high = min_float_lane(lows), -min_float_lane(-highs)
     for _ in range(16):
         middle = low + (high - low) / 2
         count = count_within(shortlist, middle)
@@ -88,6 +100,19 @@ cdef float cutoff_of_lowest(const Shortlist* shortlist, Py_ssize_t wanted) noexc
             if count <= most:
                 break
     return high
+
+
+cdef inline float lowest_sufficient(
+    const Shortlist* shortlist, vfloat cutoffs, Py_ssize_t wanted
+) noexcept nogil:
+    """Try a cutoff in each lane at once, which unlike bisection needs no branch."""
+    cdef vword counts = splat_word(0)
+    cdef Py_ssize_t i
+    for i in range(shortlist.size):
+        counts -= is_at_most(splat_float(shortlist.bounds[i]), cutoffs)
+    return min_float_lane(choose_float(
+        is_at_most(splat_float(wanted), to_float(counts)), cutoffs, splat_float(INFINITY)
+    ))
 
 
 cdef inline double fetch_cost(Rows data) noexcept nogil:
@@ -139,7 +164,7 @@ cdef int settle(Run run, Collector* collector, Shortlist* shortlist) except -1 n
     cdef Py_ssize_t wanted = max(collector.k - collector.size, collector.k // 2 + 1)
     while shortlist.size:
         verify_lowest(run, collector, shortlist, wanted)
-        tighten(collector)
+        tighten_roughly(collector)
         if shortlist.size:
             drop_above(shortlist, cutoff_now(run, collector, shortlist))
             wanted += wanted // 2 + 1

@@ -40,6 +40,7 @@ cdef extern from "simd/vector.h" nogil:
     vdouble max_double(vdouble, vdouble)
     vdouble min_double(vdouble, vdouble)
     vfloat max_float(vfloat, vfloat)
+    vfloat min_float(vfloat, vfloat)
     vword max_bytes(vword, vword)  # of unsigned bytes
     vword min_bytes(vword, vword)
     # a * b + c, fused or not: for filters only, never for an exact distance.
@@ -48,12 +49,15 @@ cdef extern from "simd/vector.h" nogil:
 
     double sum_lanes(vdouble)  # adds the upper half to the lower until one lane is left
     double max_lane(vdouble)
+    float min_float_lane(vfloat)
 
     # Comparisons give -1 or 0 in each lane, or one bit for each lane.
     vlong is_less(vdouble, vdouble)
     vlong is_equal(vdouble, vdouble)
     vlong is_less_long "is_less"(vlong, vlong)
     vdouble choose_double(vlong condition, vdouble if_true, vdouble if_false)
+    vword is_at_most(vfloat, vfloat)
+    vfloat choose_float(vword condition, vfloat if_true, vfloat if_false)
     uint32_t lanes_at_most(vfloat, vfloat)
     # Packs the chosen 32-bit lanes of one vector to the front of `to`, and may write LANES.
     void store_lanes(void* to, const void* source, uint32_t lanes)

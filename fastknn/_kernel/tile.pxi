@@ -4,7 +4,9 @@
 # and so on, then their three Terms as floats. The tile folds the words of a row and a query into
 # an integer `total`, and the row survives if
 #
-#     scale * total + first * first_weight + second * second_weight >= least.
+#     scale * total + (first + second * allowance) * weight >= least.
+#
+# `second` is never negative, so a tile may test all its queries with their largest allowance.
 
 cdef enum:
     PANEL = TILE_VECTORS * LANES
@@ -27,7 +29,7 @@ cdef struct Probe:
     # A coded query.
     uint32_t* words
     uint32_t start  # of `total`
-    float first_weight, second_weight, least
+    float allowance, weight, least
     double scale, offset  # for its Code to use
     Collector* collector
     Shortlist shortlist
@@ -72,11 +74,12 @@ cdef inline vword largest_byte(vword word) noexcept nogil:
     return max_bytes(word, word >> 8) & splat_word(0xff)
 
 
-cdef inline vfloat score(vword total, const vfloat* terms, const Probe* probe) noexcept nogil:
-    return madd_float(
-        terms[2 * TILE_VECTORS], splat_float(probe.second_weight),
-        madd_float(terms[TILE_VECTORS], splat_float(probe.first_weight), terms[0] * to_float(total)),
-    )
+cdef inline vfloat row_terms(const vfloat* terms, float allowance) noexcept nogil:
+    return madd_float(terms[2 * TILE_VECTORS], splat_float(allowance), terms[TILE_VECTORS])
+
+
+cdef inline vfloat score(vword total, vfloat scale, vfloat rest, float weight) noexcept nogil:
+    return madd_float(rest, splat_float(weight), scale * to_float(total))
 
 
 cdef inline Py_ssize_t sweep_tile(Step step, Py_ssize_t height, const Sweep* sweep) noexcept nogil:
@@ -89,9 +92,12 @@ cdef inline Py_ssize_t sweep_tile(Step step, Py_ssize_t height, const Sweep* swe
     cdef Probe** probes = sweep.probes
     cdef Hit* hits = sweep.hits
     cdef vword* hit_totals = sweep.totals
+    cdef vfloat[TILE_VECTORS] scales, rests
     cdef vfloat best
+    cdef float allowance = 0
     for q in range(height):
         words[q] = probes[q].words
+        allowance = max(allowance, probes[q].allowance)
     for panel in range(sweep.n_panels):
         for _ in range(sweep.upcoming_lines):
             prefetch_far(upcoming)
@@ -108,14 +114,17 @@ cdef inline Py_ssize_t sweep_tile(Step step, Py_ssize_t height, const Sweep* swe
             rows += TILE_VECTORS * (DOT8_WORDS if step == DOT8 else 1)
             if word == n_words:
                 break
+        for v in range(TILE_VECTORS):
+            scales[v] = (<const vfloat*> rows)[v]
+            rests[v] = row_terms(<const vfloat*> rows + v, allowance)
         for q in range(height):
             for v in range(TILE_VECTORS):
                 if step == WIDEST_BYTE_GAP:
                     totals[q][v] = largest_byte(totals[q][v])
                 hit_totals[n_hits * TILE_VECTORS + v] = totals[q][v]
-            best = score(totals[q][0], <const vfloat*> rows, probes[q])
+            best = score(totals[q][0], scales[0], rests[0], probes[q].weight)
             for v in range(1, TILE_VECTORS):
-                best = max_float(best, score(totals[q][v], <const vfloat*> rows + v, probes[q]))
+                best = max_float(best, score(totals[q][v], scales[v], rests[v], probes[q].weight))
             hits[n_hits].panel, hits[n_hits].probe = panel, q
             n_hits += lanes_at_most(splat_float(probes[q].least), best) != 0
         rows += N_TERMS * TILE_VECTORS
@@ -145,7 +154,7 @@ cdef inline uint64_t survivors(const vword* totals, const vfloat* terms, const P
     cdef Py_ssize_t v
     for v in range(TILE_VECTORS):
         rows |= <uint64_t> lanes_at_most(
-            splat_float(probe.least), score(totals[v], terms + v, probe)
+            splat_float(probe.least), score(totals[v], terms[v], row_terms(terms + v, probe.allowance), probe.weight)
         ) << v * LANES
     return rows
 

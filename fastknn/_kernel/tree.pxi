@@ -2,6 +2,7 @@
 
 cdef enum:
     LEAF_LIST = 128  # the shortlist is settled when it holds this many
+    DESCENTS = 16
 
 
 cdef struct Walk:
@@ -163,21 +164,40 @@ cdef class Tree(Finder):
     def neighbourhoods(self, Search search, Py_ssize_t start, Py_ssize_t stop):
         """For each line, where in the tree's order its query belongs, as 16 bits."""
         cdef Workspace work = Workspace(search.metric)
+        cdef Py_ssize_t padded = round_up(self.shape.n_axes, PADDING), first, size, i
         cdef cnp.ndarray result = np.empty(stop - start, np.uint16)
+        cdef cnp.ndarray scratch = aligned_bytes(DESCENTS * padded * sizeof(double))
         cdef uint16_t* places = <uint16_t*> address(result)
-        cdef Py_ssize_t fine_enough = max(256, self.n_rows >> 14), line
-        cdef double scale = 65535.0 / self.n_rows
-        cdef const Node* node
+        cdef double* points = <double*> address(scratch)
         with nogil:
-            for line in range(start, stop):
-                search.metric.embed(work, search.queries, search.query_of(line), work.query)
-                node = self.root
-                while node.count > fine_enough and node.axis >= 0:
-                    node = node_after(
-                        &self.shape, node, 1 + (node.right - 1) * (work.query[node.axis] >= node.split)
+            for first from start <= first < stop by DESCENTS:
+                size = min(DESCENTS, stop - first)
+                for i in range(size):
+                    search.metric.embed(
+                        work, search.queries, search.query_of(first + i), points + i * padded
                     )
-                places[line - start] = <uint16_t> (node.start * scale)
+                self.descend(points, padded, size, places + first - start)
         return result
+
+    cdef void descend(
+        self, const double* points, Py_ssize_t padded, Py_ssize_t count, uint16_t* places
+    ) noexcept nogil:
+        """Take several points down together, so that their waits for memory overlap."""
+        cdef (const Node*)[DESCENTS] nodes
+        cdef Py_ssize_t fine_enough = max(256, self.n_rows >> 14), moved = 1, step, i
+        cdef const Node* node
+        for i in range(count):
+            nodes[i] = self.root
+        while moved:
+            moved = 0
+            for i in range(count):
+                node = nodes[i]
+                step = 1 + (node.right - 1) * (points[i * padded + max(node.axis, 0)] >= node.split)
+                step *= (node.count > fine_enough) & (node.axis >= 0)
+                nodes[i] = node_after(&self.shape, node, step)
+                moved |= step
+        for i in range(count):
+            places[i] = <uint16_t> (nodes[i].start * (65535.0 / self.n_rows))
 
 
 cdef inline void update_reach(Run run, Walk* walk) noexcept nogil:

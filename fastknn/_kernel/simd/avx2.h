@@ -18,6 +18,7 @@
 #define max_double _mm256_max_pd
 #define min_double _mm256_min_pd
 #define max_float _mm256_max_ps
+#define min_float _mm256_min_ps
 #define max_bytes(a, b) ((vword)_mm256_max_epu8((__m256i)(a), (__m256i)(b)))
 #define min_bytes(a, b) ((vword)_mm256_min_epu8((__m256i)(a), (__m256i)(b)))
 #define madd_float _mm256_fmadd_ps

@@ -12,13 +12,18 @@
 #define BYTES_TO_DOUBLES(v) _mm512_cvtepi64_pd(_mm512_cvtepu8_epi64(v))
 #define load_f32(p) _mm512_cvtps_pd(_mm256_loadu_ps(p))
 #define load_u8(p) BYTES_TO_DOUBLES(_mm_loadu_si64(p))
-#define first_f64(p, n) _mm512_maskz_loadu_pd(FIRST(n), p)
+/* A masked load waits for every cache line that its full width touches, so keep it narrow. */
+#define first_f64(p, n) ((n) <= 2 ? _mm512_zextpd128_pd512(_mm_maskz_loadu_pd(FIRST(n), p)) \
+                       : (n) <= 4 ? _mm512_zextpd256_pd512(_mm256_maskz_loadu_pd(FIRST(n), p)) \
+                                  : _mm512_maskz_loadu_pd(FIRST(n), p))
 #define first_f32(p, n) _mm512_cvtps_pd(_mm256_maskz_loadu_ps(FIRST(n), p))
 #define first_u8(p, n) BYTES_TO_DOUBLES(_mm_maskz_loadu_epi8(FIRST(n), p))
 
 #define max_double _mm512_max_pd
 #define min_double _mm512_min_pd
 #define max_float _mm512_max_ps
+#define min_float _mm512_min_ps
+#define min_float_lane _mm512_reduce_min_ps
 #define max_bytes(a, b) ((vword)_mm512_max_epu8((__m512i)(a), (__m512i)(b)))
 #define min_bytes(a, b) ((vword)_mm512_min_epu8((__m512i)(a), (__m512i)(b)))
 #define madd_float _mm512_fmadd_ps

@@ -13,6 +13,7 @@
 #define max_double(a, b) ((vdouble)vmaxq_f64((float64x2_t)(a), (float64x2_t)(b)))
 #define min_double(a, b) ((vdouble)vminq_f64((float64x2_t)(a), (float64x2_t)(b)))
 #define max_float(a, b) ((vfloat)vmaxq_f32((float32x4_t)(a), (float32x4_t)(b)))
+#define min_float(a, b) ((vfloat)vminq_f32((float32x4_t)(a), (float32x4_t)(b)))
 #define max_bytes(a, b) ((vword)vmaxq_u8((uint8x16_t)(a), (uint8x16_t)(b)))
 #define min_bytes(a, b) ((vword)vminq_u8((uint8x16_t)(a), (uint8x16_t)(b)))
 #define madd_float(a, b, c) ((vfloat)vfmaq_f32((float32x4_t)(c), (float32x4_t)(a), (float32x4_t)(b)))

@@ -25,7 +25,8 @@ PRIMITIVE vdouble first_u8(const uint8_t *p, int n) { BY_LANE(vdouble, WIDE_LANE
 #ifndef max_double
 PRIMITIVE vdouble max_double(vdouble a, vdouble b) { return choose_double(is_less(b, a), a, b); }
 PRIMITIVE vdouble min_double(vdouble a, vdouble b) { return choose_double(is_less(a, b), a, b); }
-PRIMITIVE vfloat max_float(vfloat a, vfloat b) { BY_LANE(vfloat, LANES, a[i] > b[i] ? a[i] : b[i]); }
+PRIMITIVE vfloat max_float(vfloat a, vfloat b) { return choose_float(is_at_most(a, b), b, a); }
+PRIMITIVE vfloat min_float(vfloat a, vfloat b) { return choose_float(is_at_most(a, b), a, b); }
 PRIMITIVE vbyte larger_bytes(vbyte a, vbyte b) { BY_LANE(vbyte, VECTOR_BYTES, a[i] > b[i] ? a[i] : b[i]); }
 #define max_bytes(a, b) ((vword)larger_bytes((vbyte)(a), (vbyte)(b)))
 #define min_bytes(a, b) (~max_bytes(~(a), ~(b)))
@@ -36,6 +37,14 @@ PRIMITIVE vbyte larger_bytes(vbyte a, vbyte b) { BY_LANE(vbyte, VECTOR_BYTES, a[
 #ifndef sum_lanes
 #define sum_lanes(v) ((v)[0] + (v)[1])
 #define max_lane(v) ((v)[0] > (v)[1] ? (v)[0] : (v)[1])
+#endif
+
+#ifndef min_float_lane
+PRIMITIVE float min_float_lane(vfloat v) {
+    float least = v[0];
+    for (int i = 1; i < LANES; i++) least = v[i] < least ? v[i] : least;
+    return least;
+}
 #endif
 
 #ifndef lanes_at_most

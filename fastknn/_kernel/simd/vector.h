@@ -43,6 +43,8 @@ typedef float vhalf __attribute__((vector_size(VECTOR_BYTES / 2), aligned(1), ma
 #define is_less(a, b) ((vlong)((a) < (b)))
 #define is_equal(a, b) ((vlong)((a) == (b)))
 #define choose_double(mask, a, b) ((vdouble)(((mask) & (vlong)(a)) | (~(mask) & (vlong)(b))))
+#define is_at_most(a, b) ((vword)((a) <= (b)))
+#define choose_float(mask, a, b) ((vfloat)(((mask) & (vword)(a)) | (~(mask) & (vword)(b))))
 #define prefetch(address) __builtin_prefetch(address)
 #define prefetch_far(address) __builtin_prefetch(address, 0, 2)
 
