@@ -66,7 +66,8 @@ def _from_rapidfuzz(scorer: Any, params: dict[str, Any]) -> Pairwise:
     cdist = import_module("rapidfuzz.process").cdist
     params = dict(params)
     processor = params.pop("processor", None)
-    flags = scorer._RF_ScorerPy["get_scorer_flags"](**params)
+    described = scorer._RF_ScorerPy  # RapidFuzz 4 holds the flags, and 3 a function for them
+    flags = described.get("scorer_flags") or described["get_scorer_flags"](**params)
 
     def values(queries: Array, rows: Array) -> Array:
         return np.asarray(

@@ -9,12 +9,12 @@ import numpy as np
 from . import inputs, plan
 from .inputs import Array, Table, check_integer
 from .job import Job
+from .methods import Site, check_algorithm
 from .results import Neighbors, RadiusNeighbors
 from .space import MetricLike, Space
-from .threads import spread
+from .storage import dtype_for, is_read_only_map, own, with_room
 
 PICKLE_FORMAT = 1
-TYPICAL_K = 10
 
 
 class Index:
@@ -37,21 +37,21 @@ class Index:
     ) -> None:  # fmt: skip
         space = Space(data, metric, similarity, metric_params, "data", None)
         array = space.table.array
-        if copy and not (_is_read_only_map(array) or _is_fresh(array, data)):
-            space.table = space.table._replace(array=_with_room(array, len(array), array.dtype))
+        if copy and not is_read_only_map(array):
+            space.table = space.table._replace(array=own(array, data))
         self._build(space, algorithm, _lasting_load(len(array)), None)
 
     def _build(
         self, space: Space, algorithm: str, load: plan.Load, workers: int | None,
         query_name: str = "queries",
     ) -> None:  # fmt: skip
-        plan.check_algorithm(space, algorithm)
+        check_algorithm(space, algorithm)
         self._space, self._algorithm, self._query_name = space, algorithm, query_name
         self._storage = space.table.array  # longer than the data once `add` has made room
         self._adding = threading.Lock()
         data = space.kernel.Rows(self._storage)
         rows = np.arange(len(self._storage), dtype=np.int32)
-        finder = plan.build(plan.Site(space, data, workers), rows, algorithm, load)
+        finder = plan.build(Site(space, data, rows, workers), algorithm, load)
         # Replaced whole by `add`, so that a query sees all of an addition or none of it.
         self._engine = space.kernel.Engine(space.metric, data, [finder])
 
@@ -155,10 +155,7 @@ class Index:
         workers: int | None = None, progress: bool = False,
     ) -> Job:  # fmt: skip
         """Check a batch of queries once, for fastknn's own front ends to search as they need."""
-        return Job(
-            self, self._space, self._engine, self._algorithm, queries, self._query_name, mask=mask,
-            groups=groups, query_groups=query_groups, workers=workers, progress=progress,
-        )  # fmt: skip
+        return Job(self, queries, (mask, groups, query_groups), workers, progress)
 
     def add(self, rows: Any) -> None:
         """Append rows, which take the next row numbers. If it fails, nothing changes."""
@@ -169,9 +166,9 @@ class Index:
         with self._adding:
             storage, start, stop = self._storage, len(self), len(self) + len(new)
             inputs.check_row_count(stop, "the index")
-            dtype = _dtype_for(storage.dtype, new)
+            dtype = dtype_for(storage.dtype, new)
             if stop > len(storage) or dtype != storage.dtype:
-                storage = _with_room(storage[:start], stop + stop // 2, dtype)
+                storage = with_room(storage[:start], stop + stop // 2, dtype)
             storage[start:stop] = new
             # Finders at least halve in size along the list, so each row is rebuilt O(log n) times.
             finders = list(self._engine.finders)
@@ -179,8 +176,8 @@ class Index:
                 start -= finders.pop().n_rows
             data = space.kernel.Rows(storage[:stop])
             numbers = np.arange(start, stop, dtype=np.int32)
-            site, load = plan.Site(space, data, None), _lasting_load(len(numbers))
-            finders.append(plan.build(site, numbers, self._algorithm, load))
+            site = Site(space, data, numbers, None)
+            finders.append(plan.build(site, self._algorithm, _lasting_load(len(numbers))))
             engine = space.kernel.Engine(space.metric, data, finders)
             space.table = space.table._replace(array=data.array)
             self._storage, self._engine = storage, engine
@@ -268,40 +265,8 @@ def knearest(
 
 def _lasting_load(n_rows: int) -> plan.Load:
     """An index is built to be used: plan for many queries."""
-    return plan.Load(max(4 * n_rows, 256), TYPICAL_K)
+    return plan.Load(max(4 * n_rows, 256), plan.TYPICAL_K)
 
 
 def _negate(keys: Array) -> None:
     np.subtract(0.0, keys, out=keys)  # which gives no negative zero
-
-
-def _is_read_only_map(array: Any) -> bool:
-    while isinstance(array, np.ndarray):
-        if isinstance(array, np.memmap):
-            return array.mode == "r"
-        array = array.base
-    return False
-
-
-def _is_fresh(array: Array, given: Any) -> bool:
-    """Whether conversion has already made a copy that the caller cannot reach."""
-    if isinstance(given, np.ndarray):
-        return not np.may_share_memory(array, given)
-    return isinstance(given, list | tuple)
-
-
-def _with_room(array: Array, n_rows: int, dtype: np.dtype[Any]) -> Array:
-    """A copy at the start of an array of `n_rows`."""
-    copy = np.empty((n_rows, *array.shape[1:]), dtype)
-    spread(
-        lambda start, stop: np.copyto(copy[start:stop], array[start:stop]),
-        len(array), 0.1 * array[:1].nbytes,
-    )  # fmt: skip
-    return copy
-
-
-def _dtype_for(stored: np.dtype[Any], new: Array) -> np.dtype[Any]:
-    """The stored dtype, unless the new values need a wider one."""
-    with np.errstate(all="ignore"):
-        fits = new.dtype == stored or np.array_equal(new.astype(stored), new)
-    return stored if fits else np.result_type(stored, new)

@@ -244,52 +244,18 @@ def _check_exact(table: Table, inexact: Array, name: str) -> None:
         )  # fmt: skip
 
 
-def check_mask(mask: Any, n_rows: int) -> Array:
-    array = np.asarray(mask)
-    if array.dtype != bool:
-        raise TypeError(f"mask must hold one bool for each row, not {array.dtype}")
-    _check_length(array, n_rows, "mask", "row")
-    return np.array(array, order="C")
-
-
 def check_radius(radius: Any, n_queries: int) -> Array:
     array = np.asarray(radius)
     if array.dtype.kind not in "iuf":
         raise TypeError(f"radius must be a number, or one for each query, not {radius!r:.60}")
     if array.ndim:
-        _check_length(array, n_queries, "radius", "query")
+        check_length(array, n_queries, "radius", "query")
     if np.isnan(array).any():
         raise ValueError("radius is NaN")
     return np.full(n_queries, array, np.float64)
 
 
-def group_codes(groups: Any, query_groups: Any, n_rows: int, n_queries: int) -> tuple[Array, Array]:
-    """Number the groups of both sides alike, from 0."""
-    sides = [np.asarray(groups), np.atleast_1d(query_groups)]
-    _check_length(sides[0], n_rows, "groups", "row")
-    _check_length(sides[1], n_queries, "query_groups", "query")
-    if n_queries and (sides[0].dtype.kind in "UT") != (sides[1].dtype.kind in "UT"):
-        if "O" not in sides[0].dtype.kind + sides[1].dtype.kind:
-            raise TypeError("groups and query_groups must both be text, or both be numbers")
-    if sides[0].dtype.kind != sides[1].dtype.kind:
-        sides = [side.astype(object) for side in sides]  # mixed numbers would be rounded
-    values = np.concatenate(sides)
-    if values.dtype.kind == "O":
-        numbers: dict[Hashable, int] = {}
-        codes = np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
-        gaps = np.array([key is None or str(key == key) != "True" for key in numbers])[codes]
-    elif values.dtype.kind in "iu" and values.min() >= 0 and values.max() < 4 * len(values):
-        codes, gaps = values.astype(np.int64), np.zeros(0, bool)
-    else:
-        codes, gaps = np.unique(values, return_inverse=True)[1].astype(np.int64), values != values
-    if gaps.any():
-        place = int(np.argmax(gaps))
-        side, row = ("groups", place) if place < n_rows else ("query_groups", place - n_rows)
-        raise ValueError(f"{side} has a missing value at row {row}")
-    return codes[:n_rows], codes[n_rows:]
-
-
-def _check_length(array: Array, count: int, name: str, each: str) -> None:
+def check_length(array: Array, count: int, name: str, each: str) -> None:
     if array.shape != (count,):
         raise ValueError(
             f"{name} must have one value for each {each}, {count} in all, not shape {array.shape}"

@@ -1,107 +1,115 @@
 """One batch of checked queries against an index, cut into blocks for the threads."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from . import inputs, plan
 from .extras import require
+from .filters import Filters
 from .inputs import Array
 from .memory import PAIR_BYTES, check_result_size, total_memory
+from .methods import Site
 from .results import RadiusNeighbors
-from .space import Space
 from .threads import cut, default_workers, run_blocks, spread, threads_for
+
+if TYPE_CHECKING:
+    from .index import Index
+
+Report = Callable[[int], None] | None  # told how many more queries are done
 
 COST_PER_NEIGHBOR = 30
 FEWEST_TO_SORT = 2048  # queries, for which the order of visiting a tree matters
 
 
 class Job:
-    """Works in keys, for which smaller is always nearer: a similarity is negated."""
+    """Works in keys, for which smaller is always nearer: a similarity is negated.
+
+    A result has a line for each query, or for each query number in `subset`.
+    """
 
     def __init__(
-        self, index: Any, space: Space, engine: Any, algorithm: str, queries: Any, name: str, *,
-        mask: Any, groups: Any, query_groups: Any, workers: int | None, progress: bool,
-    ) -> None:  # fmt: skip
-        self.index = index
-        self._space, self._engine, self._algorithm = space, engine, algorithm
-        self._workers, self._progress = inputs.check_workers(workers), progress
-        self.leaves_self_out = queries is None
+        self,
+        index: "Index",
+        queries: Any,
+        filters: tuple[Any, Any, Any],
+        workers: int | None,
+        progress: bool,
+    ) -> None:
+        space, engine = index._space, index._engine
+        self.index, self._kernel, self._engine = index, space.kernel, engine
         self.sign, self.tie_power = space.sign, space.tie_power
+        self._workers, self._progress = inputs.check_workers(workers), progress
+        if space.pairwise and space.pairwise.holds_gil:
+            self._workers = 1
         if queries is None:
             self._queries, self.single = engine.data, False
         else:
-            table = space.rows(queries, name, workers)
+            table = space.rows(queries, index._query_name, workers)
             self._queries, self.single = space.kernel.Rows(table.array), table.single
         self.queries: Array = self._queries.array
         self.n_queries = len(self.queries)
-        if space.pairwise and space.pairwise.holds_gil:
-            self._workers = 1
-        self._set_filters(mask, groups, query_groups)
+        self.filters = Filters(len(engine.data.array), self.n_queries, queries is None, *filters)
+        self.n_eligible = self.filters.n_eligible
+        self._mask_is_planned = self.filters.mask is None
 
     @property
     def workers(self) -> int:
         return self._workers or default_workers()
 
-    def _set_filters(self, mask: Any, groups: Any, query_groups: Any) -> None:
-        n_rows = len(self._engine.data.array)
-        self.mask = mask = None if mask is None else inputs.check_mask(mask, n_rows)
-        self._n_kept = n_rows if mask is None else int(np.count_nonzero(mask))
-        self._filters: dict[str, Any] = {"skips_own_row": self.leaves_self_out, "mask": mask}
-        self.groups: Array | None = None
-        self.query_groups: Array | None = None
-        if groups is None:
-            if query_groups is not None:
-                raise ValueError("query_groups needs groups, one for each row of the data")
-            self.n_eligible = max(0, self._n_kept - self.leaves_self_out)
-            return
-        if query_groups is None and not self.leaves_self_out:
-            raise ValueError("groups needs query_groups, one for each query")
-        of_rows, of_queries = inputs.group_codes(
-            groups, groups if query_groups is None else query_groups, n_rows, self.n_queries
-        )
-        self.groups, self.query_groups = of_rows, of_queries
-        self._filters.update(groups=of_rows, query_groups=of_queries)
-        kept = of_rows if mask is None else of_rows[mask]
-        skipped = np.bincount(kept, minlength=of_queries.max(initial=0) + 1)[of_queries]
-        if self.leaves_self_out:
-            skipped += (of_rows != of_queries) & (True if mask is None else mask)
-        self.n_eligible = self._n_kept - int(skipped.max(initial=0))
-
     def nearest(
-        self, k: int, *, capacity: int | None = None, tolerance: float = 0.0,
+        self,
+        k: int,
+        *,
+        capacity: int | None = None,
+        tolerance: float = 0.0,
         subset: Array | None = None,
-    ) -> tuple[Array, Array]:  # fmt: skip
+    ) -> tuple[Array, Array]:
         """Keys and rows: the first `capacity` whose key is within `tolerance` of the k-th.
 
-        There is a line for each query, or each in `subset`. Unused slots hold infinity and -1.
+        Unused slots hold infinity and -1.
         """
-        n_lines, width = self._count(subset), capacity or k
-        check_result_size(n_lines * width)
-        keys, rows = np.empty((n_lines, width)), np.empty((n_lines, width), np.int64)
-        self._run(
-            lambda search, start, stop: search.fill(keys, rows, start, stop),
-            k, subset, capacity=width, tolerance=tolerance,
-        )  # fmt: skip
-        return keys, rows
+        with self._progress_bar() if self._progress and subset is None else nullcontext() as report:
+            return self._nearest(k, capacity or k, tolerance, subset, report, is_sorted=False)
+
+    def nearest_runs(
+        self, k: int, most_lines: int, *, capacity: int | None = None, tolerance: float = 0.0
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        """Like `nearest`, in runs of query numbers, keys and rows, in the fastest order."""
+        if self.n_queries <= most_lines:
+            yield (
+                np.arange(self.n_queries),
+                *self.nearest(k, capacity=capacity, tolerance=tolerance),
+            )
+            return
+        order = self._tree_order(self._search(k, None), None)
+        order = np.arange(self.n_queries) if order is None else order
+        with self._progress_bar() if self._progress else nullcontext() as report:
+            for run in np.array_split(order, -(-self.n_queries // most_lines)):
+                yield run, *self._nearest(k, capacity or k, tolerance, run, report, is_sorted=True)
 
     def within(
-        self, radius: Any, *, k: int | None = None, subset: Array | None = None,
+        self,
+        radius: Any,
+        *,
+        k: int | None = None,
+        subset: Array | None = None,
         max_total: int | None = None,
-    ) -> RadiusNeighbors:  # fmt: skip
+        ordered: bool = True,
+    ) -> RadiusNeighbors:
         """Rows with a key up to `radius`; MemoryError if there are over `max_total` in all."""
         n_lines = self._count(subset)
         radii = inputs.check_radius(radius, n_lines)
-        k = None if k is None or k >= self._n_kept else k
+        k = None if k is None or k >= self.filters.n_kept else k
         if max_total is None:
             max_total = total_memory() // (4 * PAIR_BYTES)  # blocks grow, and are then copied
-            if n_lines * (k or self._n_kept) > max_total and n_lines > 1024:
+            if n_lines * (k or self.filters.n_kept) > max_total and n_lines > 1024:
                 self._refuse_hopeless(radii, k, subset)
-        blocks = self._run(
-            lambda search, start, stop: search.gather(start, stop),
-            k, subset, radii=radii, most_found=max_total,
-        )  # fmt: skip
+        search = self._search(k, subset, radii=radii, most_found=max_total, ordered=ordered)
+        with self._progress_bar() if self._progress and subset is None else nullcontext() as report:
+            blocks = self._run(search, search.gather, k, subset, report, is_sorted=False)
         offsets = np.zeros(n_lines + 1, np.int64)
         for block in blocks:
             offsets[1:][block.lines] = block.counts
@@ -113,71 +121,118 @@ class Job:
         run_blocks(lambda block: block.move_to(offsets, keys, rows), blocks, n_threads)
         return RadiusNeighbors(keys, rows, offsets)
 
+    def _nearest(
+        self,
+        k: int,
+        capacity: int,
+        tolerance: float,
+        subset: Array | None,
+        report: Report,
+        is_sorted: bool,
+    ) -> tuple[Array, Array]:
+        shape = self._count(subset), capacity
+        check_result_size(shape[0] * capacity)
+        keys, rows = np.empty(shape), np.empty(shape, np.int64)
+        search = self._search(k, subset, capacity=capacity, tolerance=tolerance)
+        self._run(
+            search, lambda *block: search.fill(keys, rows, *block), k, subset, report, is_sorted
+        )
+        return keys, rows
+
     def _refuse_hopeless(self, radii: Array, k: int | None, subset: Array | None) -> None:
         """Fail at once if a sample shows that half the queries alone would fill the memory."""
         lines = np.linspace(0, len(radii) - 1, 16).astype(np.int64)
-        search = self._space.kernel.Search(
-            self._engine, self._queries, k, radii=radii[lines], trial=True,
-            subset=lines if subset is None else subset[lines], **self._filters,
-        )  # fmt: skip
+        sample = lines if subset is None else subset[lines]
+        search = self._search(k, sample, radii=radii[lines], ordered=False)
         counts = np.sort([search.gather(line, line + 1).counts[0] for line in range(len(lines))])
         check_result_size(int(counts[len(lines) // 4]) * len(radii) / 2)
 
     def _count(self, subset: Array | None) -> int:
         return self.n_queries if subset is None else len(subset)
 
-    def _run(
-        self, answer: Callable[[Any, int, int], Any], k: int | None, subset: Array | None,
-        **options: Any,
-    ) -> list[Any]:  # fmt: skip
-        """Call `answer(search, start, stop)` on blocks that cover the lines."""
-        n_lines = self._count(subset)
+    def _search(self, k: int | None, subset: Array | None, **options: Any) -> Any:
+        if not self._mask_is_planned:
+            self._engine = self._engine_for_mask(plan.Load(self.n_queries, k or plan.TYPICAL_K))
+            self._mask_is_planned = True
         if subset is not None:
             subset = np.ascontiguousarray(subset, np.int64)
-        engine = self._engine_for(plan.Load(n_lines, k or 10))
-        search = self._space.kernel.Search(
-            engine, self._queries, k, subset=subset, **options, **self._filters
+        filters = self.filters
+        return self._kernel.Search(
+            self._engine,
+            self._queries,
+            k,
+            subset=subset,
+            skips_own_row=filters.skips_own_row,
+            mask=filters.mask,
+            groups=filters.groups,
+            query_groups=filters.query_groups,
+            **options,
         )
-        cost = n_lines * (engine.query_cost + COST_PER_NEIGHBOR * min(k or 10, self._n_kept))
+
+    def _engine_for_mask(self, load: plan.Load) -> Any:
+        """The index's own engine, or one for just the rows that the mask keeps if that pays."""
+        engine, space, algorithm = self._engine, self.index._space, self.index._algorithm
+        n_rows, n_kept = len(engine.data.array), self.filters.n_kept
+        if not n_kept:
+            return self._kernel.Engine(space.metric, engine.data, [])
+        # Among fewer rows the neighbours lie further out, and more masked rows pass the filter.
+        as_it_is = engine.query_cost + 10 * min(load.k * (n_rows / n_kept - 1), n_rows)
+        site = Site(space, engine.data, engine.finders[0].rows, self._workers)
+        afresh = plan.least_cost(site, n_kept, algorithm, load)
+        if afresh >= load.n_queries * as_it_is and not space.pairwise:
+            return engine
+        kept = np.flatnonzero(self.filters.mask).astype(np.int32)  # type: ignore[arg-type]
+        finder = plan.build(Site(space, engine.data, kept, self._workers), algorithm, load)
+        return self._kernel.Engine(space.metric, engine.data, [finder])
+
+    def _run(
+        self,
+        search: Any,
+        answer: Callable[[int, int], Any],
+        k: int | None,
+        subset: Array | None,
+        report: Report,
+        is_sorted: bool,
+    ) -> list[Any]:
+        """Call `answer(start, stop)` on blocks that cover the lines."""
+        n_lines, n_neighbors = self._count(subset), min(k or plan.TYPICAL_K, self.filters.n_kept)
+        cost = n_lines * (self._engine.query_cost + COST_PER_NEIGHBOR * n_neighbors)
         n_threads = threads_for(cost, self._workers)
-        largest = engine.finders[0] if engine.finders else None
-        if n_threads > 1 and self._should_split_rows(engine, n_lines, n_threads, k):
+        if n_threads > 1 and self._should_split_rows(n_lines, n_threads, n_neighbors):
             parts = run_blocks(
                 lambda part: search.gather(0, n_lines, part, n_threads),
-                range(n_threads), n_threads, search.cancel,
-            )  # fmt: skip
-            search.merge_from(parts)
-            n_threads = 1
-        elif n_lines >= FEWEST_TO_SORT and isinstance(largest, self._space.kernel.Tree):
-            search.visit_in(self._tree_order(largest, search, subset))
-        blocks = cut(n_lines, cost, n_threads, search.batch)
-        if not self._progress:
-            return run_blocks(
-                lambda block: answer(search, *block), blocks, n_threads, search.cancel
+                range(n_threads),
+                n_threads,
+                search.cancel,
             )
-        with require("tqdm", "batch").tqdm(total=n_lines, unit=" queries", disable=None) as bar:
+            search.merge_from(parts)
+            n_threads, cost = 1, 0
+        elif n_lines >= FEWEST_TO_SORT and not is_sorted:
+            search.visit_in(self._tree_order(search, subset))
 
-            def answer_and_report(block: tuple[int, int]) -> Any:
-                result = answer(search, *block)
-                with bar.get_lock():
-                    bar.update(block[1] - block[0])
-                return result
+        def answer_block(block: tuple[int, int]) -> Any:
+            result = answer(*block)
+            if report:
+                report(block[1] - block[0])
+            return result
 
-            return run_blocks(answer_and_report, blocks, n_threads, search.cancel)
+        blocks = cut(n_lines, cost, n_threads, search.batch)
+        return run_blocks(answer_block, blocks, n_threads, search.cancel)
 
-    def _should_split_rows(self, engine: Any, n_lines: int, n_threads: int, k: int | None) -> bool:
+    def _should_split_rows(self, n_lines: int, n_threads: int, n_neighbors: int) -> bool:
         """Threads with few queries each would all read every row, and wait on memory."""
+        engine = self._engine
         if not (engine.finders and engine.finders[0].divisible):
             return False
-        merging = 4000 + 200 * (k or 10)
-        return bool(
-            n_lines < n_threads
-            or (n_lines < n_threads * engine.batch // 4 and engine.query_cost > n_threads * merging)
-        )
+        is_cheap_to_merge = engine.query_cost > n_threads * (10_000 + 500 * n_neighbors)
+        return bool(n_lines < n_threads * (engine.batch // 4 if is_cheap_to_merge else 1))
 
-    def _tree_order(self, tree: Any, search: Any, subset: Array | None) -> Array:
-        """Neighbouring queries in turn find their nodes and rows still in the cache."""
-        if self.leaves_self_out and subset is None and tree.n_rows == self.n_queries:
+    def _tree_order(self, search: Any, subset: Array | None) -> Array | None:
+        """In a tree, neighbouring queries in turn find their nodes and rows still in the cache."""
+        tree = next(iter(self._engine.finders), None)
+        if not isinstance(tree, self._kernel.Tree):
+            return None
+        if self.filters.skips_own_row and subset is None and tree.n_rows == self.n_queries:
             return np.asarray(tree.rows, np.int64)
         places = spread(
             lambda *block: tree.neighbourhoods(search, *block),
@@ -187,20 +242,13 @@ class Job:
         )
         return np.argsort(np.concatenate(places), kind="stable")
 
-    def _engine_for(self, load: plan.Load) -> Any:
-        """The index's own engine, or one for just the rows that the mask keeps if that pays."""
-        engine, space = self._engine, self._space
-        if self.mask is None:
-            return engine
-        if not self._n_kept:
-            return space.kernel.Engine(space.metric, engine.data, [])
-        site = plan.Site(space, engine.data, self._workers)
-        n_rows = len(self.mask)
-        # Among fewer rows the neighbours lie further out, and more masked rows pass the filter.
-        as_it_is = engine.query_cost + 10 * min(load.k * (n_rows / self._n_kept - 1), n_rows)
-        afresh = plan.least_cost(site, self._n_kept, self._algorithm, load)
-        if afresh >= load.n_queries * as_it_is and not space.pairwise:
-            return engine
-        kept = np.flatnonzero(self.mask).astype(np.int32)
-        finder = plan.build(site, kept, self._algorithm, load)
-        return space.kernel.Engine(space.metric, engine.data, [finder])
+    @contextmanager
+    def _progress_bar(self) -> Iterator[Report]:
+        tqdm = require("tqdm", "batch").tqdm
+        with tqdm(total=self.n_queries, unit=" queries", disable=None) as bar:
+
+            def report(count: int) -> None:
+                with bar.get_lock():
+                    bar.update(count)
+
+            yield report

@@ -14,6 +14,7 @@ cdef class Code:
     cdef Py_ssize_t n_words
     cdef Py_ssize_t padded  # doubles in a point
     cdef Py_ssize_t n_spare  # doubles that `locate` may use past TILE_QUERIES points
+    cdef double locate_cost  # beyond embedding, in rough nanoseconds
 
     cdef void locate(
         self, Workspace work, Rows table, const int32_t* rows, Py_ssize_t count, bint are_queries,
@@ -126,7 +127,7 @@ cdef class ByteCode(Code):
 cdef class BitCode(Code):
     """The metric's own bits, for which the tile's count is exact."""
 
-    def __init__(self, Metric metric, Rows data, rows):
+    def __init__(self, Metric metric):
         self.name, self.metric, self.step = "bits", metric, BIT_DIFFERENCE
         self.n_words = parts_of(metric.n_bits(), 32)
         self.padded = round_up(self.n_words, PADDING)

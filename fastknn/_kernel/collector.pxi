@@ -119,7 +119,6 @@ cdef void guess_limit(Collector* collector, Py_ssize_t rank) noexcept nogil:
             collector.guessed = True
 
 
-cdef inline void finish(Collector* collector) noexcept nogil:
-    tighten(collector)
+cdef inline void put_in_order(Collector* collector) noexcept nogil:
     if collector.n_sorted != collector.size:
         sort(collector.keys, collector.rows, collector.size)

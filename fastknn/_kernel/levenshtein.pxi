@@ -39,18 +39,15 @@ cdef class Levenshtein(Metric):
     cdef void measure(
         self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
     ) noexcept nogil:
-        cdef Pattern* pattern = &work.pattern
-        cdef uint64_t[2] in_registers
-        cdef Text text
-        cdef Py_ssize_t i
+        cdef Text[LANES] texts
+        cdef Py_ssize_t first, size, i
         for i in range(count):
             prefetch_span((<PyObject**> data.cells)[rows[i]], CACHE_LINE)
-        for i in range(count):
-            text = text_at(data, rows[i])
-            if pattern.n_words == 1:
-                keys[i] = edit_distance(pattern, &text, in_registers, 1)
-            else:
-                keys[i] = edit_distance(pattern, &text, pattern.column, pattern.n_words)
+        for first from 0 <= first < count by LANES:
+            size = min(LANES, count - first)
+            for i in range(size):
+                texts[i] = text_at(data, rows[first + i])
+            edit_distances(&work.pattern, texts, size, keys + first)
 
     cdef double reach(self, double key) noexcept nogil:
         return 2 * key

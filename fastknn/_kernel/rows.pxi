@@ -20,6 +20,7 @@ cdef class Rows:
     cdef const char* cells
     cdef Py_ssize_t n_rows, n_columns, row_bytes
     cdef CellType cell_type
+    cdef readonly double fetch_cost  # of a row at random, in rough nanoseconds
 
     def __cinit__(self, cnp.ndarray array not None):
         cdef int dtype = cnp.PyArray_TYPE(array)
@@ -31,6 +32,7 @@ cdef class Rows:
         self.n_rows = array.shape[0]
         self.n_columns = array.shape[1] if array.ndim == 2 else 1
         self.row_bytes = self.n_columns * cnp.PyArray_ITEMSIZE(array)
+        self.fetch_cost = self.row_bytes * (0.06 if self.n_rows * self.row_bytes > 2e7 else 0.015)
         self.cell_type = (
             FLOAT64 if dtype == cnp.NPY_FLOAT64 else FLOAT32 if dtype == cnp.NPY_FLOAT32
             else UINT8 if dtype == cnp.NPY_UINT8 else OBJECT

@@ -2,6 +2,7 @@
 
 cdef enum:
     MEASURE_BATCH = 64  # rows measured in one call
+    PREFETCH_BYTES = 4096  # of rows, requested ahead of those being measured
     PAIR_BYTES = 16
 
 
@@ -26,7 +27,7 @@ cdef class Request:
     cdef const int64_t* query_groups
     cdef bint cancelled
     cdef Py_ssize_t n_found, most_found  # by a search for a radius
-    cdef readonly double spent  # the counted work, in rough nanoseconds
+    cdef readonly double filtering  # work counted in trees, in rough nanoseconds
     cdef readonly Py_ssize_t n_measured
 
     @cython.final
@@ -49,8 +50,9 @@ cdef class Run(Workspace):
     cdef Py_ssize_t n_collectors
     cdef Buffer collector_memory, finder_memory
     cdef Py_ssize_t loaded_query
+    cdef Py_ssize_t rows_in_flight
 
-    cdef double spent, next_poll
+    cdef double spent, filtering, next_poll
     cdef Py_ssize_t n_measured
 
     def __cinit__(self, Metric metric, Request request, Py_ssize_t n_collectors):
@@ -59,6 +61,7 @@ cdef class Run(Workspace):
         self.filtered = request.mask != NULL or request.groups != NULL
         self.n_parts = 1
         self.loaded_query = -1
+        self.rows_in_flight = max(1, min(PREFETCH_BYTES // self.data.row_bytes, MEASURE_BATCH))
         self.next_poll = POLL_INTERVAL
         self.collectors = <Collector*> reserve(
             &self.collector_memory, n_collectors * sizeof(Collector), True
@@ -99,6 +102,10 @@ cdef class Run(Workspace):
         self.spent += nanoseconds
         return self.poll() if self.spent > self.next_poll else 0
 
+    cdef inline int spend_filtering(self, double nanoseconds) except -1 nogil:
+        self.filtering += nanoseconds
+        return self.spend(nanoseconds)
+
     cdef int poll(self) except -1 with gil:
         self.next_poll = self.spent + POLL_INTERVAL
         if self.request.cancelled:
@@ -106,12 +113,13 @@ cdef class Run(Workspace):
         return PyErr_CheckSignals()
 
     cdef inline int measure(
-        self, const Collector* collector, const int32_t* rows, Py_ssize_t count, double* keys
+        self, const Collector* collector, Rows table, const int32_t* rows, Py_ssize_t count,
+        double* keys,
     ) except -1 nogil:
         if self.loaded_query != collector.query:
             self.metric.load_query(self, self.queries, collector.query)
             self.loaded_query = collector.query
-        self.metric.measure(self, self.data, rows, count, keys)
+        self.metric.measure(self, table, rows, count, keys)
         self.n_measured += count
         return self.spend(count * self.metric.cost)
 

@@ -26,7 +26,7 @@ cdef int scan_rows(Run run, Collector* collector, const int32_t* rows, Py_ssize_
     cdef Py_ssize_t start, size
     for start from 0 <= start < count by MEASURE_BATCH:
         size = min(MEASURE_BATCH, count - start)
-        run.measure(collector, rows + start, size, keys)
+        run.measure(collector, run.data, rows + start, size, keys)
         run.collect_eligible(collector, keys, rows + start, size)
     return 0
 

@@ -50,13 +50,35 @@ cdef inline Py_ssize_t safe_rank(Py_ssize_t k, double share) noexcept nogil:
     return <Py_ssize_t> min(expected + 3 * sqrt(expected * (1 - share)) + 3, k)
 
 
-def screen_cost(str name, Metric metric):
-    """Rough nanoseconds for one row and one query, before any code is built."""
+def fit_code(str name, Metric metric, Rows data, rows, spread):
     if name == "bits":
-        return tile_cost(BIT_DIFFERENCE, parts_of(metric.n_bits(), 32))
+        return (BitCode if metric.geometry == DIFFERING_BITS else BitShareCode)(metric)
     if name == "bytes":
-        return tile_cost(SUM_OF_LARGER_BYTES, parts_of(metric.n_axes, 4))
-    return tile_cost(DOT8, dot_words(metric.n_axes, 16 if name == "screen16" else 8))
+        return ByteCode(metric, data, rows)
+    if name == "projection":
+        return ProjectionCode(metric, data, rows, spread)
+    code_class = DistanceCode if metric.geometry == L2 else ProductCode
+    return code_class(metric, data, rows, 8 if name == "screen8" else 16)
+
+
+def screen_costs(str name, Metric metric):
+    """Rough nanoseconds to fit a code, to encode a row, and to sweep a row for one query."""
+    cdef double fitting = 500 * metric.n_axes, encoding = encoding_cost(metric), sweeping
+    if name == "bits":
+        fitting, sweeping = 0, tile_cost(BIT_DIFFERENCE, parts_of(metric.n_bits(), 32))
+    elif name == "bytes":
+        sweeping = tile_cost(SUM_OF_LARGER_BYTES, parts_of(metric.n_axes, 4))
+    elif name == "projection":
+        encoding += product_cost(metric.n_axes, projected_axes(metric))
+        fitting = 10 * AXES_SAMPLE * encoding
+        sweeping = tile_cost(DOT8, dot_words(projected_axes(metric), 8))
+    else:
+        sweeping = tile_cost(DOT8, dot_words(metric.n_axes, 8 if name == "screen8" else 16))
+    return fitting, encoding, sweeping
+
+
+cdef inline double encoding_cost(Metric metric) noexcept:
+    return 40 + metric.n_axes + 2 * metric.cost
 
 
 @cython.final
@@ -79,7 +101,7 @@ cdef class Screen(Finder):
         self.panels = <vword*> address(self.memory)
         spread(
             lambda start, stop: self.encode_panels(data, start, stop),
-            self.n_panels, PANEL * (20 + 2 * code.metric.cost + code.n_spare * code.padded / 300),
+            self.n_panels, PANEL * (encoding_cost(code.metric) + code.locate_cost),
         )
 
     cdef inline vword* panel(self, Py_ssize_t number) noexcept nogil:
@@ -121,7 +143,7 @@ cdef class Screen(Finder):
 
     cdef inline Py_ssize_t shortlist_room(self, Run run) noexcept nogil:
         cdef Py_ssize_t k = run.request.k if run.request.k < self.n_rows else 0
-        return min(1024 + 4 * k, self.n_rows) + PANEL
+        return min(512 + min(self.n_rows // 64, 4096) + 4 * k, self.n_rows) + PANEL
 
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
         cdef Py_ssize_t list_bytes = round_up(4 * (self.shortlist_room(run) + LANES), CACHE_LINE)
@@ -146,7 +168,8 @@ cdef class Screen(Finder):
             probes[i].may_guess = collectors[i].size == 0  # a lost bet empties the collector
             probes[i].words = <uint32_t*> carve(&memory, word_bytes(self.code))
             probes[i].shortlist.bounds = <float*> carve(&memory, list_bytes)
-            probes[i].shortlist.rows = <int32_t*> carve(&memory, list_bytes)
+            probes[i].shortlist.places = <int32_t*> carve(&memory, list_bytes)
+            probes[i].shortlist.row_numbers = self.row_numbers
         self.encode_queries(run, probes, count, <double*> memory)
         self.sweep_in_stages(run, active, count, &sweep)
         for i in range(count):
@@ -193,7 +216,7 @@ cdef class Screen(Finder):
                 if divisor > 1:
                     self.bet(run, probes[i], <double> (stop - first) / total)
                 else:
-                    settle(run, probes[i].collector, &probes[i].shortlist)
+                    settle(run, probes[i].collector, &probes[i].shortlist, 0)
                     tighten(probes[i].collector)
             start, divisor = stop, divisor // STAGE_GROWTH
         return 0
@@ -206,9 +229,8 @@ cdef class Screen(Finder):
     cdef int bet(self, Run run, Probe* probe, double share_seen) except -1 nogil:
         cdef Collector* collector = probe.collector
         cdef Py_ssize_t rank = safe_rank(collector.k, share_seen) if probe.may_guess else collector.k
-        verify_lowest(
-            run, collector, &probe.shortlist, max(rank - collector.size, rank - rank // STAGE_GROWTH)
-        )
+        cdef Py_ssize_t wanted = max(rank - collector.size, rank - rank // STAGE_GROWTH)
+        verify_lowest(run, collector, &probe.shortlist, wanted + (collector.own_row >= 0))
         tighten(collector)
         if rank < collector.k:
             guess_limit(collector, rank)
@@ -245,12 +267,11 @@ cdef class Screen(Finder):
         cdef Probe* probe
         cdef Terms terms
         cdef uint64_t lanes
-        cdef int32_t row
         for hit in range(n_hits):
             probe, panel = sweep.probes[sweep.hits[hit].probe], first_panel + sweep.hits[hit].panel
             shortlist = &probe.shortlist
             if shortlist.size + PANEL > room:
-                settle(run, probe.collector, shortlist)
+                settle(run, probe.collector, shortlist, room // 2)
                 self.aim(run, probe)
             totals = sweep.totals + hit * TILE_VECTORS
             columns = <const float*> (self.panel(panel) + sweep.n_words * TILE_VECTORS)
@@ -260,11 +281,12 @@ cdef class Screen(Finder):
             while lanes:
                 lane = lowest_bit(lanes)
                 lanes &= lanes - 1
-                row = self.row_numbers[panel * PANEL + lane]
                 terms = Terms(columns[lane], columns[PANEL + lane], columns[2 * PANEL + lane])
-                shortlist.rows[shortlist.size] = row
+                shortlist.places[shortlist.size] = panel * PANEL + lane
                 shortlist.bounds[shortlist.size] = self.code.bound(
                     probe, (<const int32_t*> totals)[lane], &terms
                 )
-                shortlist.size += run.is_eligible(probe.collector, row)
+                shortlist.size += not run.filtered or run.is_eligible(
+                    probe.collector, self.row_numbers[panel * PANEL + lane]
+                )
         return run.spend(n_survivors * HIT_COST)

@@ -167,6 +167,7 @@ cdef class Search(Request):
     cdef tuple finders
     cdef object arrays
     cdef const int64_t* order  # in which to visit the lines; NULL for rising
+    cdef bint ordered  # whether each answer is sorted
     cdef bint trial  # only its counts matter
     cdef readonly Py_ssize_t batch
 
@@ -174,7 +175,7 @@ cdef class Search(Request):
         self.metric, self.data, self.finders = engine.metric, engine.data, engine.finders
         self.queries = queries
         self.k = self.capacity = NO_CAP if k is None else k
-        self.widening = 1
+        self.widening, self.ordered = 1, True
         self.most_found = INT64_MAX
         self.batch = engine.batch
         self.limit_batch()
@@ -182,7 +183,7 @@ cdef class Search(Request):
     def __init__(
         self, engine, queries, k, *, capacity=None, double tolerance=0, radii=None, subset=None,
         bint skips_own_row=False, mask=None, groups=None, query_groups=None, most_found=INT64_MAX,
-        bint trial=False,
+        bint ordered=True, bint trial=False,
     ):
         self.capacity = self.k if capacity is None else capacity
         self.widening += tolerance
@@ -191,7 +192,7 @@ cdef class Search(Request):
         self.skips_own_row, self.mask = skips_own_row, <const uint8_t*> address(mask)
         self.groups = <const int64_t*> address(groups)
         self.query_groups = <const int64_t*> address(query_groups)
-        self.most_found, self.trial = most_found, trial
+        self.most_found, self.ordered, self.trial = most_found, ordered, trial
         self.limit_batch()
 
     cdef void limit_batch(self) noexcept:
@@ -243,13 +244,15 @@ cdef class Search(Request):
                         (<Finder> finders[i]).search(run, run.collectors, count)
                 for i in range(count):
                     collector = run.collectors + i
-                    finish(collector)
+                    tighten(collector)
+                    if self.ordered:
+                        put_in_order(collector)
                     if n_parts == 1 and collector.size and collector.keys[collector.size - 1] == INFINITY:
                         self.refuse_overflow(collector)
                     sink.write(run, collector)
                     run.spend(10 * collector.size)
                 start += count
-        self.spent += run.spent
+        self.filtering += run.filtering
         self.n_measured += run.n_measured
 
     cdef int refuse_overflow(self, const Collector* collector) except -1 with gil:

@@ -3,15 +3,17 @@
 
 cdef struct Shortlist:
     float* bounds
-    int32_t* rows
+    int32_t* places  # in the finder's order
     Py_ssize_t size
+    const int32_t* row_numbers  # by place
+    PyObject* copies  # the Rows again, by place, if the finder keeps them
     # A row within a reach r has a bound of at most (gain * r + slack), squared if so marked.
     double gain, slack
     bint squared
 
 
 cdef enum:
-    PREFETCH_BYTES = 4096  # of rows, requested ahead of the one being measured
+    TAKEN = 4 * MEASURE_BATCH  # rows taken off the list at a time
 
 
 cdef inline double cutoff_for(const Shortlist* shortlist, double reach) noexcept nogil:
@@ -38,10 +40,10 @@ cdef inline uint32_t lanes_within(
 
 
 cdef inline Py_ssize_t append_lanes(
-    Shortlist* shortlist, Py_ssize_t size, const void* bounds, const int32_t* rows, uint32_t lanes
+    Shortlist* shortlist, Py_ssize_t size, const void* bounds, const void* places, uint32_t lanes
 ) noexcept nogil:
     store_lanes(shortlist.bounds + size, bounds, lanes)
-    store_lanes(shortlist.rows + size, rows, lanes)
+    store_lanes(shortlist.places + size, places, lanes)
     return size + count_bits(lanes)
 
 
@@ -49,17 +51,9 @@ cdef inline void drop_above(Shortlist* shortlist, float cutoff) noexcept nogil:
     cdef Py_ssize_t size = 0, start
     for start from 0 <= start < shortlist.size by LANES:
         size = append_lanes(
-            shortlist, size, shortlist.bounds + start, shortlist.rows + start,
+            shortlist, size, shortlist.bounds + start, shortlist.places + start,
             lanes_within(shortlist, start, cutoff),
         )
-    shortlist.size = size
-
-
-cdef void drop_ineligible(Run run, const Collector* collector, Shortlist* shortlist) noexcept nogil:
-    cdef Py_ssize_t size = 0, i
-    for i in range(shortlist.size):
-        shortlist.bounds[size], shortlist.rows[size] = shortlist.bounds[i], shortlist.rows[i]
-        size += run.is_eligible(collector, shortlist.rows[i])
     shortlist.size = size
 
 
@@ -115,54 +109,59 @@ cdef inline float lowest_sufficient(
     ))
 
 
-cdef inline double fetch_cost(Rows data) noexcept nogil:
-    return 6 + 0.03 * data.row_bytes
-
-
-cdef int verify(Run run, Collector* collector, const int32_t* rows, Py_ssize_t count) except -1 nogil:
-    """Measure and collect rows that are scattered in memory."""
+cdef int verify(
+    Run run, Collector* collector, const Shortlist* shortlist, int32_t* places, Py_ssize_t count
+) except -1 nogil:
+    """Measure and collect the eligible rows among up to TAKEN + LANES."""
     cdef double[MEASURE_BATCH] keys
-    cdef Py_ssize_t span = min(run.data.row_bytes, PREFETCH_BYTES)
-    cdef Py_ssize_t step = min(<int> PREFETCH_BYTES // <int> span, MEASURE_BATCH)
-    cdef Py_ssize_t start = 0, fetched = 0, size
+    cdef int32_t[TAKEN + LANES] rows
+    cdef PyObject* table = shortlist.copies if shortlist.copies else <PyObject*> run.data
+    cdef const int32_t* in_table = places if shortlist.copies else rows
+    cdef Py_ssize_t span = min(run.data.row_bytes, PREFETCH_BYTES), step = run.rows_in_flight
+    cdef Py_ssize_t start = 0, fetched = 0, size = 0, i
+    for i in range(count):
+        rows[size], places[size] = shortlist.row_numbers[places[i]], places[i]
+        size += run.is_eligible(collector, rows[size])
+    count = size
     while start < count:
         size = min(step, count - start)
-        while fetched < min(start + 2 * step, count):
+        while fetched < min(start + 2 * step, count) and not shortlist.copies:
             prefetch_span(run.data.row(rows[fetched]), span)
             fetched += 1
-        run.measure(collector, rows + start, size, keys)
+        run.measure(collector, <Rows> table, in_table + start, size, keys)
         run.collect(collector, keys, rows + start, size)
         start += size
-    return run.spend(count * fetch_cost(run.data))
+    return run.spend(count * run.data.fetch_cost)
 
 
 cdef int verify_lowest(
     Run run, Collector* collector, Shortlist* shortlist, Py_ssize_t wanted
 ) except -1 nogil:
     """Take at least `wanted` rows with the lowest bounds off the list, into the collector."""
-    cdef int32_t[4 * MEASURE_BATCH + LANES] taken
+    cdef int32_t[TAKEN + LANES] taken
     cdef float cutoff = cutoff_of_lowest(shortlist, wanted)
     cdef Py_ssize_t n_taken = 0, size = 0, start
     cdef uint32_t lowest
     for start from 0 <= start < shortlist.size by LANES:
         lowest = lanes_within(shortlist, start, cutoff)
-        store_lanes(taken + n_taken, shortlist.rows + start, lowest)
+        store_lanes(taken + n_taken, shortlist.places + start, lowest)
         n_taken += count_bits(lowest)
         size = append_lanes(
-            shortlist, size, shortlist.bounds + start, shortlist.rows + start,
+            shortlist, size, shortlist.bounds + start, shortlist.places + start,
             lowest ^ first_lanes(shortlist.size - start),
         )
-        if n_taken > 4 * MEASURE_BATCH:
-            verify(run, collector, taken, n_taken)
+        if n_taken > TAKEN:
+            verify(run, collector, shortlist, taken, n_taken)
             n_taken = 0
     shortlist.size = size
-    return verify(run, collector, taken, n_taken)
+    return verify(run, collector, shortlist, taken, n_taken)
 
 
-cdef int settle(Run run, Collector* collector, Shortlist* shortlist) except -1 nogil:
-    """Empty the list: verify the lowest bounds until the rest are beyond the limit."""
+cdef int settle(Run run, Collector* collector, Shortlist* shortlist, Py_ssize_t keep) except -1 nogil:
+    """Verify the lowest bounds, and drop those beyond the limit, until only `keep` are left."""
     cdef Py_ssize_t wanted = max(collector.k - collector.size, collector.k // 2 + 1)
-    while shortlist.size:
+    wanted += collector.own_row >= 0
+    while shortlist.size > keep:
         verify_lowest(run, collector, shortlist, wanted)
         tighten_roughly(collector)
         if shortlist.size:

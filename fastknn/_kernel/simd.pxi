@@ -23,6 +23,7 @@ cdef extern from "simd/vector.h" nogil:
     vfloat splat_float(float)
     vlong splat_long(int64_t)
     vword splat_word(uint32_t)
+    vword count_from(uint32_t)  # rising by one from lane to lane
     vfloat to_float(vword)  # lanes read as int32
 
     # Widening loads. The `first` kind reads only `count` < WIDE_LANES cells and pads with zeros.

@@ -123,3 +123,54 @@ cdef inline Py_ssize_t edit_distance(
         used = ~<uint64_t> 0 >> max(0, 64 * (word + 1) - pattern.length)
         distance += count_bits(column[2 * word] & used) - count_bits(column[2 * word + 1] & used)
     return distance
+
+
+cdef enum:
+    SHORT_TEXT = 32  # letters, which fit a lane
+
+
+cdef void edit_distances(
+    Pattern* pattern, const Text* texts, Py_ssize_t count, double* distances
+) noexcept nogil:
+    """From the pattern to up to LANES texts."""
+    cdef uint64_t[2] in_registers
+    cdef Py_ssize_t longest = 0, i
+    for i in range(count):
+        longest = max(longest, texts[i].length)
+    if 0 < pattern.length <= SHORT_TEXT and longest <= SHORT_TEXT and 4 * count > LANES:
+        short_edit_distances(pattern, texts, count, longest, distances)
+        return
+    for i in range(count):
+        if pattern.n_words == 1:
+            distances[i] = edit_distance(pattern, texts + i, in_registers, 1)
+        else:
+            distances[i] = edit_distance(pattern, texts + i, pattern.column, pattern.n_words)
+
+
+cdef inline void short_edit_distances(
+    const Pattern* pattern, const Text* texts, Py_ssize_t count, Py_ssize_t longest,
+    double* distances,
+) noexcept nogil:
+    """One text in each lane. A lane's last column is kept when its text ends."""
+    cdef uint32_t[SHORT_TEXT][LANES] matches
+    cdef float[LANES] lengths
+    cdef int32_t[LANES] changes
+    cdef vword zero = splat_word(0), used = splat_word((<uint64_t> 1 << pattern.length) - 1)
+    cdef vword rises = ~zero, falls = zero, last_rises = rises, last_falls = falls
+    cdef vword carry_rise, carry_fall, running
+    cdef Py_ssize_t lane, i
+    cdef Text text
+    for lane in range(LANES):
+        text = texts[min(lane, count - 1)]
+        lengths[lane] = text.length
+        for i in range(longest):  # a string has a zero at its length, so no branch is needed
+            matches[i][lane] = pattern.matches[slot_at(&pattern.alphabet, &text, min(i, text.length))]
+    for i in range(longest):
+        carry_rise, carry_fall = splat_word(1), zero
+        advance((<vword*> matches[i])[0], &rises, &falls, &carry_rise, &carry_fall)
+        running = is_at_most(splat_float(i + 1), (<vfloat*> lengths)[0])
+        last_rises ^= (last_rises ^ rises) & running
+        last_falls ^= (last_falls ^ falls) & running
+    (<vword*> changes)[0] = add_bits(zero, last_rises & used) - add_bits(zero, last_falls & used)
+    for lane in range(count):
+        distances[lane] = texts[lane].length + changes[lane]

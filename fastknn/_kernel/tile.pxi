@@ -161,7 +161,7 @@ cdef inline uint64_t survivors(const vword* totals, const vfloat* terms, const P
 
 cdef double tile_cost(Step step, Py_ssize_t n_words) noexcept nogil:
     """Rough nanoseconds for one row and one query."""
-    cdef double word_cost = 0.115 if LANES == 16 else 0.17 if LANES == 8 else 0.3
+    cdef double word_cost = 0.135 if LANES == 16 else 0.17 if LANES == 8 else 0.3
     if step != DOT8 and step != DOT16:
-        word_cost *= 2
+        word_cost *= 1.6
     return (0.5 + word_cost * n_words) / LANES

@@ -24,6 +24,7 @@ cdef class Tree(Finder):
     cdef Shape shape
     cdef bint balls
     cdef cnp.ndarray nodes, coordinates
+    cdef Rows copies
     cdef const Node* root
     cdef const float* leaf_columns
     cdef double error
@@ -34,26 +35,32 @@ cdef class Tree(Finder):
         cdef TreeBuilder builder = TreeBuilder(metric, data, rows)
         cdef Py_ssize_t n_axes = metric.n_axes
         self.nodes = builder.build(balls, spread)
-        self.hold(builder.rows[:len(rows)])
+        self.hold(builder.rows)
         self.name, self.batch = "ball_tree" if balls else "kd_tree", 1
         self.shape, self.balls, self.error = builder.shape, balls, builder.error
         self.coordinates, self.leaf_columns = builder.coordinates, builder.leaf_columns
+        self.copies = builder.copies
         self.root = <const Node*> address(self.nodes)
         self.leaf_stretch = 1 + (n_axes + 8) * 2.0**-23
         self.leaf_slack = 2.0**-22 * self.leaf_stretch * (
             sqrt(n_axes) if metric.geometry == L2 else n_axes if metric.geometry == L1 else 1
         )
-        self.node_cost = 7 + self.shape.width / WIDE_LANES
-        self.chunk_cost = 5 + 0.075 * CHUNK * n_axes / min(LANES / 4, 2.5)
+        self.node_cost = 16 + 1.5 * self.shape.width / WIDE_LANES
+        self.chunk_cost = 0.15 * CHUNK + 0.12 * CHUNK * n_axes / min(LANES / 4, 2.5)
 
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
         cdef float[LEAF_LIST + CHUNK + LANES] bounds
-        cdef int32_t[LEAF_LIST + CHUNK + LANES] rows
+        cdef int32_t[LEAF_LIST + CHUNK + LANES] places
         cdef Py_ssize_t padded = round_up(self.shape.n_axes, PADDING), i
         cdef Walk walk
         walk.point = <double*> reserve(&run.finder_memory, 2 * padded * sizeof(double), False)
         walk.in_leaf_units = <float*> (walk.point + padded)
-        walk.shortlist = Shortlist(&bounds[0], &rows[0], 0, 0, 0, self.shape.geometry == L2)
+        walk.shortlist = Shortlist(
+            &bounds[0], &places[0], 0, self.row_numbers,
+            NULL, 0, 0, self.shape.geometry == L2
+        )
+        if self.copies is not None:
+            walk.shortlist.copies = <PyObject*> self.copies
         for i in range(count):
             walk.collector = collectors + i
             walk.error = self.error + run.metric.embed(run, run.queries, collectors[i].query, walk.point)
@@ -68,6 +75,8 @@ cdef class Tree(Finder):
     cdef inline int walk(self, Geometry geometry, Run run, Walk* walk) except -1 nogil:
         cdef Pending[DEEPEST + 1] stack
         cdef Py_ssize_t depth = 1, n_visited = 0
+        cdef const Node* near
+        cdef const Node* far
         cdef const Node* node
         cdef double offset
         stack[0] = Pending(self.root, 0)
@@ -77,20 +86,23 @@ cdef class Tree(Finder):
             if stack[depth].gap > walk.reach:
                 continue
             node = stack[depth].node
-            while self.in_reach(geometry, node, walk):
-                n_visited += 1
-                if node.axis < 0:
-                    if node.axis == COPIES:
-                        self.visit_copies(run, node, walk)
-                    else:
-                        self.visit_leaf(geometry, run, node, walk)
-                    break
+            n_visited += 1
+            if not self.in_reach(geometry, node, walk):
+                continue
+            while node.axis >= 0:
                 offset = walk.point[node.axis] - node.split
-                stack[depth].node = node_after(&self.shape, node, node.right if offset < 0 else 1)
                 stack[depth].gap = 0 if self.balls else fabs(offset)
-                depth += 1
-                node = node_after(&self.shape, node, 1 if offset < 0 else node.right)
-        return run.spend(n_visited * self.node_cost)
+                near, far = node_after(&self.shape, node, 1), node_after(&self.shape, node, node.right)
+                if offset >= 0:
+                    near, far = far, near
+                stack[depth].node = far
+                depth += stack[depth].gap <= walk.reach
+                node = near
+            if node.axis == COPIES:
+                self.visit_copies(run, node, walk)
+            else:
+                self.visit_leaf(geometry, run, node, walk)
+        return run.spend_filtering(n_visited * self.node_cost)
 
     cdef inline bint in_reach(
         self, Geometry geometry, const Node* node, const Walk* walk
@@ -104,13 +116,16 @@ cdef class Tree(Finder):
         self, Geometry geometry, Run run, const Node* leaf, Walk* walk
     ) except -1 nogil:
         cdef const float* columns = self.leaf_columns + leaf.start * self.shape.n_axes
-        cdef const int32_t* rows = self.row_numbers + leaf.start
         cdef Shortlist* shortlist = &walk.shortlist
         cdef Py_ssize_t count = leaf.count, start, v, j
         cdef vfloat[CHUNK_VECTORS] bounds
         cdef uint32_t[CHUNK_VECTORS] lanes
         cdef uint32_t any_lanes
         cdef vfloat cutoff, gap, bound
+        cdef vword places
+        if walk.reach == INFINITY and shortlist.copies:
+            prefetch_span(self.copies.row(leaf.start), min(count, CHUNK) * self.copies.row_bytes)
+            prefetch_span(self.row_numbers + leaf.start, 4 * min(count, CHUNK))
         to_leaf_units(&self.shape, leaf, walk.point, walk.in_leaf_units)
         shortlist.gain, shortlist.slack = leaf.gain * self.leaf_stretch, self.leaf_slack
         cutoff = splat_float(cutoff_for(shortlist, walk.reach))
@@ -134,15 +149,13 @@ cdef class Tree(Finder):
                 any_lanes |= lanes[v]
             if any_lanes:
                 for v in range(CHUNK_VECTORS):
-                    bound = bounds[v]
-                    shortlist.size = append_lanes(
-                        shortlist, shortlist.size, &bound, rows + start + v * LANES, lanes[v]
-                    )
+                    bound, places = bounds[v], count_from(leaf.start + start + v * LANES)
+                    shortlist.size = append_lanes(shortlist, shortlist.size, &bound, &places, lanes[v])
                 if shortlist.size >= LEAF_LIST:
                     settle_leaf(run, walk)
         if shortlist.size:
             settle_leaf(run, walk)
-        return run.spend(parts_of(count, CHUNK) * self.chunk_cost)
+        return run.spend_filtering(parts_of(count, CHUNK) * self.chunk_cost)
 
     cdef int visit_copies(self, Run run, const Node* leaf, Walk* walk) except -1 nogil:
         """One distance serves them all, and only the lowest row numbers can be wanted."""
@@ -150,7 +163,7 @@ cdef class Tree(Finder):
         cdef Collector* collector = walk.collector
         cdef Py_ssize_t n_offered = 0, i
         cdef double key
-        run.measure(collector, rows, 1, &key)
+        run.measure(collector, run.data, rows, 1, &key)
         for i in range(leaf.count):
             if n_offered == collector.capacity or key > collector.limit:
                 break
@@ -206,8 +219,6 @@ cdef inline void update_reach(Run run, Walk* walk) noexcept nogil:
 
 
 cdef int settle_leaf(Run run, Walk* walk) except -1 nogil:
-    if run.filtered or walk.collector.own_row >= 0:
-        drop_ineligible(run, walk.collector, &walk.shortlist)
-    settle(run, walk.collector, &walk.shortlist)
+    settle(run, walk.collector, &walk.shortlist, 0)
     update_reach(run, walk)
     return run.spend(60)

@@ -2,6 +2,9 @@
 
 cdef enum:
     SPLIT_SAMPLE = 16
+    # Rows of so few bytes are kept again in the tree's order: fetching each from wherever it lies
+    # in the table would take a third of a query's time.
+    SHORT_ROW = 32
 
 
 cdef struct Shoot:
@@ -16,7 +19,7 @@ cdef struct Shoot:
 @cython.final
 cdef class TreeBuilder:
     cdef Metric metric
-    cdef Rows data
+    cdef Rows data, copies
     cdef Shape shape
     cdef Py_ssize_t leaf_size, piece_size
     cdef double error  # the largest of any embedding
@@ -32,12 +35,14 @@ cdef class TreeBuilder:
         cdef Py_ssize_t width = round_up(n_axes, WIDE_LANES)
         self.metric, self.data, self.numbers = metric, data, rows
         self.shape = Shape(metric.geometry, n_axes, width, CACHE_LINE + 2 * width * sizeof(double))
-        self.leaf_size = 64 if n_axes <= 4 else 128  # by experiment
+        self.leaf_size = 64 if n_axes <= 2 else 128  # by experiment
         self.piece_size = max(4096, min(count // 8, (1 << 23) // (n_axes + 32)))
         self.point_array = np.empty((count, n_axes))
         self.order_array = np.empty(count, np.int32)
+        self.rows = np.empty(count, np.int32)
+        if data.row_bytes <= SHORT_ROW:
+            self.copies = Rows(np.empty((count, data.n_columns), data.array.dtype))
         # A leaf is read in whole chunks, so the last one needs something to run over.
-        self.rows = np.zeros(count + CHUNK, np.int32)
         self.coordinates = np.zeros(count * n_axes + CHUNK, np.float32)
         self.row_numbers = <const int32_t*> address(rows)
         self.points = <double*> address(self.point_array)
@@ -229,6 +234,11 @@ cdef class TreeBuilder:
         leaf.gain = 1 / self.extent(leaf)
         for i in range(count):
             self.leaf_rows[start + i] = self.row_numbers[self.order[start + i]]
+            if self.copies is not None:
+                memcpy(
+                    <void*> self.copies.row(start + i), self.data.row(self.leaf_rows[start + i]),
+                    self.data.row_bytes,
+                )
             self.pad_point(start + i, shoot.point)
             to_leaf_units(&self.shape, leaf, shoot.point, shoot.in_leaf_units)
             for j in range(n_axes):

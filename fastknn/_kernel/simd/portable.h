@@ -5,9 +5,10 @@
     for (int i = 0; i < (lanes); i++) out[i] = (value); \
     return out
 
-#ifndef load_f64
+PRIMITIVE vword lane_numbers(void) { BY_LANE(vword, LANES, i); }
+#define count_from(first) (lane_numbers() + (uint32_t)(first))
+
 PRIMITIVE vdouble load_f64(const double *p) { return *(const vdouble *)p; }
-#endif
 #ifndef load_f32
 PRIMITIVE vdouble load_f32(const float *p) { BY_LANE(vdouble, WIDE_LANES, p[i]); }
 #endif

@@ -1,0 +1,80 @@
+"""Which rows each query may be given."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from .inputs import Array, check_length
+
+
+class Filters:
+    """A checked mask, and groups numbered alike on both sides."""
+
+    def __init__(
+        self,
+        n_rows: int,
+        n_queries: int,
+        skips_own_row: bool,
+        mask: Any,
+        groups: Any,
+        query_groups: Any,
+    ) -> None:
+        self.skips_own_row = skips_own_row
+        self.mask = kept = None if mask is None else _check_mask(mask, n_rows)
+        self.n_kept = n_rows if kept is None else int(np.count_nonzero(kept))
+        self.n_eligible = max(0, self.n_kept - skips_own_row)  # the fewest for any query
+        self.groups: Array | None = None
+        self.query_groups: Array | None = None
+        if groups is None:
+            if query_groups is not None:
+                raise ValueError("query_groups needs groups, one for each row of the data")
+            return
+        if query_groups is None and not skips_own_row:
+            raise ValueError("groups needs query_groups, one for each query")
+        self.groups, self.query_groups = of_rows, of_queries = _group_codes(
+            groups, groups if query_groups is None else query_groups, n_rows, n_queries
+        )
+        of_kept = of_rows if kept is None else of_rows[kept]
+        skipped = np.bincount(of_kept, minlength=of_queries.max(initial=0) + 1)[of_queries]
+        if skips_own_row:
+            skipped += (of_rows != of_queries) & (True if kept is None else kept)
+        self.n_eligible = self.n_kept - int(skipped.max(initial=0))
+
+
+def _check_mask(mask: Any, n_rows: int) -> Array:
+    array = np.array(mask, order="C")
+    if array.dtype != bool:
+        raise TypeError(f"mask must hold one bool for each row, not {array.dtype}")
+    check_length(array, n_rows, "mask", "row")
+    return array
+
+
+def _group_codes(
+    groups: Any, query_groups: Any, n_rows: int, n_queries: int
+) -> tuple[Array, Array]:
+    sides = [np.asarray(groups), np.atleast_1d(query_groups)]
+    check_length(sides[0], n_rows, "groups", "row")
+    check_length(sides[1], n_queries, "query_groups", "query")
+    kinds = {side.dtype.kind.replace("T", "U") for side in sides if side.size}
+    if "U" in kinds and kinds - {"U", "O"}:
+        raise TypeError("groups and query_groups must both be text, or both be numbers")
+    if sides[0].dtype.kind != sides[1].dtype.kind:
+        sides = [side.astype(object) for side in sides]  # mixed numbers would be rounded
+    codes, missing = _number_values(np.concatenate(sides))
+    if missing.any():
+        place = int(np.argmax(missing))
+        side, row = ("groups", place) if place < n_rows else ("query_groups", place - n_rows)
+        raise ValueError(f"{side} has a missing value at row {row}")
+    return codes[:n_rows], codes[n_rows:]
+
+
+def _number_values(values: Array) -> tuple[Array, Array]:
+    """Small int64 that are equal where the values are, and which values are missing."""
+    if values.dtype.kind == "O":
+        numbers: dict[Hashable, int] = {}
+        codes = np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
+        return codes, np.array([key is None or str(key == key) != "True" for key in numbers])[codes]
+    if values.dtype.kind in "iu" and values.min() >= 0 and values.max() < 4 * len(values):
+        return values.astype(np.int64), np.zeros(0, bool)
+    return np.unique(values, return_inverse=True)[1].astype(np.int64), values != values

@@ -1,0 +1,72 @@
+"""The memory in which an index keeps its rows."""
+
+from typing import Any
+
+import numpy as np
+
+from .inputs import Array
+from .threads import spread
+
+FEWEST_BYTES_TO_NARROW = 2**22  # less stays in the cache as it is
+
+
+def own(array: Array, given: Any) -> Array:
+    """The rows in memory that the caller, who passed `given`, cannot change.
+
+    Pixels and counts often come as floats. Kept as bytes, they are faster to verify.
+    """
+    if array.dtype.kind == "f" and array.nbytes >= FEWEST_BYTES_TO_NARROW:
+        narrow = _as_bytes(array)
+        if narrow is not None:
+            return narrow
+    return array if _is_fresh(array, given) else with_room(array, len(array), array.dtype)
+
+
+def _as_bytes(array: Array) -> Array | None:
+    if dtype_for(np.dtype(np.uint8), array[:: len(array) // 16 + 1]) != np.uint8:
+        return None
+    narrow = np.empty(array.shape, np.uint8)
+    step = max(1, 2**17 // array.shape[1])
+
+    def convert(start: int, stop: int) -> bool:
+        with np.errstate(invalid="ignore"):
+            for first in range(start, stop, step):
+                rows = slice(first, min(first + step, stop))
+                narrow[rows] = array[rows]
+                if not np.array_equal(narrow[rows], array[rows]):
+                    return False
+        return True
+
+    return narrow if all(spread(convert, len(array), 0.3 * array.shape[1])) else None
+
+
+def is_read_only_map(array: Any) -> bool:
+    while isinstance(array, np.ndarray):
+        if isinstance(array, np.memmap):
+            return array.mode == "r"
+        array = array.base
+    return False
+
+
+def _is_fresh(array: Array, given: Any) -> bool:
+    """Whether conversion has already made a copy that the caller cannot reach."""
+    if isinstance(given, np.ndarray):
+        return not np.may_share_memory(array, given)
+    return isinstance(given, list | tuple)
+
+
+def with_room(array: Array, n_rows: int, dtype: np.dtype[Any]) -> Array:
+    """A copy at the start of an array of `n_rows`."""
+    copy = np.empty((n_rows, *array.shape[1:]), dtype)
+    spread(
+        lambda start, stop: np.copyto(copy[start:stop], array[start:stop]),
+        len(array), 0.1 * array[:1].nbytes,
+    )  # fmt: skip
+    return copy
+
+
+def dtype_for(stored: np.dtype[Any], new: Array) -> np.dtype[Any]:
+    """The stored dtype, unless the new values need a wider one."""
+    with np.errstate(all="ignore"):
+        fits = new.dtype == stored or np.array_equal(new.astype(stored), new)
+    return stored if fits else np.result_type(stored, new)
