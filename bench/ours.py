@@ -9,7 +9,7 @@ def forced(method, sample, work):
     from fastknn.plan import choose
 
     with mock.patch(
-        "fastknn.plan.choose", lambda site, rows, _, load: choose(site, rows, [method], load)
+        "fastknn.plan.choose", lambda site, _, load: choose(site, [method], load)
     ):
         return adapter(sample, work)
 

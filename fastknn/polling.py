@@ -172,7 +172,9 @@ class SharedPolls:
         self.floor, self.radius = floor[leaders], radius[leaders]
 
     def __iter__(self) -> Iterator[tuple[Ints, Tally]]:
-        ungrouped = self.job.index.job(self.values, mask=self.job.mask, workers=self.job.workers)
+        ungrouped = self.job.index.job(
+            self.values, mask=self.job.filters.mask, workers=self.job.workers
+        )
         for first, voters in voters_within(ungrouped, np.arange(len(self.values)), self.radius):
             if voters is None and self.weigh is None:
                 yield from self._count_in_parts(first)
@@ -200,10 +202,14 @@ class SharedPolls:
             return tally
         offsets = voters.offsets[polls[0] : polls[-1] + 2]
         keys, rows = voters.keys[offsets[0] : offsets[-1]], voters.rows[offsets[0] : offsets[-1]]
-        if self.job.groups is None or self.job.query_groups is None:
+        if self.job.filters.groups is None or self.job.filters.query_groups is None:
             groups = number(np.concatenate((queries, rows)))
         else:
-            groups = number(np.concatenate((self.job.query_groups[queries], self.job.groups[rows])))
+            groups = number(
+                np.concatenate(
+                    (self.job.filters.query_groups[queries], self.job.filters.groups[rows])
+                )
+            )
         kernel.withdraw(
             *tally,
             polls - polls[0],
@@ -224,7 +230,7 @@ class SharedPolls:
         def count_part(start: int, members: slice) -> Tally:
             part = slice(start, start + MAX_VOTERS)
             mask = np.zeros(len(job.index), bool)
-            mask[part] = True if job.mask is None else job.mask[part]
+            mask[part] = True if job.filters.mask is None else job.filters.mask[part]
             masked = job.index.job(self.values[line], mask=mask, workers=job.workers)
             voters = all_voters(masked, np.zeros(1, np.int64), self.radius[line])
             return self._deal(poll, voters, self._count(poll, voters), members)
@@ -235,7 +241,7 @@ class SharedPolls:
 
 
 def _skips_rows(job: Job) -> bool:
-    return job.leaves_self_out or job.groups is not None
+    return job.filters.skips_own_row or job.filters.groups is not None
 
 
 def _number_queries(job: Job, queries: Ints) -> Ints:

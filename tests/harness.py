@@ -21,8 +21,8 @@ def forced(method):
     """Indexes built inside use this method if it can serve their metric."""
     choose = plan.choose
 
-    def choose_it(site, rows, names, load):
-        return choose(site, rows, [method] if method in names else names, load)
+    def choose_it(site, names, load):
+        return choose(site, [method] if method in names else names, load)
 
     with mock.patch.object(plan, "choose", choose_it):
         yield

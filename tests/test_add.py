@@ -83,7 +83,7 @@ def test_a_failed_add_changes_nothing(rng, monkeypatch):
 def test_many_small_adds_rebuild_each_row_a_few_times(rng, monkeypatch):
     build, built = plan.build, []
     monkeypatch.setattr(
-        plan, "build", lambda site, rows, *rest: built.append(len(rows)) or build(site, rows, *rest)
+        plan, "build", lambda site, *rest: built.append(len(site.rows)) or build(site, *rest)
     )
     data = rng.random((20_000, 2))
     index = Index(data[:20])
