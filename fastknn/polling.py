@@ -36,13 +36,12 @@ def poll(
     job: Job, rule: Rule, classes: Classes, record: Record, weigh: Weigh | None = None
 ) -> None:
     """Call `record(queries, tally)`, from any thread, until each query has been recorded once."""
-    step = max(1, SEARCH_SLOTS * job.workers // rule.capacity)
-    for start in range(0, job.n_queries, step):
-        queries = np.arange(start, min(start + step, job.n_queries), dtype=np.int64)
-        subset = queries if job.n_queries > step else None
-        found = job.nearest(rule.k, capacity=rule.capacity, tolerance=rule.tolerance, subset=subset)
-        poll_found(job, queries, *found, rule, classes, record, weigh)
-        del found  # before the next search allocates
+    most_lines = max(1, SEARCH_SLOTS * job.workers // rule.capacity)
+    for run in job.nearest_runs(
+        rule.k, most_lines, capacity=rule.capacity, tolerance=rule.tolerance
+    ):
+        poll_found(job, *run, rule, classes, record, weigh)
+        del run  # before the next search allocates
 
 
 def poll_found(
@@ -98,7 +97,9 @@ def count_cut(cut: Cut, classes: Classes, weigh: Weigh | None) -> Tally:
     return count(cut.voters, classes.encode(cut.voters.rows), cut.floor, weights)
 
 
-def voters_within(job: Job, queries: Ints, radius: Floats) -> Iterator[tuple[int, Voters | None]]:
+def voters_within(
+    job: Job, queries: Ints, radius: Floats, ordered: bool
+) -> Iterator[tuple[int, Voters | None]]:
     """Yield the voters of runs of `queries`, each with its first line.
 
     A query that has more than MAX_VOTERS comes alone, with None.
@@ -108,7 +109,9 @@ def voters_within(job: Job, queries: Ints, radius: Floats) -> Iterator[tuple[int
         run = slice(start, start + step)
         length = len(queries[run])
         try:
-            found = job.within(radius[run], subset=queries[run], max_total=MAX_VOTERS)
+            found = job.within(
+                radius[run], subset=queries[run], max_total=MAX_VOTERS, ordered=ordered
+            )
         except MemoryError:
             step = max(1, length // 16)
             if length == 1:
@@ -120,15 +123,17 @@ def voters_within(job: Job, queries: Ints, radius: Floats) -> Iterator[tuple[int
         step = max(1, length * MAX_VOTERS // (3 * max(len(found.indices), length) // 2))
 
 
-def all_voters(job: Job, queries: Ints, radius: Floats) -> Voters:
+def all_voters(job: Job, queries: Ints, radius: Floats, ordered: bool = True) -> Voters:
     """Return the voters of some queries, however many they are."""
-    found = job.within(radius, subset=queries)
+    found = job.within(radius, subset=queries, ordered=ordered)
     return Voters(found.distances, found.indices, found.offsets)
 
 
-def voter_runs(job: Job, queries: Ints, radius: Floats) -> Iterator[tuple[Ints, Voters]]:
+def voter_runs(
+    job: Job, queries: Ints, radius: Floats, ordered: bool = True
+) -> Iterator[tuple[Ints, Voters]]:
     """Yield positions in `queries` and their voters. Only a single query exceeds MAX_VOTERS."""
-    for start, voters in voters_within(job, queries, radius):
+    for start, voters in voters_within(job, queries, radius, ordered):
         voters = voters or all_voters(job, queries[start : start + 1], radius[start : start + 1])
         yield np.arange(start, start + len(voters.offsets) - 1), voters
 
@@ -175,7 +180,10 @@ class SharedPolls:
         ungrouped = self.job.index.job(
             self.values, mask=self.job.filters.mask, workers=self.job.workers
         )
-        for first, voters in voters_within(ungrouped, np.arange(len(self.values)), self.radius):
+        # Weights need the order. It also spares `trim` a sort for each member of a large poll.
+        ordered = self.weigh is not None or len(self.queries) > 8 * len(self.values)
+        polls = np.arange(len(self.values))
+        for first, voters in voters_within(ungrouped, polls, self.radius, ordered):
             if voters is None and self.weigh is None:
                 yield from self._count_in_parts(first)
                 continue
@@ -232,7 +240,7 @@ class SharedPolls:
             mask = np.zeros(len(job.index), bool)
             mask[part] = True if job.filters.mask is None else job.filters.mask[part]
             masked = job.index.job(self.values[line], mask=mask, workers=job.workers)
-            voters = all_voters(masked, np.zeros(1, np.int64), self.radius[line])
+            voters = all_voters(masked, np.zeros(1, np.int64), self.radius[line], ordered=False)
             return self._deal(poll, voters, self._count(poll, voters), members)
 
         for members in self._split(poll, np.array([self.codes.max() + 1])):

@@ -43,7 +43,7 @@ SPARE_SLOTS = 6  # room for a few more ties than 2k, which spares most second se
 
 
 class Voters(NamedTuple):
-    """The voters of line i are at `offsets[i]:offsets[i + 1]`, nearest first."""
+    """Line i's voters are at `offsets[i]:offsets[i + 1]`. If weighed, they come nearest first."""
 
     keys: Floats
     rows: Ints

@@ -171,6 +171,16 @@ def test_draws_depend_on_the_seed_alone(tiny_budgets, monkeypatch, use_all, leve
     assert_same(classify(), expected)
 
 
+def test_runs_in_the_order_of_a_tree_keep_each_querys_draw(monkeypatch):
+    rng = np.random.default_rng(0)
+    train, cl = rng.integers(0, 30, (5000, 2)), rng.integers(0, 4, 5000)
+    options = {"k": 4, "prob": True, "use_all": False, "random_state": 0, "algorithm": "kd_tree"}
+    expected = knn(train, train + 0.5, cl, **options), knn_cv(train, cl, **options)
+    monkeypatch.setattr(polling, "SEARCH_SLOTS", 5000)
+    assert_same(knn(train, train + 0.5, cl, **options), expected[0])
+    assert_same(knn_cv(train, cl, **options), expected[1])
+
+
 def test_seeds_and_generators():
     def draw(random_state):
         return knn([0, 0], np.zeros(200), [0, 1], random_state=random_state).tolist()

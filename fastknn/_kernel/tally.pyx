@@ -1,4 +1,4 @@
-# cython: initializedcheck=False
+# cython: initializedcheck=False, autotestdict=False
 """The loops of the vote. `fastknn.vote` explains the steps and is the only caller of most.
 
 Ragged data is flat, with `offsets`: line i is the slice `offsets[i]:offsets[i + 1]`.

@@ -276,7 +276,7 @@ class RadiusNeighborsClassifier(RadiusEngine, neighbors.RadiusNeighborsClassifie
         weigh, outputs = radius_weigher(self.weights), _outputs(self)
         tables = [np.zeros((job.n_queries, len(classes))) for classes, _ in outputs]
         lonely = np.empty(job.n_queries, bool)
-        for queries, voters in self._voter_runs(job):
+        for queries, voters in self._voter_runs(job, ordered=weigh is not None):
             lonely[queries] = np.diff(voters.offsets) == 0
             weights = weigh(voters) if weigh else None
             for table, (_, codes) in zip(tables, outputs, strict=True):

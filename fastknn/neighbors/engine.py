@@ -248,20 +248,21 @@ class RadiusEngine(Engine):
         return sparse.csr_array(graph) if wants_array else graph
 
     def _distance_graph(self, job: Job, radius: Any, nearest_first: bool) -> Any:
-        found = job.within(_radii(self.radius if radius is None else radius, job))
+        radii = _radii(self.radius if radius is None else radius, job)
+        found = job.within(radii, ordered=nearest_first)
         shape = (job.n_queries, self.n_samples_fit_)
         graph = sparse.csr_matrix((found.distances, found.indices, found.offsets), shape=shape)
         if not nearest_first:
             graph.sort_indices()
         return graph
 
-    def _voter_runs(self, job: Job) -> Iterator[tuple[Ints, Voters]]:
+    def _voter_runs(self, job: Job, ordered: bool = True) -> Iterator[tuple[Ints, Voters]]:
         """Yield the neighbours of some queries at a time, to predict in little memory."""
         queries, radii = np.arange(job.n_queries), _radii(self.radius, job)
         if callable(self.weights):  # which may look across queries, so it gets them all
             yield queries, all_voters(job, queries, radii)
         else:
-            yield from voter_runs(job, queries, radii)
+            yield from voter_runs(job, queries, radii, ordered)
 
 
 def _radii(radius: Any, job: Job) -> Floats:
