@@ -7,7 +7,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import CancelledError, Executor
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -131,11 +131,18 @@ def _cluster(address: str | None) -> Iterator[Executor | None]:
         yield None
         return
     distributed = require("distributed", "dask")
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs what it also raises
+    # These log tracebacks of faults that are also raised.
+    for name in ("distributed", "distributed.client", "tornado.application", "asyncio"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     with distributed.Client(address, set_as_default=False) as client:
         if not client.nthreads():
             log.info("waiting for a worker to join %s", address)
-        yield client.get_executor(pure=False)
+        try:
+            yield client.get_executor(pure=False)
+        except CancelledError:
+            raise ConnectionError(
+                f"lost the scheduler at {address}; run the job again to continue"
+            ) from None
 
 
 def _parser() -> argparse.ArgumentParser:

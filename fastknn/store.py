@@ -6,7 +6,6 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator
-from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -65,18 +64,18 @@ def read(path: str | os.PathLike[str]) -> tuple[np.ndarray, dict[str, Any]]:
 def _describe(data: np.ndarray, settings: dict[str, Any]) -> tuple[bytes, list[np.ndarray]]:
     """Split an index into the JSON header and the arrays that follow it."""
     if not isinstance(settings["metric"], str):
-        raise TypeError("an index with a callable metric cannot be saved: the file holds no code")
+        raise TypeError(
+            "a callable metric, or rows of arbitrary objects, cannot be saved: use pickle"
+        )
     if not all(isinstance(name, str | int | float) for name in settings["columns"] or ()):
         raise TypeError("an index can be saved only if its column names are strings or numbers")
-    params = settings["params"]
+    params = {name: value for name, value in settings["params"].items() if value is not None}
     arrays = {name: np.asarray(value, np.float64) for name, value in params.items()}
     header: dict[str, Any] = {key: settings[key] for key in settings if key != "params"}
-    if data.dtype != object:
-        arrays[_ROWS] = data
-    elif all(map(isinstance, data, repeat(str))):
+    if data.dtype == object:  # under a named metric, these are strings
         header["strings"] = data.tolist()
     else:
-        raise TypeError("only rows of numbers or strings can be saved, not arbitrary objects")
+        arrays[_ROWS] = data
     header["arrays"] = [
         {"name": name, "dtype": array.dtype.newbyteorder("<").str, "shape": array.shape}
         for name, array in arrays.items()

@@ -112,9 +112,10 @@ def test_doubtful_header_must_be_named(text, with_header, without):
 
 
 @pytest.mark.parametrize("mark", ",.")
-def test_doubtful_decimal_mark_must_be_named(mark):
+@pytest.mark.parametrize("delimiter", ";\t")
+def test_doubtful_decimal_mark_must_be_named(mark, delimiter):
     with pytest.raises(ValueError, match="--decimal"):
-        search(write(f"x;y\n1{mark}500;2\n3;4\n"))
+        search(write(f"x;y\n1{mark}500;2\n3;4\n".replace(";", delimiter)))
     assert_reads_as("in.csv", [[1.5, 2], [3, 4]], decimal=mark)
 
 

@@ -30,6 +30,7 @@ def path(tmp_path):
         (RNG.integers(0, 256, (40, 5), np.uint8), {"metric": "hamming_packed"}),
         (ROWS, {"metric": "minkowski", "p": np.inf, "w": [1, 2, 3], "algorithm": "kd_tree"}),
         (ROWS, {"metric": "mahalanobis"}),
+        (ROWS, {"metric": "canberra", "w": np.array([1.0, 2, 3])}),
         (pd.DataFrame(ROWS, columns=["x", "ü", 7]), {}),
         (WORDS, {}),
     ],

@@ -11,6 +11,7 @@ from .rows import Rows
 
 # Shares of the memory. The rest is for tied voters and the allocator's slack.
 _REFERENCE_SHARE, _QUERY_SHARE = 0.6, 0.25
+BLOCKS_FORMATTED_AT_ONCE = 3  # of queries, which then have the reference's share too
 _INDEX_BYTES_PER_CELL, _INDEX_BYTES_PER_ROW = 16, 128  # at the peak of a build
 _BYTES_PER_NEIGHBOR = 300  # while it is merged, and then while it is formatted
 
@@ -20,7 +21,9 @@ _ENOUGH_TILES, _MOST_CHAINS = 32, 256
 _CELLS_PER_TILE, _CELLS_PER_SCREENED_TILE, _CELLS_PER_CHAIN = 5e7, 3e9, 1e12
 _SCREENED = ("euclidean", "sqeuclidean", "cosine", "correlation", "inner_product")
 _QUICK_BUILD_CELLS, _QUICK_BUILD_ROWS = 1 << 26, 1 << 22
-_FEWEST_QUERIES, _MOST_QUERIES = 1 << 11, 1 << 17  # fewer would starve the kernel
+_FEWEST_QUERIES, _FEWEST_NEIGHBORS = 1 << 8, 1 << 15  # in a block; fewer would starve the kernel
+_MOST_QUERIES = 1 << 17
+_SPARE_DISK = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -60,10 +63,14 @@ def plan_grid(reference: Rows, queries: Rows, metric: str, capacity: int, memory
     chains = max(min(cells / per_tile, _ENOUGH_TILES), min(cells / _CELLS_PER_CHAIN, _MOST_CHAINS))
     chains = max(1, int(chains))
 
-    query_rows = min(_rows_in(memory, _QUERY_SHARE, query_size), _MOST_QUERIES)
-    query_blocks = max(_ceil(m, query_rows), min(chains, m // _FEWEST_QUERIES))
-    spans = min(n, _ceil(chains, max(1, query_blocks)))
-    blocks = max(split_reference(reference, memory).parts, spans)
+    most = min(_rows_in(memory, _QUERY_SHARE, query_size), _MOST_QUERIES)
+    fewest = max(_FEWEST_QUERIES, _FEWEST_NEIGHBORS // max(capacity, 16))
+    query_blocks = max(_ceil(m, most), min(chains, m // fewest))
+    cuts = min(n, _ceil(chains, max(1, query_blocks)))
+    blocks = max(split_reference(reference, memory).parts, cuts)
+    # Each span saves a result for every query.
+    disk = max(n * width * reference.dtype.itemsize, _SPARE_DISK)
+    spans = max(1, min(cuts, disk // max(1, 16 * m * capacity)))
     return Grid(Split(m, query_blocks), Split(n, blocks), Split(blocks, spans))
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 import fastknn
 from fastknn import vote
@@ -98,7 +99,8 @@ def _run(
     reading = options.reading(ballot.label if ballot else None)
     selections = select(inputs, reading)
     output.check(inputs)
-    settings = (fastknn.__version__, options.identity, reading, ballot, output.verbatim)
+    versions = (fastknn.__version__, pa.__version__)  # Arrow decides where pieces end
+    settings = (versions, options.identity, reading, ballot, output.verbatim)
     name = fingerprint(inputs, settings)
 
     with open_workspace(path, name) as workspace:

@@ -11,6 +11,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from fastknn.threads import default_workers, run_blocks
+
+from .grid import BLOCKS_FORMATTED_AT_ONCE
 from .output import Output
 from .progress import progress_bar
 from .questions import Question, Score
@@ -31,7 +34,7 @@ class Runner:
 
     def run(self, shard: int, shards: int) -> None:
         """Do every `shards`-th chain, and format the blocks of queries that these complete."""
-        grid = self.question.work.grid
+        grid, threads = self.question.work.grid, self.question.work.workers or default_workers()
         chains = list(product(range(grid.queries.parts), range(grid.spans.parts)))[shard::shards]
         for sweeps_done, sweep in enumerate(self.question.sweeps, 1):
             self._sweep(sweep, chains)
@@ -40,7 +43,7 @@ class Runner:
             blocks = sorted({block for block, _ in self._unformatted(chains)})
             tasks = [partial(_format, self.question, self.output, b, sweeps_done) for b in blocks]
             with progress_bar(self.progress, "format", "blocks", len(tasks)) as advance:
-                self._execute(tasks, advance)
+                self._execute(tasks, advance, min(threads, BLOCKS_FORMATTED_AT_ONCE))
             chains = self._unformatted(chains)
 
     def parts(self) -> Iterator[np.ndarray]:
@@ -54,7 +57,7 @@ class Runner:
         work = self.question.work
         blocks = range(work.grid.queries.parts)
         scores = [work.workspace.load(_part(block), "score")["score"] for block in blocks]
-        return Score(*np.sum([Score(), *scores], axis=0).tolist())
+        return Score(*sum(scores, np.array(Score())).tolist())
 
     def _unformatted(self, chains: list[Chain]) -> list[Chain]:
         return [chain for chain in chains if not self.question.work.workspace.has(_part(chain[0]))]
@@ -90,11 +93,11 @@ class Runner:
         size = 1 + enough // max(1, len(work.grid.queries[0]))
         return [query_blocks[start : start + size] for start in range(0, len(query_blocks), size)]
 
-    def _execute(self, tasks: Sequence[Task], advance: Callable[[int], object]) -> None:
+    def _execute(
+        self, tasks: Sequence[Task], advance: Callable[[int], object], threads: int = 1
+    ) -> None:
         if self.executor is None:
-            for task in tasks:
-                for steps in task():
-                    advance(steps)
+            run_blocks(lambda task: list(map(advance, task())), tasks, threads)
             return
         folder = self.question.work.workspace.folder
         futures = [self.executor.submit(run_task, task, folder) for task in tasks]

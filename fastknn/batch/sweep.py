@@ -27,9 +27,6 @@ class Sweep(ABC):
     def merge(self, earlier: Arrays, later: Arrays) -> Arrays:
         """Merge the findings for the same queries in earlier and in later reference rows."""
 
-    def count_queries(self, query_block: int) -> int:
-        return len(self.work.grid.queries[query_block])
-
     def tiles_done(self, query_block: int, span: int) -> int:
         workspace, name = self.work.workspace, self._name(query_block, span)
         return int(workspace.load(name, "tiles")["tiles"]) if workspace.has(name) else 0
@@ -41,11 +38,12 @@ class Sweep(ABC):
         """
         work = self.work
         rows = work.grid.reference[work.grid.spans[span][step]]
-        block = ReferenceBlock(work, rows, self.k, sum(map(self.count_queries, query_blocks)))
+        n_queries = sum(len(work.grid.queries[query_block]) for query_block in query_blocks)
+        block = ReferenceBlock(work, rows, self.k, n_queries)
         for query_block in query_blocks:
             name = self._name(query_block, span)
-            saved = work.workspace.load(name) if step or work.workspace.has(name) else {"tiles": 0}
-            if saved["tiles"] == step:
+            saved = work.workspace.load(name) if work.workspace.has(name) else {}
+            if saved.get("tiles", 0) == step:
                 found = self.search(block, query_block)
                 merged = self.merge(saved, found) if step else found
                 work.workspace.save(name, {**merged, "tiles": np.array(step + 1)})

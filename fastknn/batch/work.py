@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastknn.index import Index, index_for
+from fastknn.index import index_for
 from fastknn.inputs import RowError
 from fastknn.job import Job
 
@@ -32,39 +32,32 @@ class Work:
 
 
 class ReferenceBlock:
-    """A block of the reference, indexed for `n_queries` when it is first searched."""
+    """A block of the reference, indexed for `n_queries` searches of k neighbours."""
 
     def __init__(self, work: Work, rows: range, k: int, n_queries: int) -> None:
-        self.rows = rows
-        self._work, self._k, self._n_queries = work, k, n_queries
+        self.rows, self._work = rows, work
+        data = work.reference.values(rows)
+        queries = np.broadcast_to(data[:1], (n_queries, *data.shape[1:]))  # only counted
+        with file_places(work.reference, rows):
+            self._index = index_for(
+                data, queries, k, work.metric, workers=work.workers, **work.metric_params
+            )
 
     def job(self, query_rows: range) -> Job:
         """Prepare a search for consecutive queries."""
-        work, size, index = self._work, len(self.rows), self._index
-        groups = own_rows = None
-        if work.leave_self_out:  # each row is a group, and `size` is the group of no row
-            own_rows = numbers(query_rows) - self.rows.start
-            own_rows[(own_rows < 0) | (own_rows > size)] = size
-            groups, own_rows = (
-                (np.arange(size), own_rows) if own_rows.min() < size else (None, None)
-            )
+        work, rows = self._work, self.rows
+        groups = own = None
+        if work.leave_self_out and query_rows.start < rows.stop and rows.start < query_rows.stop:
+            # Each row is a group. Queries from other blocks get groups that have no row.
+            groups, own = np.arange(len(rows)), numbers(query_rows) - rows.start
+            own[own < 0] = len(rows)
         with file_places(work.queries, query_rows):
             queries = work.queries.values(query_rows)
-            return index.job(queries, groups=groups, query_groups=own_rows, workers=work.workers)
+            return self._index.job(queries, groups=groups, query_groups=own, workers=work.workers)
 
     @cached_property
     def label_codes(self) -> np.ndarray:
         return self._work.reference.label_codes(numbers(self.rows))
-
-    @cached_property
-    def _index(self) -> Index:
-        work = self._work
-        data = work.reference.values(self.rows)
-        queries = np.broadcast_to(data[0:1], (self._n_queries, *data.shape[1:]))  # only counted
-        with file_places(work.reference, self.rows):
-            return index_for(
-                data, queries, self._k, work.metric, workers=work.workers, **work.metric_params
-            )
 
 
 def numbers(rows: range) -> np.ndarray:

@@ -98,13 +98,16 @@ def find_layout(path: Path, lines: list[str], reading: Reading) -> Layout:
 
 def find_decimal(path: Path, layout: Layout, columns: list[int]) -> str:
     """Return the decimal mark of the numbers in the feature columns."""
-    cells = (row[column] for row in layout.sample for column in columns)
+    cells = [row[column] for row in layout.sample for column in columns]
     marked = [cell for cell in cells if ("," in cell or "." in cell) and _NUMBER.fullmatch(cell)]
     if clear := [cell for cell in marked if not _MAYBE_THOUSANDS.fullmatch(cell)]:
         commas = sum(cell.rfind(",") > cell.rfind(".") for cell in clear)
         return "," if 2 * commas > len(clear) else "."
-    # Semicolons come from the countries that write a thousand as 1.000.
-    if doubtful := [cell for cell in marked if "," in cell or layout.delimiter == ";"]:
+    # Where a thousand is 1.000, spreadsheets separate cells by semicolons or tabs. With tabs, a
+    # table without whole numbers is more likely one printed to three decimals.
+    has_whole = len(marked) < len(cells)
+    points_too = layout.delimiter == ";" or (layout.delimiter == "\t" and has_whole)
+    if doubtful := [cell for cell in marked if "," in cell or points_too]:
         raise ValueError(
             f"{path}: the mark in {doubtful[0]!r} may separate decimals or thousands; "
             "name the decimal mark with --decimal, and remove any thousands separators"
@@ -173,7 +176,7 @@ def _is_header(first: Record, below: list[Record], reading: Reading) -> bool | N
     if not first.cells[0]:  # the corner above row names, or a gap
         return True if counts_up or not numbers else None
     if not numbers:
-        return None if reading.strings and (not cells or not below) else True
+        return None if first.has_numbers or (reading.strings and not (cells and below)) else True
     if numbers < len(cells) or counts_up:
         return None
     # Years or wavelengths: rising whole numbers above rows of fractions.
