@@ -6,7 +6,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 # The tests of the compiled code. They switch level in-process, so an emulator sees them all.
-kernel_tests=(tests/test_{exactness,stress,filters,add,vote}.py)
+kernel_tests=(tests/test_{bounds,exactness,stress,filters,add,vote}.py)
 
 new_environment() {
     "${PYTHON:-python3}" -m venv --clear "$scratch/venv"
@@ -20,16 +20,15 @@ enter_copy() {
     cd "$scratch/copy"
 }
 
-build_copy() {
+build_here() {
     new_environment
-    pip install -q setuptools Cython numpy pytest
-    enter_copy
+    pip install -qU setuptools Cython numpy pytest
     python setup.py -q build_ext --inplace
 }
 
 # Run pytest under the given command: on the script's own arguments, or else on the kernel tests.
 arguments=("$@")
 run_tests() {
-    "$@" -c "import fastknn; fastknn.show_config()"
+    "$@" -c "import fastknn; print(fastknn._kernel.current_kernel())"
     "$@" -m pytest -q "${arguments[@]:-${kernel_tests[@]}}"
 }

@@ -30,7 +30,7 @@ AUTO_SHAPES = {
 def auto_case(source, n, d, k):
     m = int(np.clip(2e9 / (n * max(d, 8)), 200, 2000))
     shape = (n, m, d) if source in (ds.normal, ds.clustered, ds.discrete) else (n, m)
-    peers = [f"{OURS}:{method}" for method in METHODS]
+    peers = [f"{OURS}:{method}" for method in METHODS if method != "projection" or d >= 128]
     name = f"auto-{source.__name__}-{n}x{d}-k{k}"
     return case(name, source, shape, peers, 1 / 1.3, k=k, dtype="float64", seconds=SECONDS)
 

@@ -88,3 +88,14 @@ def run_python(code, **options):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def check_every_method(rng, rows, m, ks, metric="euclidean", **params):
+    """Search for the first m rows among the others, for each k and by radius."""
+    queries, data, sign = rows[:m], rows[m:], sign_of(metric)
+    table = true_keys(queries, data, metric, **params)
+    radii = radii_on_rows(rng, table, sign)
+    for index in each_index(data, metric, **params):
+        for k in {min(k, len(data)) for k in ks}:
+            oracle.check_nearest(index.query(queries, k), table, k, sign)
+        oracle.check_within(index.query_radius(queries, radii), table, radii, sign=sign)

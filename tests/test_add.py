@@ -36,6 +36,21 @@ def test_new_rows_may_need_a_wider_dtype_and_scale(rng, algorithm):
     )
 
 
+@pytest.mark.parametrize("stray", [None, 0.5, 256, -1])
+def test_a_large_table_of_whole_floats_is_kept_as_bytes_while_every_value_fits(rng, stray):
+    data = rng.integers(256, size=(20_000, 64)).astype(np.float32)
+    if stray:
+        data[12_345, 6] = stray
+    index = Index(data)
+    assert index.data.dtype == (np.float32 if stray else np.uint8)
+    for new in (np.empty((0, 64)), data[:3] // 2, data[:3] + 0.25, 1e9 + rng.random((1, 64))):
+        index.add(new)
+        data = np.vstack([data, new])
+        assert_array_equal(index.data, data)
+    queries = data[[0, 12_345, -1, -2]] + 0.1
+    oracle.check_nearest(index.query(queries, 3), true_keys(queries, data), 3)
+
+
 def test_one_bare_row_or_none():
     numbers, words = Index([[0, 0]]), Index(["a"])
     numbers.add([3, 4])

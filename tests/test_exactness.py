@@ -4,23 +4,22 @@ import awkward
 import numpy as np
 import oracle
 import pytest
-from harness import ALGORITHMS, each_index, eager_threads, radii_on_rows, sign_of, true_keys
+from harness import (
+    ALGORITHMS,
+    check_every_method,
+    each_index,
+    eager_threads,
+    methods_for,
+    radii_on_rows,
+    sign_of,
+    true_keys,
+)
 
 import fastknn
 
 EDGES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257]
 # One metric for each kind of filter.
 FAMILIES = ["euclidean", "inner_product", "manhattan", "chebyshev", "jaccard", "hamming_packed"]
-
-
-def check_every_method(rng, rows, m, ks, metric="euclidean", **params):
-    queries, data, sign = rows[:m], rows[m:], sign_of(metric)
-    table = true_keys(queries, data, metric, **params)
-    radii = radii_on_rows(rng, table, sign)
-    for index in each_index(data, metric, **params):
-        for k in {min(k, len(data)) for k in ks}:
-            oracle.check_nearest(index.query(queries, k), table, k, sign)
-        oracle.check_within(index.query_radius(queries, radii), table, radii, sign=sign)
 
 
 @pytest.mark.parametrize("metric", oracle.FORMULAS)
@@ -49,9 +48,12 @@ def test_large_k_among_many_rows(level, rng, kind):
     check_every_method(rng, awkward.KINDS[kind](rng, 12_004, 6), 4, [1, 100, 1000])
 
 
-@pytest.mark.parametrize("kind", ["normal", "few_directions", "far_clusters", "near_ties"])
-def test_hundreds_of_columns(level, rng, kind):
-    check_every_method(rng, awkward.KINDS[kind](rng, 704, 300), 4, [1, 20])
+@pytest.mark.parametrize("kind", awkward.KINDS)
+def test_enough_columns_for_a_projection(level, rng, kind):
+    metric, d = rng.choice(["euclidean", "cosine", "seuclidean"]), rng.integers(128, 400)
+    rows, params = awkward.KINDS[kind](rng, 204, d), awkward.params_for(rng, metric, d)
+    assert "projection" in methods_for(rows, metric, **params)
+    check_every_method(rng, rows, 4, [1, 20], metric, **params)
 
 
 @pytest.mark.parametrize("d", [1025, 66_312, 133_145, 200_000])

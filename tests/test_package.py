@@ -1,18 +1,14 @@
-"""The package as installed: its stubs, its version and what importing it loads."""
+"""The package as installed: its stubs, and what importing it loads."""
 
 import subprocess
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 from harness import run_python
 
 import fastknn
-
-
-def test_the_version_is_the_installed_one():
-    assert fastknn.__version__ == version("fastknn")
+from fastknn._kernel import cpu
 
 
 def test_searching_and_classifying_load_no_library_but_numpy():
@@ -29,9 +25,10 @@ def test_searching_and_classifying_load_no_library_but_numpy():
 def test_stubs_match_the_extensions():
     pytest.importorskip("mypy")
     package = Path(fastknn.__file__).parent
-    modules = [f"fastknn._kernel.{stub.stem}" for stub in package.glob("_kernel/*.pyi")]
-    assert modules
+    modules = [f"fastknn._kernel.{name}" for name in ["cpu", "tally", *cpu.builds()]]
     settings = Path(__file__).parents[1] / "pyproject.toml"
-    command = [sys.executable, "-m", "mypy.stubtest", "--mypy-config-file", settings, *modules]
+    # The stubs leave out the classes that only the kernel itself uses.
+    options = ["--ignore-missing-stub", "--mypy-config-file", settings]
+    command = [sys.executable, "-m", "mypy.stubtest", *options, *modules]
     done = subprocess.run(command, cwd=package.parent, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -71,6 +71,8 @@ def run_case(number):
     d = size(rng, 200 if n < 300 and not self_search else 24)
     if metric == "levenshtein":
         n = min(n, 100)
+    elif n < 200 and not self_search and rng.random() < 0.1:
+        d += 127  # enough for a projection
     m = n if self_search else size(rng, 30 if n * d < 5000 else 4)
     rows, params = draw_rows(rng, metric, n + m, d), awkward.params_for(rng, metric, d)
     data, queries = rows[:n], rows[:n] if self_search else rows[n:]

@@ -1,0 +1,47 @@
+"""Plant faults in the kernel of the current folder, and print their names.
+
+One build holds them all: the variable MUTANT names the one that is switched on.
+"""
+
+import re
+from pathlib import Path
+
+KERNEL = Path("fastknn/_kernel")
+NUMBER = r"2\.0\*\*-\d+"
+
+# The file, a pattern whose group is a right expression, and a wrong one for its place.
+# The projection's own error is not here: in practice the tile's slack covers it many times over.
+FAULTS = {
+    "tile-slack": ("codes", rf"TILE_SLACK = ({NUMBER})", "0"),
+    "rounding-to-integers": ("dot_codes", r"error \+= (sqrt\(sum_lanes\(residuals\)\))", "0"),
+    "rounding-to-bytes-l1": ("codes", r"error \+ (sum_lanes\(errors\))", "0"),
+    "rounding-to-bytes-max": ("codes", r"error \+ (max_lane\(widest\))", "0"),
+    "product-allowance": ("dot_codes", r"probe\.allowance = (.*query\.error.*)", "0"),
+    "product-centre": ("dot_codes", r"along_centre \+ .* (UNIT_ROUNDOFF)", "0"),
+    "leaf-slack": ("tree", rf"self\.leaf_slack = ({NUMBER})", "0"),
+    "leaf-stretch": ("tree", rf"self\.leaf_stretch = .*({NUMBER})", "0"),
+    "box-and-ball": ("metrics", rf"RELATIVE_ERROR = ({NUMBER})", "0"),
+    "underflow": ("metrics", r"self\.reach\(key .*(UNDERFLOW_ERROR)", "0"),
+    "weights-error": ("metrics", r"return error \+ (4 \* UNIT_ROUNDOFF)", "0"),
+    "mahalanobis-error": ("metrics", r"error = (self\.rounding\(work\.spare\))", "0"),
+    "haversine-error": ("metrics", rf"return ({NUMBER}) \* \(1 \+ fabs\(longitude", "0"),
+    "lost-bets": ("screen", r"if (collectors\[i\]\.guessed)", "False"),
+    "tie-rule": ("select", r"\((row < other_row)\)", "row > other_row"),
+}
+
+
+def plant(file, pattern, wrap):
+    path = KERNEL / f"{file}.pxi"
+    source = path.read_text()
+    matches = list(re.finditer(pattern, source))
+    if len(matches) != 1:
+        raise SystemExit(f"{path} has {len(matches)} matches of {pattern}, not one")
+    start, stop = matches[0].span(1)
+    path.write_text(source[:start] + wrap.format(source[start:stop]) + source[stop:])
+
+
+for number, (file, pattern, wrong) in enumerate(FAULTS.values(), 1):
+    plant(file, pattern, f"(({wrong}) if MUTANT == {number} else ({{}}))")
+switch = f"cdef int MUTANT = {['none', *FAULTS]}.index(__import__('os').environ['MUTANT'])"
+plant("engine", r'(include "simd.pxi")', switch + "\n{}")
+print(*FAULTS)
