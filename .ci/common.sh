@@ -20,9 +20,15 @@ enter_copy() {
     cd "$scratch/copy"
 }
 
+install_build_tools() {
+    python -c "import tomllib
+print(*tomllib.load(open('pyproject.toml', 'rb'))['build-system']['requires'])" | xargs pip install -q
+}
+
 build_here() {
     new_environment
-    pip install -qU setuptools Cython numpy pytest
+    install_build_tools
+    pip install -q pytest
     python setup.py -q build_ext --inplace
 }
 
