@@ -39,8 +39,9 @@ cdef class Code:
         probe.weight = 1
         probe.least = -(cutoff + probe.offset)
 
-    cdef float bound(self, const Probe* probe, int32_t total, const Terms* terms) noexcept nogil:
-        return -(<double> terms.scale * total + terms.first) - probe.offset
+    cdef vfloat bounds(self, const Probe* probe, vfloat totals, const vfloat* terms) noexcept nogil:
+        """Lower bounds for one vector of a panel's rows."""
+        return -madd_float(terms[SCALE], totals, terms[FIRST_TERM]) - splat_float(probe.offset)
 
 
 cdef inline vdouble clamp(vdouble values, double low, double high) noexcept nogil:
@@ -178,5 +179,6 @@ cdef class BitShareCode(BitCode):
         probe.weight = (1 + TILE_SLACK) * cutoff / (2 - cutoff)
         probe.least = -probe.offset * probe.weight
 
-    cdef float bound(self, const Probe* probe, int32_t total, const Terms* terms) noexcept nogil:
-        return 2.0 * total / max(terms.first + probe.offset + total, 1)
+    cdef vfloat bounds(self, const Probe* probe, vfloat totals, const vfloat* terms) noexcept nogil:
+        cdef vfloat twice_either = terms[FIRST_TERM] + splat_float(probe.offset) + totals
+        return splat_float(2 - 2 * TILE_SLACK) * totals / max_float(twice_either, splat_float(1))

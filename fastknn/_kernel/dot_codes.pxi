@@ -115,12 +115,15 @@ cdef class DistanceCode(DotCode):
         probe.weight, probe.allowance = weight, 2 * cutoff
         probe.least = (probe.offset - cutoff * cutoff) * weight
 
-    cdef float bound(self, const Probe* probe, int32_t total, const Terms* terms) noexcept nogil:
-        cdef double error = terms.second
-        cdef double squared = (
-            probe.offset + error * error - terms.first - 2 * probe.scale * terms.scale * total
+    cdef vfloat bounds(self, const Probe* probe, vfloat totals, const vfloat* terms) noexcept nogil:
+        cdef vfloat errors = terms[SECOND_TERM]
+        cdef vfloat squares = madd_float(
+            terms[SCALE] * totals, splat_float(-2 * probe.scale),
+            splat_float(probe.offset) + (errors * errors - terms[FIRST_TERM]),
         )
-        return sqrt(max(squared, 0)) - error
+        return madd_float(
+            sqrt_float(max_float(squares, splat_float(0))), splat_float(1 - TILE_SLACK), -errors
+        )
 
 
 cdef double LARGEST_GAIN = 2.0**400  # the product of two is finite
@@ -173,8 +176,9 @@ cdef class ProductCode(DotCode):
     cdef void aim(self, Probe* probe, double cutoff) noexcept nogil:
         probe.least = min(-cutoff / probe.scale, UNBOUNDED * TILE_SLACK / 2)
 
-    cdef float bound(self, const Probe* probe, int32_t total, const Terms* terms) noexcept nogil:
-        if terms.first == UNBOUNDED:
-            return -INFINITY
-        cdef double rest = terms.first + <double> terms.second * probe.allowance
-        return -probe.scale * (<double> terms.scale * total + rest * probe.weight)
+    cdef vfloat bounds(self, const Probe* probe, vfloat totals, const vfloat* terms) noexcept nogil:
+        return choose_float(
+            is_at_most(splat_float(UNBOUNDED), terms[FIRST_TERM]), splat_float(-INFINITY),
+            splat_float(-probe.scale)
+            * score(totals, terms[SCALE], row_terms(terms, probe.allowance), probe.weight),
+        )

@@ -55,7 +55,7 @@ cdef class Metric:
         self.padded = round_up(n_columns, PADDING)
         self.geometry = geometry
         self.largest = LARGEST_VALUE
-        self.cost = passes * (2.5 + 0.45 * self.padded / WIDE_LANES)
+        self.cost = passes * ((0.7 if passes <= 1 else 2) + 0.45 * self.padded / WIDE_LANES)
 
     cdef int load_query(self, Workspace work, Rows queries, Py_ssize_t number) except -1 nogil:
         queries.widen(number, work.query)
@@ -64,7 +64,7 @@ cdef class Metric:
     cdef void measure(
         self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
     ) noexcept nogil:
-        """The keys of some rows for the loaded query."""
+        """The keys of some rows for the loaded query. May write up to a whole vector more."""
         cdef Py_ssize_t i
         for i in range(count):
             keys[i] = self.measure_one(work, data, rows[i])
@@ -125,13 +125,18 @@ cdef class Euclidean(SquaredEuclidean):
     cdef void measure(
         self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
     ) noexcept nogil:
-        cdef Py_ssize_t i
+        cdef Py_ssize_t first, i
+        cdef uint32_t unsafe
+        cdef vdouble sums
         SquaredEuclidean.measure(self, work, data, rows, count, keys)
-        for i in range(count):
-            if is_safe_sum(keys[i]):
-                keys[i] = sqrt(keys[i])
-            else:
+        for first from 0 <= first < count by WIDE_LANES:
+            sums = load_f64(keys + first)
+            store(keys + first, sqrt_double(sums))
+            unsafe = unsafe_lanes(sums) & first_lanes(count - first)
+            while unsafe:
+                i = first + lowest_bit(unsafe)
                 keys[i] = length(self.gaps(work, data, rows[i]), self.padded)
+                unsafe &= unsafe - 1
 
     cdef double reach(self, double key) noexcept nogil:
         return key

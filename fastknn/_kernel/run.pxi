@@ -61,7 +61,9 @@ cdef class Run(Workspace):
         self.filtered = request.mask != NULL or request.groups != NULL
         self.n_parts = 1
         self.loaded_query = -1
-        self.rows_in_flight = max(1, min(PREFETCH_BYTES // self.data.row_bytes, MEASURE_BATCH))
+        self.rows_in_flight = min(
+            round_up(parts_of(PREFETCH_BYTES, self.data.row_bytes), WIDE_LANES), MEASURE_BATCH
+        )
         self.next_poll = POLL_INTERVAL
         self.collectors = <Collector*> reserve(
             &self.collector_memory, n_collectors * sizeof(Collector), True
@@ -150,12 +152,21 @@ cdef class Run(Workspace):
         self, Collector* collector, const double* keys, const int32_t* rows, Py_ssize_t count
     ) except -1 nogil:
         """Offer any number of rows with their exact keys, of which few will be accepted."""
-        cdef Py_ssize_t i
-        for i in range(count):
-            if keys[i] <= collector.limit and self.is_eligible(collector, rows[i]):
-                self.collect(collector, keys + i, rows + i, 1)
-                if collector.size - FEW // 2 >= 2 * collector.capacity:
-                    tighten(collector)
+        cdef Py_ssize_t first, i
+        cdef uint32_t near
+        for first from 0 <= first < count by WIDE_LANES:
+            near = first_lanes(count - first) & wide_lanes_at_most(
+                load_some(keys + first, count - first), splat_double(collector.limit)
+            )
+            if not near:
+                continue
+            while near:
+                i = first + lowest_bit(near)
+                near &= near - 1
+                if self.is_eligible(collector, rows[i]):
+                    self.collect(collector, keys + i, rows + i, 1)
+            if collector.size >= collector.capacity + collector.capacity // 2 + 4:
+                tighten(collector)
         return 0
 
 

@@ -9,7 +9,7 @@ cdef class Scan(Finder):
     def __init__(self, Metric metric, rows):
         self.hold(rows)
         self.name, self.batch, self.divisible = "scan", 64, True
-        self.query_cost = self.n_rows * (metric.cost + 0.5)
+        self.query_cost = self.n_rows * (metric.cost + 0.2)
 
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
         cdef Py_ssize_t block = max(SCAN_BLOCK_BYTES // run.data.row_bytes, 16), i

@@ -12,7 +12,7 @@ cdef enum:
     SCREEN_BATCH = 64 * TILE_QUERIES
 
 
-cdef double HIT_COST = 6
+cdef double HIT_COST = 10
 
 
 cdef struct Encoder:
@@ -260,13 +260,14 @@ cdef class Screen(Finder):
     cdef int shortlist_hits(
         self, Run run, const Sweep* sweep, Py_ssize_t first_panel, Py_ssize_t n_hits
     ) except -1 nogil:
-        cdef Py_ssize_t room = self.shortlist_room(run), hit, panel, lane, n_survivors = 0
+        cdef Py_ssize_t room = self.shortlist_room(run), hit, panel, v
         cdef const vword* totals
-        cdef const float* columns
+        cdef const vfloat* terms
         cdef Shortlist* shortlist
         cdef Probe* probe
-        cdef Terms terms
         cdef uint64_t lanes
+        cdef vfloat bounds
+        cdef vword places
         for hit in range(n_hits):
             probe, panel = sweep.probes[sweep.hits[hit].probe], first_panel + sweep.hits[hit].panel
             shortlist = &probe.shortlist
@@ -274,19 +275,27 @@ cdef class Screen(Finder):
                 settle(run, probe.collector, shortlist, room // 2)
                 self.aim(run, probe)
             totals = sweep.totals + hit * TILE_VECTORS
-            columns = <const float*> (self.panel(panel) + sweep.n_words * TILE_VECTORS)
-            lanes = survivors(totals, <const vfloat*> columns, probe)
+            terms = <const vfloat*> (self.panel(panel) + sweep.n_words * TILE_VECTORS)
+            lanes = survivors(totals, terms, probe)
             lanes &= ~<uint64_t> 0 >> 64 - min(PANEL, self.n_rows - panel * PANEL)
-            n_survivors += count_bits(lanes)
+            if run.filtered:
+                lanes = eligible_lanes(run, probe.collector, self.row_numbers + panel * PANEL, lanes)
             while lanes:
-                lane = lowest_bit(lanes)
-                lanes &= lanes - 1
-                terms = Terms(columns[lane], columns[PANEL + lane], columns[2 * PANEL + lane])
-                shortlist.places[shortlist.size] = panel * PANEL + lane
-                shortlist.bounds[shortlist.size] = self.code.bound(
-                    probe, (<const int32_t*> totals)[lane], &terms
+                v = lowest_bit(lanes) // LANES
+                bounds = self.code.bounds(probe, to_float(totals[v]), terms + v)
+                places = count_from(panel * PANEL + v * LANES)
+                shortlist.size = append_lanes(
+                    shortlist, shortlist.size, &bounds, &places, lanes >> v * LANES & first_lanes(LANES)
                 )
-                shortlist.size += not run.filtered or run.is_eligible(
-                    probe.collector, self.row_numbers[panel * PANEL + lane]
-                )
-        return run.spend(n_survivors * HIT_COST)
+                lanes &= ~(<uint64_t> first_lanes(LANES) << v * LANES)
+        return run.spend(n_hits * HIT_COST)
+
+
+cdef uint64_t eligible_lanes(
+    Run run, const Collector* collector, const int32_t* rows, uint64_t lanes
+) noexcept nogil:
+    cdef uint64_t eligible = 0
+    while lanes:
+        eligible |= <uint64_t> run.is_eligible(collector, rows[lowest_bit(lanes)]) << lowest_bit(lanes)
+        lanes &= lanes - 1
+    return eligible

@@ -27,10 +27,6 @@ cdef inline double cutoff_now(
     return cutoff_for(shortlist, run.metric.safe_reach(collector.limit))
 
 
-cdef inline uint32_t first_lanes(Py_ssize_t count) noexcept nogil:
-    return (<uint32_t> 1 << max(0, min(count, LANES))) - 1
-
-
 cdef inline uint32_t lanes_within(
     const Shortlist* shortlist, Py_ssize_t start, float cutoff
 ) noexcept nogil:

@@ -38,6 +38,8 @@ cdef extern from "simd/vector.h" nogil:
 
     vdouble abs_double(vdouble)
     vfloat abs_float(vfloat)
+    vdouble sqrt_double(vdouble)
+    vfloat sqrt_float(vfloat)
     vdouble max_double(vdouble, vdouble)
     vdouble min_double(vdouble, vdouble)
     vfloat max_float(vfloat, vfloat)
@@ -48,6 +50,9 @@ cdef extern from "simd/vector.h" nogil:
     vfloat madd_float(vfloat a, vfloat b, vfloat c)
     vdouble madd_double(vdouble a, vdouble b, vdouble c)
 
+    # In each group of 2 * half lanes: that half of a's group, then that half of b's.
+    vdouble lower_halves(vdouble a, vdouble b, int half)
+    vdouble upper_halves(vdouble a, vdouble b, int half)
     double sum_lanes(vdouble)  # adds the upper half to the lower until one lane is left
     double max_lane(vdouble)
     float min_float_lane(vfloat)
@@ -60,6 +65,7 @@ cdef extern from "simd/vector.h" nogil:
     vword is_at_most(vfloat, vfloat)
     vfloat choose_float(vword condition, vfloat if_true, vfloat if_false)
     uint32_t lanes_at_most(vfloat, vfloat)
+    uint32_t wide_lanes_at_most(vdouble, vdouble)
     # Packs the chosen 32-bit lanes of one vector to the front of `to`, and may write LANES.
     void store_lanes(void* to, const void* source, uint32_t lanes)
 
@@ -73,3 +79,7 @@ cdef extern from "simd/vector.h" nogil:
     void prefetch_far(const void*)  # as far as the second-level cache
     int count_bits "__builtin_popcountll"(uint64_t)
     int lowest_bit "__builtin_ctzll"(uint64_t)
+
+
+cdef inline uint32_t first_lanes(Py_ssize_t count) noexcept nogil:
+    return (<uint32_t> 1 << max(0, min(count, LANES))) - 1

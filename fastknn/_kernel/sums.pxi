@@ -37,33 +37,64 @@ cdef inline vdouble term_of(Term term, vdouble a, vdouble b) noexcept nogil:
     return abs_double(a - b)
 
 
-cdef inline double fold_parts(Term term, vdouble* sums) noexcept nogil:
+cdef inline vdouble fold_parts(Term term, vdouble* sums) noexcept nogil:
     cdef Py_ssize_t half = PARTS // 2, part
     while half:
         for part in range(half):
             sums[part] = combine(term, sums[part], sums[part + half])
         half //= 2
-    return max_lane(sums[0]) if term == WIDEST_GAP else sum_lanes(sums[0])
+    return sums[0]
 
 
-cdef inline double sum_terms(
-    Term term, const double* padded, const cell* row, Py_ssize_t count
+cdef inline vdouble fold_each(Term term, vdouble* rows) noexcept nogil:
+    """Fold WIDE_LANES vectors by halves, as `sum_lanes` does, into one lane each."""
+    cdef int half = WIDE_LANES // 2, i
+    while half:
+        for i in range(half):
+            rows[i] = combine(
+                term,
+                lower_halves(rows[i], rows[i + half], half),
+                upper_halves(rows[i], rows[i + half], half),
+            )
+        half //= 2
+    return rows[0]
+
+
+cdef inline void sum_columns(
+    Term term, const double* padded, const cell** rows, Py_ssize_t n_rows, Py_ssize_t n_columns,
+    vdouble* out,
 ) noexcept nogil:
-    cdef vdouble[PARTS] sums
-    cdef Py_ssize_t whole = count & -PADDING, start, j, part
-    for part in range(PARTS):
-        sums[part] = splat_double(0)
+    """For each of up to WIDE_LANES rows, the partial sums folded into one vector."""
+    cdef vdouble[WIDE_LANES][PARTS] sums
+    cdef Py_ssize_t whole = n_columns & -PADDING, start, i, j, part
+    for i in range(n_rows):
+        for part in range(PARTS):
+            sums[i][part] = splat_double(0)
     for start from 0 <= start < whole by PADDING:
         for part in range(PARTS):
             j = start + part * WIDE_LANES
-            sums[part] = combine(term, sums[part], term_of(term, load(padded + j), load(row + j)))
-    if whole < count:
-        for part in range(PARTS):
-            j = whole + part * WIDE_LANES
-            sums[part] = combine(
-                term, sums[part], term_of(term, load(padded + j), load_some(row + j, count - j))
-            )
-    return fold_parts(term, sums)
+            for i in range(n_rows):
+                sums[i][part] = combine(
+                    term, sums[i][part], term_of(term, load(padded + j), load(rows[i] + j))
+                )
+    for part in range(PARTS):
+        j = whole + part * WIDE_LANES
+        if j < n_columns:
+            for i in range(n_rows):
+                sums[i][part] = combine(
+                    term, sums[i][part],
+                    term_of(term, load(padded + j), load_some(rows[i] + j, n_columns - j)),
+                )
+    for i in range(n_rows):
+        out[i] = fold_parts(term, sums[i])
+
+
+cdef inline double sum_terms(
+    Term term, const double* padded, const cell* row, Py_ssize_t n_columns
+) noexcept nogil:
+    cdef vdouble total
+    sum_columns(term, padded, &row, 1, n_columns, &total)
+    return max_lane(total) if term == WIDEST_GAP else sum_lanes(total)
 
 
 cdef inline void sum_rows(
@@ -81,8 +112,19 @@ cdef inline void sum_rows_of(
     Term term, const double* query, const cell* cells, Py_ssize_t n_columns,
     const int32_t* rows, Py_ssize_t count, double* out,
 ) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(count):
+    """Writes whole vectors to `out`."""
+    cdef (const cell*)[WIDE_LANES] group
+    cdef vdouble[WIDE_LANES] sums
+    # Short rows fill their last group with repeats, which costs less than another loop.
+    cdef Py_ssize_t grouped = count if n_columns <= 4 * PADDING else count & -WIDE_LANES, first, i
+    for first from 0 <= first < grouped by WIDE_LANES:
+        for i in range(WIDE_LANES):
+            group[i] = cells + rows[min(first + i, count - 1)] * n_columns
+        sum_columns(term, query, group, WIDE_LANES, n_columns, sums)
+        store(out + first, fold_each(term, sums))
+    if grouped < count:
+        store(out + grouped, splat_double(1))
+    for i in range(grouped, count):
         out[i] = sum_terms(term, query, cells + rows[i] * n_columns, n_columns)
 
 
@@ -120,7 +162,14 @@ cdef double gain_for(double magnitude) noexcept nogil:
 
 
 cdef inline bint is_safe_sum(double total) noexcept nogil:
-    return SMALLEST_SAFE_SUM <= total < INFINITY
+    return SMALLEST_SAFE_SUM < total < INFINITY
+
+
+cdef inline uint32_t unsafe_lanes(vdouble totals) noexcept nogil:
+    return (
+        wide_lanes_at_most(totals, splat_double(SMALLEST_SAFE_SUM))
+        | wide_lanes_at_most(splat_double(INFINITY), totals)
+    )
 
 
 cdef double length(double* values, Py_ssize_t padded) noexcept nogil:
@@ -153,10 +202,7 @@ cdef inline vdouble raise_to(vdouble bases, double p) noexcept nogil:
             lanes[j] = pow(lanes[j], p) if lanes[j] else 0
         return load_f64(lanes)
     if p != <int> p:
-        store(lanes, bases)
-        for j in range(WIDE_LANES):
-            lanes[j] = sqrt(lanes[j])
-        powers = load_f64(lanes)
+        powers = sqrt_double(bases)
     for j in range(<int> p):
         powers *= bases
     return powers
@@ -170,7 +216,7 @@ cdef inline double sum_powers(const double* values, double p, Py_ssize_t padded)
     for start from 0 <= start < padded by PADDING:
         for part in range(PARTS):
             sums[part] += raise_to(abs_double(load(values + start + part * WIDE_LANES)), p)
-    return fold_parts(GAP, sums)
+    return sum_lanes(fold_parts(GAP, sums))
 
 
 cdef double p_norm(double* values, double p, Py_ssize_t padded) noexcept nogil:

@@ -11,6 +11,10 @@
 cdef enum:
     PANEL = TILE_VECTORS * LANES
     N_TERMS = 3
+    # Where the vectors of each term start.
+    SCALE = 0
+    FIRST_TERM = TILE_VECTORS
+    SECOND_TERM = 2 * TILE_VECTORS
 
 
 cdef enum Step:
@@ -75,11 +79,11 @@ cdef inline vword largest_byte(vword word) noexcept nogil:
 
 
 cdef inline vfloat row_terms(const vfloat* terms, float allowance) noexcept nogil:
-    return madd_float(terms[2 * TILE_VECTORS], splat_float(allowance), terms[TILE_VECTORS])
+    return madd_float(terms[SECOND_TERM], splat_float(allowance), terms[FIRST_TERM])
 
 
-cdef inline vfloat score(vword total, vfloat scale, vfloat rest, float weight) noexcept nogil:
-    return madd_float(rest, splat_float(weight), scale * to_float(total))
+cdef inline vfloat score(vfloat total, vfloat scale, vfloat rest, float weight) noexcept nogil:
+    return madd_float(rest, splat_float(weight), scale * total)
 
 
 cdef inline Py_ssize_t sweep_tile(Step step, Py_ssize_t height, const Sweep* sweep) noexcept nogil:
@@ -122,9 +126,11 @@ cdef inline Py_ssize_t sweep_tile(Step step, Py_ssize_t height, const Sweep* swe
                 if step == WIDEST_BYTE_GAP:
                     totals[q][v] = largest_byte(totals[q][v])
                 hit_totals[n_hits * TILE_VECTORS + v] = totals[q][v]
-            best = score(totals[q][0], scales[0], rests[0], probes[q].weight)
+            best = score(to_float(totals[q][0]), scales[0], rests[0], probes[q].weight)
             for v in range(1, TILE_VECTORS):
-                best = max_float(best, score(totals[q][v], scales[v], rests[v], probes[q].weight))
+                best = max_float(
+                    best, score(to_float(totals[q][v]), scales[v], rests[v], probes[q].weight)
+                )
             hits[n_hits].panel, hits[n_hits].probe = panel, q
             n_hits += lanes_at_most(splat_float(probes[q].least), best) != 0
         rows += N_TERMS * TILE_VECTORS
@@ -151,10 +157,12 @@ cdef Py_ssize_t sweep_panels(Step step, bint single, const Sweep* sweep) noexcep
 cdef inline uint64_t survivors(const vword* totals, const vfloat* terms, const Probe* probe) noexcept nogil:
     """One bit for each row of a panel."""
     cdef uint64_t rows = 0
+    cdef vfloat rest
     cdef Py_ssize_t v
     for v in range(TILE_VECTORS):
+        rest = row_terms(terms + v, probe.allowance)
         rows |= <uint64_t> lanes_at_most(
-            splat_float(probe.least), score(totals[v], terms[v], row_terms(terms + v, probe.allowance), probe.weight)
+            splat_float(probe.least), score(to_float(totals[v]), terms[v], rest, probe.weight)
         ) << v * LANES
     return rows
 

@@ -162,13 +162,13 @@ cdef class Tree(Finder):
         cdef const int32_t* rows = self.row_numbers + leaf.start
         cdef Collector* collector = walk.collector
         cdef Py_ssize_t n_offered = 0, i
-        cdef double key
-        run.measure(collector, run.data, rows, 1, &key)
+        cdef double[WIDE_LANES] key
+        run.measure(collector, run.data, rows, 1, key)
         for i in range(leaf.count):
-            if n_offered == collector.capacity or key > collector.limit:
+            if n_offered == collector.capacity or key[0] > collector.limit:
                 break
             if run.is_eligible(collector, rows[i]):
-                run.collect(collector, &key, rows + i, 1)
+                run.collect(collector, key, rows + i, 1)
                 n_offered += 1
         tighten(collector)
         update_reach(run, walk)

@@ -21,6 +21,8 @@
 #define min_float _mm256_min_ps
 #define max_bytes(a, b) ((vword)_mm256_max_epu8((__m256i)(a), (__m256i)(b)))
 #define min_bytes(a, b) ((vword)_mm256_min_epu8((__m256i)(a), (__m256i)(b)))
+#define sqrt_double _mm256_sqrt_pd
+#define sqrt_float _mm256_sqrt_ps
 #define madd_float _mm256_fmadd_ps
 #define madd_double _mm256_fmadd_pd
 
@@ -28,6 +30,7 @@
 #define sum_lanes(v) ({ __m128d two = HALVES(_mm_add_pd, v); two[0] + two[1]; })
 #define max_lane(v) ({ __m128d two = HALVES(_mm_max_pd, v); two[0] > two[1] ? two[0] : two[1]; })
 
+#define wide_lanes_at_most(a, b) _mm256_movemask_pd(_mm256_cmp_pd(a, b, _CMP_LE_OQ))
 #define lanes_at_most(a, b) _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LE_OQ))
 #define PICKED(lanes) _mm256_cvtepu8_epi32(_mm_cvtsi64_si128( \
     _pext_u64(0x0706050403020100, _pdep_u64(lanes, 0x0101010101010101) * 0xff)))

@@ -26,6 +26,8 @@
 #define min_float_lane _mm512_reduce_min_ps
 #define max_bytes(a, b) ((vword)_mm512_max_epu8((__m512i)(a), (__m512i)(b)))
 #define min_bytes(a, b) ((vword)_mm512_min_epu8((__m512i)(a), (__m512i)(b)))
+#define sqrt_double _mm512_sqrt_pd
+#define sqrt_float _mm512_sqrt_ps
 #define madd_float _mm512_fmadd_ps
 #define madd_double _mm512_fmadd_pd
 
@@ -38,6 +40,7 @@ static inline double halving_sum(__m512d v) {
 #define sum_lanes halving_sum
 #define max_lane _mm512_reduce_max_pd
 
+#define wide_lanes_at_most(a, b) _mm512_cmp_pd_mask(a, b, _CMP_LE_OQ)
 #define lanes_at_most(a, b) _mm512_cmp_ps_mask(a, b, _CMP_LE_OQ)
 /* Compressing straight to memory is microcoded on Zen 4. */
 #define store_lanes(to, from, lanes) \

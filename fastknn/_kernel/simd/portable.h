@@ -40,6 +40,22 @@ PRIMITIVE vbyte larger_bytes(vbyte a, vbyte b) { BY_LANE(vbyte, VECTOR_BYTES, a[
 #define max_lane(v) ((v)[0] > (v)[1] ? (v)[0] : (v)[1])
 #endif
 
+PRIMITIVE vdouble lower_halves(vdouble a, vdouble b, int half) {
+    BY_LANE(vdouble, WIDE_LANES, i & half ? b[i - half] : a[i]);
+}
+PRIMITIVE vdouble upper_halves(vdouble a, vdouble b, int half) {
+    BY_LANE(vdouble, WIDE_LANES, i & half ? b[i] : a[i + half]);
+}
+
+#ifndef sqrt_double
+PRIMITIVE vdouble sqrt_double(vdouble v) { BY_LANE(vdouble, WIDE_LANES, __builtin_sqrt(v[i])); }
+PRIMITIVE vfloat sqrt_float(vfloat v) { BY_LANE(vfloat, LANES, __builtin_sqrtf(v[i])); }
+#endif
+
+#ifndef wide_lanes_at_most
+#define wide_lanes_at_most(a, b) (((a)[0] <= (b)[0]) | ((a)[1] <= (b)[1]) << 1)
+#endif
+
 #ifndef min_float_lane
 PRIMITIVE float min_float_lane(vfloat v) {
     float least = v[0];
