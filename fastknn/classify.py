@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .index import index_for
+from .index import lazy_index
 from .inputs import check_integer
 from .labels import Labels, with_doubt
 from .polling import poll
@@ -67,7 +67,7 @@ def knn(
     """
     _refuse_none(test)
     k = check_integer(k, "k")
-    index = index_for(train, test, k, metric, workers=workers, names=_NAMES, **index_options)
+    index = lazy_index(train, metric, workers=workers, names=_NAMES, **index_options)
     job = index.job(
         test,
         mask=mask,
@@ -99,7 +99,7 @@ def knn1(
     All rows within 0.01% of the nearest squared distance vote. The arguments are those of `knn`.
     """
     _refuse_none(test)
-    index = index_for(train, test, 1, metric, workers=workers, names=_NAMES, **index_options)
+    index = lazy_index(train, metric, workers=workers, names=_NAMES, **index_options)
     job = index.job(
         test,
         mask=mask,
@@ -133,7 +133,7 @@ def knn_cv(
     The other arguments and the result are those of `knn`.
     """
     k = check_integer(k, "k")
-    index = index_for(train, None, k, metric, workers=workers, names=_NAMES, **index_options)
+    index = lazy_index(train, metric, workers=workers, names=_NAMES, **index_options)
     job = index.job(None, mask=mask, groups=groups, workers=workers, progress=progress)
     prediction = _classify(job, cl, k, l, use_all, random_state)
     return prediction if prob else prediction.labels

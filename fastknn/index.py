@@ -1,5 +1,6 @@
 """The index, and the searches that need only one call."""
 
+import math
 import os
 import threading
 from typing import Any
@@ -12,7 +13,7 @@ from .job import Job
 from .methods import Site, check_algorithm
 from .results import Neighbors, RadiusNeighbors
 from .space import MetricLike, Space
-from .storage import dtype_for, is_read_only_map, own, with_room
+from .storage import dtype_for, with_room
 
 PICKLE_FORMAT = 1
 
@@ -35,25 +36,33 @@ class Index:
         self, data: Any, metric: MetricLike = None, *, algorithm: str = "auto", copy: bool = True,
         similarity: bool = False, **metric_params: Any,
     ) -> None:  # fmt: skip
-        space = Space(data, metric, similarity, metric_params, "data", None)
-        array = space.table.array
-        if copy and not is_read_only_map(array):
-            space.table = space.table._replace(array=own(array, data))
-        self._build(space, algorithm, _lasting_load(len(array)), None)
+        self._hold(Space(data, metric, similarity, metric_params, copy=copy), algorithm)
+        self.expect(math.inf, plan.TYPICAL_K, None)
 
-    def _build(
-        self, space: Space, algorithm: str, load: plan.Load, workers: int | None,
-        query_name: str = "queries",
-    ) -> None:  # fmt: skip
+    def _hold(self, space: Space, algorithm: str) -> None:
         check_algorithm(space, algorithm)
-        self._space, self._algorithm, self._query_name = space, algorithm, query_name
+        self._space, self._algorithm = space, algorithm
         self._storage = space.table.array  # longer than the data once `add` has made room
-        self._adding = threading.Lock()
-        data = space.kernel.Rows(self._storage)
-        rows = np.arange(len(self._storage), dtype=np.int32)
-        finder = plan.build(Site(space, data, rows, workers), algorithm, load)
-        # Replaced whole by `add`, so that a query sees all of an addition or none of it.
-        self._engine = space.kernel.Engine(space.metric, data, [finder])
+        # Replaced whole, under the lock, so that a query sees all of a change or none of it.
+        self._engine = space.kernel.Engine(space.metric, space.data, ())
+        self._changing = threading.Lock()
+        self._n_expected = self._n_planned = 0.0  # queries
+
+    def expect(self, n_queries: float, k: int, workers: int | None) -> Any:
+        """For fastknn's own front ends: plan again if so many more queries multiply the total."""
+        if self._n_planned == math.inf:
+            return self._engine
+        with self._changing:
+            self._n_expected += n_queries
+            if self._n_expected > 4 * self._n_planned:
+                space, n_rows = self._space, len(self)
+                many = _many_queries(n_rows)
+                load = plan.Load(many if n_queries == math.inf else self._n_expected, k)
+                site = Site(space, space.data, np.arange(n_rows, dtype=np.int32), workers)
+                finder = plan.build(site, self._algorithm, load, self._engine.finders)
+                self._engine = space.kernel.Engine(space.metric, space.data, [finder])
+                self._n_planned = math.inf if load.n_queries >= many else load.n_queries
+            return self._engine
 
     def __len__(self) -> int:
         return len(self._engine.data.array)
@@ -76,6 +85,8 @@ class Index:
     @property
     def method(self) -> str:
         """The method that searches most of the rows."""
+        if not self._engine.finders:
+            self.expect(math.inf, plan.TYPICAL_K, None)
         return str(self._engine.finders[0].name)
 
     @property
@@ -110,8 +121,8 @@ class Index:
             `distances` and `indices`, each of shape (queries, k), or (k,) for one bare row.
         """
         found = None
-        if mask is groups is query_groups is workers is None and self._space.takes_plain_arrays:
-            found = self._engine.quick(queries, k)
+        if mask is groups is query_groups is None and self._space.takes_plain_arrays:
+            found = self._engine.quick(queries, k, workers, self._space.largest)
         if found is None:
             k = check_integer(k, "k")
             job = self.job(
@@ -160,10 +171,11 @@ class Index:
     def add(self, rows: Any) -> None:
         """Append rows, which take the next row numbers. If it fails, nothing changes."""
         space = self._space
-        new = space.rows(rows, "rows", None).array
+        new = space.rows(rows, None, "rows")[0].array
         if not len(new):
             return
-        with self._adding:
+        self.expect(math.inf, plan.TYPICAL_K, None)
+        with self._changing:
             storage, start, stop = self._storage, len(self), len(self) + len(new)
             inputs.check_row_count(stop, "the index")
             dtype = dtype_for(storage.dtype, new)
@@ -177,9 +189,10 @@ class Index:
             data = space.kernel.Rows(storage[:stop])
             numbers = np.arange(start, stop, dtype=np.int32)
             site = Site(space, data, numbers, None)
-            finders.append(plan.build(site, self._algorithm, _lasting_load(len(numbers))))
+            load = plan.Load(_many_queries(len(numbers)), plan.TYPICAL_K)
+            finders.append(plan.build(site, self._algorithm, load))
             engine = space.kernel.Engine(space.metric, data, finders)
-            space.table = space.table._replace(array=data.array)
+            space.table, space.data = space.table._replace(array=data.array), data
             self._storage, self._engine = storage, engine
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -197,11 +210,10 @@ class Index:
         self._restore(state["data"], state)
 
     def _restore(self, data: Array, settings: dict[str, Any]) -> None:
-        space = Space(
-            data, settings["metric"], settings["similarity"], settings["params"], "data", None
-        )
+        space = Space(data, settings["metric"], settings["similarity"], settings["params"])
         space.table = Table(space.table.array, settings["columns"])
-        self._build(space, settings["algorithm"], _lasting_load(len(data)), None)
+        self._hold(space, settings["algorithm"])
+        self.expect(math.inf, plan.TYPICAL_K, None)
 
 
 def load(path: str | os.PathLike[str]) -> Index:
@@ -213,17 +225,15 @@ def load(path: str | os.PathLike[str]) -> Index:
     return index
 
 
-def index_for(
-    data: Any, queries: Any, k: int, metric: MetricLike = None, *, algorithm: str = "auto",
+def lazy_index(
+    data: Any, metric: MetricLike = None, *, algorithm: str = "auto", copy: bool = False,
     similarity: bool = False, workers: int | None = None,
     names: tuple[str, str] = ("data", "queries"), **metric_params: Any,
 ) -> Index:  # fmt: skip
-    """An index for one batch of queries: it copies nothing, and builds only what they repay."""
+    """An index that builds only what its queries so far repay. `names` are used in errors."""
     workers = inputs.check_workers(workers)
-    space = Space(data, metric, similarity, metric_params, names[0], workers)
-    n_queries = len(space.table.array) if queries is None else space.count_rows(queries)
     index = Index.__new__(Index)
-    index._build(space, algorithm, plan.Load(max(n_queries, 1), k), workers, names[1])
+    index._hold(Space(data, metric, similarity, metric_params, copy, names, workers), algorithm)
     return index
 
 
@@ -234,10 +244,9 @@ def search(
     **metric_params: Any,
 ) -> Neighbors:  # fmt: skip
     """`Index(data, metric).query(queries, k)`, planned for the least time in all."""
-    index = index_for(
-        data, queries, check_integer(k, "k"), metric, algorithm=algorithm, similarity=similarity,
-        workers=workers, **metric_params,
-    )  # fmt: skip
+    index = lazy_index(
+        data, metric, algorithm=algorithm, similarity=similarity, workers=workers, **metric_params
+    )
     return index.query(
         queries, k, mask=mask, groups=groups, query_groups=query_groups, workers=workers,
         progress=progress,
@@ -250,8 +259,8 @@ def knearest(
 ) -> list[int]:  # fmt: skip
     """The numbers of the k rows of `data` nearest to `vec`, or of all rows if there are fewer."""
     k = check_integer(k, "k")
-    index = index_for(
-        data, [None], k, metric, algorithm=algorithm, similarity=similarity, workers=workers,
+    index = lazy_index(
+        data, metric, algorithm=algorithm, similarity=similarity, workers=workers,
         names=("data", "vec"), **metric_params,
     )  # fmt: skip
     job = index.job(
@@ -263,9 +272,9 @@ def knearest(
     return job.nearest(k)[1][0].tolist() if k else []
 
 
-def _lasting_load(n_rows: int) -> plan.Load:
-    """An index is built to be used: plan for many queries."""
-    return plan.Load(max(4 * n_rows, 256), plan.TYPICAL_K)
+def _many_queries(n_rows: int) -> int:
+    """So many that building hardly counts beside them: what an Index is planned for."""
+    return max(4 * n_rows, 4096)
 
 
 def _negate(keys: Array) -> None:

@@ -44,16 +44,14 @@ class Job:
         self._workers, self._progress = inputs.check_workers(workers), progress
         if space.pairwise and space.pairwise.holds_gil:
             self._workers = 1
-        if queries is None:
-            self._queries, self.single = engine.data, False
-        else:
-            table = space.rows(queries, index._query_name, workers)
-            self._queries, self.single = space.kernel.Rows(table.array), table.single
+        self._queries, self.single = (
+            (engine.data, False) if queries is None else space.rows(queries, workers)
+        )
         self.queries: Array = self._queries.array
         self.n_queries = len(self.queries)
         self.filters = Filters(len(engine.data.array), self.n_queries, queries is None, *filters)
         self.n_eligible = self.filters.n_eligible
-        self._mask_is_planned = self.filters.mask is None
+        self._is_planned = False
 
     @property
     def workers(self) -> int:
@@ -151,9 +149,9 @@ class Job:
         return self.n_queries if subset is None else len(subset)
 
     def _search(self, k: int | None, subset: Array | None, **options: Any) -> Any:
-        if not self._mask_is_planned:
-            self._engine = self._engine_for_mask(plan.Load(self.n_queries, k or plan.TYPICAL_K))
-            self._mask_is_planned = True
+        if not self._is_planned:
+            self._engine = self._planned_engine(plan.Load(self.n_queries, k or plan.TYPICAL_K))
+            self._is_planned = True
         if subset is not None:
             subset = np.ascontiguousarray(subset, np.int64)
         filters = self.filters
@@ -169,21 +167,32 @@ class Job:
             **options,
         )
 
-    def _engine_for_mask(self, load: plan.Load) -> Any:
+    def _planned_engine(self, load: plan.Load) -> Any:
         """The index's own engine, or one for just the rows that the mask keeps if that pays."""
-        engine, space, algorithm = self._engine, self.index._space, self.index._algorithm
-        n_rows, n_kept = len(engine.data.array), self.filters.n_kept
-        if not n_kept:
-            return self._kernel.Engine(space.metric, engine.data, [])
+        index, engine, mask = self.index, self._engine, self.filters.mask
+        metric = index._space.metric
+        if not (load.n_queries and self.filters.n_kept):
+            return self._kernel.Engine(metric, engine.data, ())
+        if mask is None or (engine.finders and not self._mask_repays(load)):
+            latest = index.expect(*load, self._workers)
+            if latest.data is engine.data:
+                return latest
+            if engine.finders:  # rows have been added meanwhile, which this job must not see
+                return engine
+        rows = np.arange(self.filters.n_kept) if mask is None else np.flatnonzero(mask)
+        site = Site(index._space, engine.data, rows.astype(np.int32), self._workers)
+        return self._kernel.Engine(metric, engine.data, [plan.build(site, index._algorithm, load)])
+
+    def _mask_repays(self, load: plan.Load) -> bool:
+        engine, n_kept = self._engine, self.filters.n_kept
+        if self.index._space.pairwise:
+            return True  # and a callable is never shown a masked row
+        n_rows = len(engine.data.array)
         # Among fewer rows the neighbours lie further out, and more masked rows pass the filter.
         as_it_is = engine.query_cost + 10 * min(load.k * (n_rows / n_kept - 1), n_rows)
-        site = Site(space, engine.data, engine.finders[0].rows, self._workers)
-        afresh = plan.least_cost(site, n_kept, algorithm, load)
-        if afresh >= load.n_queries * as_it_is and not space.pairwise:
-            return engine
-        kept = np.flatnonzero(self.filters.mask).astype(np.int32)  # type: ignore[arg-type]
-        finder = plan.build(Site(space, engine.data, kept, self._workers), algorithm, load)
-        return self._kernel.Engine(space.metric, engine.data, [finder])
+        site = Site(self.index._space, engine.data, engine.finders[0].rows, self._workers)
+        afresh = plan.least_cost(site, n_kept, self.index._algorithm, load)
+        return bool(afresh < load.n_queries * as_it_is)
 
     def _run(
         self,

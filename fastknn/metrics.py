@@ -7,6 +7,7 @@ import numpy as np
 
 from .inputs import Array, Table, refuse_cell
 
+LARGEST_VALUE = 8e307  # so that every difference is finite
 ROWS_PER_SUM = 4096
 
 
@@ -78,6 +79,7 @@ class Definition(NamedTuple):
     params: tuple[str, ...] = ()
     tie_power: int = 2  # the vote's tolerances apply to the distance raised to this
     similarity: bool = False
+    largest: float = LARGEST_VALUE  # magnitude of a cell
     accept: Callable[[Table, str], Array] | None = None  # checks and converts the rows
 
 
@@ -90,7 +92,9 @@ METRICS = {
     "sqeuclidean": Definition(_plain("SquaredEuclidean"), tie_power=1),
     "cosine": Definition(_plain("Cosine")),
     "correlation": Definition(_plain("Cosine", True)),
-    "inner_product": Definition(_plain("InnerProduct"), tie_power=0, similarity=True),
+    "inner_product": Definition(
+        _plain("InnerProduct"), tie_power=0, similarity=True, largest=1e150
+    ),
     "manhattan": Definition(_plain("Manhattan")),
     "chebyshev": Definition(_plain("Chebyshev")),
     "minkowski": Definition(_minkowski, ("p", "w")),
@@ -114,6 +118,8 @@ ALIASES = {
 def check_params(metric: str, params: dict[str, Any], data: Array) -> dict[str, Any]:
     """A compiled metric's parameters as floats and arrays of our own, with V or VI filled in."""
     known = METRICS[metric].params
+    if not (known or params):
+        return {}
     if unknown := sorted(params.keys() - known):
         takes = f"takes only {', '.join(known)}" if known else "takes no parameters"
         raise TypeError(f"unexpected argument {unknown[0]!r}: metric {metric!r} {takes}")

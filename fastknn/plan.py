@@ -5,6 +5,7 @@ the same data always gets the same plan.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,9 +26,12 @@ class Load(NamedTuple):
     k: int
 
 
-def build(site: Site, algorithm: str, load: Load) -> Any:
+def build(site: Site, algorithm: str, load: Load, existing: Sequence[Any] = ()) -> Any:
+    """The best finder for the site's rows, which may be one that exists for them."""
     name, query_cost = choose(site, candidates(site.metric, algorithm), load)
-    finder = METHODS[name](site, site.rows)
+    finder = (
+        existing[0] if existing and existing[0].name == name else METHODS[name](site, site.rows)
+    )
     finder.query_cost = query_cost
     return finder
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .extras import require
-from .index import index_for
+from .index import lazy_index
 from .inputs import check_integer
 from .labels import Labels
 
@@ -35,7 +35,7 @@ def plot_neighbors(
     k = check_integer(k, "k")
     if query is None:
         raise TypeError("query must be one row of numbers, not None")
-    index = index_for(data, query, k, "euclidean", names=("data", "query"))
+    index = lazy_index(data, "euclidean", names=("data", "query"))
     job = index.job(query)
     if job.n_queries != 1:
         raise ValueError(f"query must be one row, not {job.n_queries}")

@@ -15,6 +15,8 @@ def own(array: Array, given: Any) -> Array:
 
     Pixels and counts often come as floats. Kept as bytes, they are faster to verify.
     """
+    if _is_read_only_map(array):
+        return array
     if array.dtype.kind == "f" and array.nbytes >= FEWEST_BYTES_TO_NARROW:
         narrow = _as_bytes(array)
         if narrow is not None:
@@ -40,7 +42,7 @@ def _as_bytes(array: Array) -> Array | None:
     return narrow if all(spread(convert, len(array), 0.3 * array.shape[1])) else None
 
 
-def is_read_only_map(array: Any) -> bool:
+def _is_read_only_map(array: Any) -> bool:
     while isinstance(array, np.ndarray):
         if isinstance(array, np.memmap):
             return array.mode == "r"

@@ -15,8 +15,7 @@ cpdef enum Geometry:
 cdef double RELATIVE_ERROR = 2.0**-28
 cdef double UNDERFLOW_ERROR = 2.0**-1000
 cdef double UNIT_ROUNDOFF = 2.0**-53
-# Differences of numbers up to this size are finite.
-cdef double LARGEST_VALUE = 8e307
+cdef double LARGEST_VALUE = 8e307  # in an embedding, so that every difference is finite
 
 
 cdef class Workspace:
@@ -46,7 +45,6 @@ cdef class Metric:
     """
     cdef readonly Geometry geometry
     cdef readonly Py_ssize_t n_columns, n_axes  # of a row, and of its embedding
-    cdef readonly double largest  # magnitude that a cell may have
     cdef readonly double cost  # of one exact distance, in rough nanoseconds
     cdef Py_ssize_t padded
 
@@ -54,7 +52,6 @@ cdef class Metric:
         self.n_columns = self.n_axes = n_columns
         self.padded = round_up(n_columns, PADDING)
         self.geometry = geometry
-        self.largest = LARGEST_VALUE
         self.cost = passes * ((0.7 if passes <= 1 else 2) + 0.45 * self.padded / WIDE_LANES)
 
     cdef int load_query(self, Workspace work, Rows queries, Py_ssize_t number) except -1 nogil:
@@ -165,7 +162,6 @@ cdef class Chebyshev(Metric):
 cdef class InnerProduct(Metric):
     def __init__(self, n_columns):
         Metric.__init__(self, n_columns, NEGATED_DOT)
-        self.largest = 1e150  # so that no sum of products overflows
 
     cdef void measure(
         self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys

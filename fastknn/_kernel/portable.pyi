@@ -29,7 +29,6 @@ class Metric:
     geometry: Geometry
     n_columns: int
     n_axes: int
-    largest: float
     cost: float
     def __init__(self, n_columns: int, geometry: Geometry = ..., passes: float = ...) -> None: ...
 
@@ -115,7 +114,9 @@ class Engine:
     query_cost: float
     batch: int
     def __init__(self, metric: Metric, data: Rows, finders: Iterable[Finder]) -> None: ...
-    def quick(self, queries: object, k: object) -> tuple[_Array, _Array] | None: ...
+    def quick(
+        self, queries: object, k: object, workers: object, largest: float
+    ) -> tuple[_Array, _Array] | None: ...
 
 @final
 class Ragged:

@@ -26,9 +26,11 @@ cdef class Engine:
             self.query_cost += finder.query_cost
             self.batch = max(self.batch, finder.batch)
 
-    def quick(self, queries, k):
+    def quick(self, queries, k, workers, double largest):
         """The k nearest for a small array that needs no conversion; None for anything else."""
         if type(queries) is not cnp.ndarray or type(k) is not int or not 0 < k <= self.data.n_rows:
+            return None
+        if not self.finders or not (workers is None or type(workers) is int and workers > 0):
             return None
         cdef cnp.ndarray array = <cnp.ndarray> queries
         cdef bint single = array.ndim == 1 and self.data.n_columns > 1
@@ -42,7 +44,7 @@ cdef class Engine:
         shape[0], shape[1] = table.n_rows, k
         if table.n_rows * (self.query_cost + 50.0 * shape[1]) > QUICK_COST:
             return None
-        if not table.within(self.metric.largest, 0, table.n_rows):
+        if not table.within(largest, 0, table.n_rows):
             return None
         cdef Search search = Search.__new__(Search, self, table, k)
         keys = cnp.PyArray_EMPTY(2 - single, shape + single, cnp.NPY_FLOAT64, False)

@@ -38,25 +38,26 @@ cdef inline vdouble term_of(Term term, vdouble a, vdouble b) noexcept nogil:
 
 
 cdef inline vdouble fold_parts(Term term, vdouble* sums) noexcept nogil:
-    cdef Py_ssize_t half = PARTS // 2, part
-    while half:
-        for part in range(half):
-            sums[part] = combine(term, sums[part], sums[part + half])
-        half //= 2
-    return sums[0]
+    if PARTS == 4:
+        return combine(term, combine(term, sums[0], sums[2]), combine(term, sums[1], sums[3]))
+    return combine(term, sums[0], sums[1]) if PARTS == 2 else sums[0]
+
+
+cdef inline void fold_pairs(Term term, vdouble* rows, int half) noexcept nogil:
+    cdef int i
+    for i in range(half if half < WIDE_LANES else 0):
+        rows[i] = combine(
+            term,
+            lower_halves(rows[i], rows[i + half], half),
+            upper_halves(rows[i], rows[i + half], half),
+        )
 
 
 cdef inline vdouble fold_each(Term term, vdouble* rows) noexcept nogil:
     """Fold WIDE_LANES vectors by halves, as `sum_lanes` does, into one lane each."""
-    cdef int half = WIDE_LANES // 2, i
-    while half:
-        for i in range(half):
-            rows[i] = combine(
-                term,
-                lower_halves(rows[i], rows[i + half], half),
-                upper_halves(rows[i], rows[i + half], half),
-            )
-        half //= 2
+    fold_pairs(term, rows, 4)
+    fold_pairs(term, rows, 2)
+    fold_pairs(term, rows, 1)
     return rows[0]
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 import fastknn
 from fastknn import vote
-from fastknn.index import Index, index_for
+from fastknn.index import Index, lazy_index
 from fastknn.inputs import check_integer
 from fastknn.job import Job
 from fastknn.metrics import METRICS, estimate_params
@@ -170,7 +170,7 @@ def _estimated_params(workspace: Workspace, rows: Rows, metric: str, memory: int
 
     def checked(block: range) -> np.ndarray:
         with file_places(rows, block):
-            return index_for(rows.values(block), [], 1).data
+            return lazy_index(rows.values(block)).data
 
     params = estimate_params(metric, lambda: map(checked, split_reference(rows, memory)))
     if params:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastknn.index import index_for
+from fastknn.index import lazy_index
 from fastknn.inputs import RowError
 from fastknn.job import Job
 
@@ -37,11 +37,9 @@ class ReferenceBlock:
     def __init__(self, work: Work, rows: range, k: int, n_queries: int) -> None:
         self.rows, self._work = rows, work
         data = work.reference.values(rows)
-        queries = np.broadcast_to(data[:1], (n_queries, *data.shape[1:]))  # only counted
         with file_places(work.reference, rows):
-            self._index = index_for(
-                data, queries, k, work.metric, workers=work.workers, **work.metric_params
-            )
+            self._index = lazy_index(data, work.metric, workers=work.workers, **work.metric_params)
+        self._index.expect(n_queries, k, work.workers)
 
     def job(self, query_rows: range) -> Job:
         """Prepare a search for consecutive queries."""

@@ -24,7 +24,7 @@ from sklearn.utils import get_tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_consistent_length, validate_data
 
-from ..index import Index
+from ..index import Index, lazy_index
 from ..inputs import number_rows
 from ..labels import number
 from ..polling import all_voters, voter_runs
@@ -82,7 +82,7 @@ class Engine(BaseEstimator):
             return self._fit_parent(X, y)  # which objects in its own way
         if arguments.get("p", 1) < 1:
             warnings.warn("for 0 < p < 1, Minkowski metrics are not distance metrics", stacklevel=4)
-        index = Index(rows, **arguments)
+        index = lazy_index(rows, copy=True, workers=self._workers(), **arguments)
 
         # Given a fitted estimator, the parent adopts its rows and builds nothing.
         fitted = NearestNeighbors()

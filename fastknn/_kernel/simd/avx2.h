@@ -28,6 +28,8 @@
 
 #define HALVES(op, v) op(_mm256_castpd256_pd128(v), _mm256_extractf128_pd(v, 1))
 #define sum_lanes(v) ({ __m128d two = HALVES(_mm_add_pd, v); two[0] + two[1]; })
+#define lower_halves(a, b, half) ((half) == 2 ? _mm256_permute2f128_pd(a, b, 0x20) : _mm256_unpacklo_pd(a, b))
+#define upper_halves(a, b, half) ((half) == 2 ? _mm256_permute2f128_pd(a, b, 0x31) : _mm256_unpackhi_pd(a, b))
 #define max_lane(v) ({ __m128d two = HALVES(_mm_max_pd, v); two[0] > two[1] ? two[0] : two[1]; })
 
 #define wide_lanes_at_most(a, b) _mm256_movemask_pd(_mm256_cmp_pd(a, b, _CMP_LE_OQ))

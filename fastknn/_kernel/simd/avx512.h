@@ -38,6 +38,10 @@ static inline double halving_sum(__m512d v) {
     return two[0] + two[1];
 }
 #define sum_lanes halving_sum
+#define lower_halves(a, b, half) ((half) == 4 ? _mm512_shuffle_f64x2(a, b, 0x44) \
+    : (half) == 2 ? _mm512_mask_permutex_pd(a, 0xcc, b, 0x44) : _mm512_unpacklo_pd(a, b))
+#define upper_halves(a, b, half) ((half) == 4 ? _mm512_shuffle_f64x2(a, b, 0xee) \
+    : (half) == 2 ? _mm512_mask_permutex_pd(b, 0x33, a, 0xee) : _mm512_unpackhi_pd(a, b))
 #define max_lane _mm512_reduce_max_pd
 
 #define wide_lanes_at_most(a, b) _mm512_cmp_pd_mask(a, b, _CMP_LE_OQ)

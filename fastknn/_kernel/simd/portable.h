@@ -40,12 +40,10 @@ PRIMITIVE vbyte larger_bytes(vbyte a, vbyte b) { BY_LANE(vbyte, VECTOR_BYTES, a[
 #define max_lane(v) ((v)[0] > (v)[1] ? (v)[0] : (v)[1])
 #endif
 
-PRIMITIVE vdouble lower_halves(vdouble a, vdouble b, int half) {
-    BY_LANE(vdouble, WIDE_LANES, i & half ? b[i - half] : a[i]);
-}
-PRIMITIVE vdouble upper_halves(vdouble a, vdouble b, int half) {
-    BY_LANE(vdouble, WIDE_LANES, i & half ? b[i] : a[i + half]);
-}
+#ifndef lower_halves
+#define lower_halves(a, b, half) ((vdouble){(a)[0], (b)[0]})
+#define upper_halves(a, b, half) ((vdouble){(a)[1], (b)[1]})
+#endif
 
 #ifndef sqrt_double
 PRIMITIVE vdouble sqrt_double(vdouble v) { BY_LANE(vdouble, WIDE_LANES, __builtin_sqrt(v[i])); }
