@@ -47,11 +47,12 @@ cdef class Metric:
     cdef readonly Py_ssize_t n_columns, n_axes  # of a row, and of its embedding
     cdef readonly double cost  # of one exact distance, in rough nanoseconds
     cdef Py_ssize_t padded
+    cdef bint is_tight  # whether rows are, as a rule, the whole `reach` of their key apart
 
     def __init__(self, Py_ssize_t n_columns, Geometry geometry=NO_GEOMETRY, double passes=1):
         self.n_columns = self.n_axes = n_columns
         self.padded = round_up(n_columns, PADDING)
-        self.geometry = geometry
+        self.geometry, self.is_tight = geometry, True
         self.cost = passes * ((0.7 if passes <= 1 else 2) + 0.45 * self.padded / WIDE_LANES)
 
     cdef int load_query(self, Workspace work, Rows queries, Py_ssize_t number) except -1 nogil:
@@ -218,7 +219,7 @@ cdef class Minkowski(Linear):
             self, n_columns, L1 if filter_p == 1 else L2 if filter_p == 2 else L_INFINITY,
             100 if needs_pow else 6,
         )
-        self.p = p
+        self.p, self.is_tight = p, p == filter_p
         self.stretch = pow(n_columns, max(0, 1 / filter_p - 1 / p))  # Hölder's inequality
         self.factors, self.origin = self.padded_copy(factors), self.padded_copy(origin)
         self.factor_cells = <const double*> address(self.factors)

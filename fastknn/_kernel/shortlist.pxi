@@ -7,9 +7,8 @@ cdef struct Shortlist:
     Py_ssize_t size
     const int32_t* row_numbers  # by place
     PyObject* copies  # the Rows again, by place, if the finder keeps them
-    # A row within a reach r has a bound of at most (gain * r + slack), squared if so marked.
+    # A row within a reach r has a bound of at most gain * r + slack.
     double gain, slack
-    bint squared
 
 
 cdef enum:
@@ -17,8 +16,7 @@ cdef enum:
 
 
 cdef inline double cutoff_for(const Shortlist* shortlist, double reach) noexcept nogil:
-    cdef double cutoff = shortlist.gain * reach + shortlist.slack
-    return cutoff * cutoff if shortlist.squared else cutoff
+    return shortlist.gain * reach + shortlist.slack
 
 
 cdef inline double cutoff_now(
@@ -64,12 +62,15 @@ cdef inline vfloat bounds_at(const Shortlist* shortlist, Py_ssize_t start) noexc
     return (<vfloat*> (shortlist.bounds + start))[0]
 
 
+cdef inline Py_ssize_t about(Py_ssize_t wanted) noexcept nogil:
+    """How many will do when `wanted` are asked for."""
+    return wanted + wanted // 8 + 2
+
+
 cdef float cutoff_of_lowest(Shortlist* shortlist, Py_ssize_t wanted) noexcept nogil:
     """A cutoff that at least `wanted` bounds are within, and seldom many more."""
-    cdef Py_ssize_t most = wanted + wanted // 8 + 2, count, i, _
+    cdef Py_ssize_t most = about(wanted), count, i, _
     cdef float low, high, middle
-    if shortlist.size <= most:
-        return INFINITY
     (<vfloat*> (shortlist.bounds + shortlist.size))[0] = splat_float(shortlist.bounds[0])
     cdef vfloat lows = bounds_at(shortlist, 0), highs = lows
     for i from LANES <= i < shortlist.size by LANES:
@@ -96,10 +97,13 @@ cdef inline float lowest_sufficient(
     const Shortlist* shortlist, vfloat cutoffs, Py_ssize_t wanted
 ) noexcept nogil:
     """Try a cutoff in each lane at once, which unlike bisection needs no branch."""
-    cdef vword counts = splat_word(0)
+    cdef vword counts = splat_word(0), more = counts
     cdef Py_ssize_t i
-    for i in range(shortlist.size):
+    shortlist.bounds[shortlist.size] = NAN  # never counted
+    for i from 0 <= i < shortlist.size by 2:
         counts -= is_at_most(splat_float(shortlist.bounds[i]), cutoffs)
+        more -= is_at_most(splat_float(shortlist.bounds[i + 1]), cutoffs)
+    counts += more
     return min_float_lane(choose_float(
         is_at_most(splat_float(wanted), to_float(counts)), cutoffs, splat_float(INFINITY)
     ))
@@ -135,9 +139,14 @@ cdef int verify_lowest(
 ) except -1 nogil:
     """Take at least `wanted` rows with the lowest bounds off the list, into the collector."""
     cdef int32_t[TAKEN + LANES] taken
-    cdef float cutoff = cutoff_of_lowest(shortlist, wanted)
     cdef Py_ssize_t n_taken = 0, size = 0, start
     cdef uint32_t lowest
+    if shortlist.size <= about(wanted):
+        size, shortlist.size = shortlist.size, 0
+        for start from 0 <= start < size by TAKEN:
+            verify(run, collector, shortlist, shortlist.places + start, min(TAKEN, size - start))
+        return 0
+    cdef float cutoff = cutoff_of_lowest(shortlist, wanted)
     for start from 0 <= start < shortlist.size by LANES:
         lowest = lanes_within(shortlist, start, cutoff)
         store_lanes(taken + n_taken, shortlist.places + start, lowest)

@@ -1,7 +1,10 @@
 # Searching a tree: nearer child first, skipping nodes that are out of reach.
+#
+# A leaf's bounds are within a hair of the true distances, so the walk bets that the k-th lowest
+# bound, padded, is far enough to look, and measures exactly only at the end. If the exact
+# distances don't bear that out, it walks again and verifies leaf by leaf.
 
 cdef enum:
-    LEAF_LIST = 128  # the shortlist is settled when it holds this many
     DESCENTS = 16
 
 
@@ -11,7 +14,12 @@ cdef struct Walk:
     float* in_leaf_units
     double error  # of the query's embedding and any row's together
     double reach, inverse_reach
-    Shortlist shortlist
+    Shortlist shortlist  # in the units of the first leaf on it
+    Py_ssize_t room
+    bint betting
+    double bet  # a reach
+    double padding  # the factor by which the bounds on the list may fall short
+    double looseness  # and the amount
 
 
 cdef struct Pending:
@@ -28,7 +36,7 @@ cdef class Tree(Finder):
     cdef const Node* root
     cdef const float* leaf_columns
     cdef double error
-    cdef double leaf_stretch, leaf_slack  # for the float32 roundings in a leaf
+    cdef double leaf_stretch, leaf_shrink, leaf_slack  # for the float32 roundings in a leaf
     cdef double node_cost, chunk_cost
 
     def __init__(self, Metric metric, Rows data, rows, bint balls, spread):
@@ -41,7 +49,8 @@ cdef class Tree(Finder):
         self.coordinates, self.leaf_columns = builder.coordinates, builder.leaf_columns
         self.copies = builder.copies
         self.root = <const Node*> address(self.nodes)
-        self.leaf_stretch = 1 + (n_axes + 8) * 2.0**-23
+        self.leaf_stretch = 1 + (n_axes + 16) * 2.0**-23
+        self.leaf_shrink = 1 / self.leaf_stretch
         self.leaf_slack = 2.0**-22 * self.leaf_stretch * (
             sqrt(n_axes) if metric.geometry == L2 else n_axes if metric.geometry == L1 else 1
         )
@@ -49,28 +58,39 @@ cdef class Tree(Finder):
         self.chunk_cost = 0.15 * CHUNK + 0.12 * CHUNK * n_axes / min(LANES / 4, 2.5)
 
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
-        cdef float[LEAF_LIST + CHUNK + LANES] bounds
-        cdef int32_t[LEAF_LIST + CHUNK + LANES] places
         cdef Py_ssize_t padded = round_up(self.shape.n_axes, PADDING), i
         cdef Walk walk
-        walk.point = <double*> reserve(&run.finder_memory, 2 * padded * sizeof(double), False)
+        walk.room = 256 + (2 * run.request.k if run.request.k < self.n_rows else 0)
+        walk.padding = self.leaf_stretch * self.leaf_stretch
+        cdef Py_ssize_t list_size = walk.room + CHUNK + LANES
+        walk.point = <double*> reserve(&run.finder_memory, 16 * padded + 8 * list_size, False)
         walk.in_leaf_units = <float*> (walk.point + padded)
-        walk.shortlist = Shortlist(
-            &bounds[0], &places[0], 0, self.row_numbers,
-            NULL, 0, 0, self.shape.geometry == L2
-        )
+        cdef float* bounds = <float*> (walk.point + 2 * padded)
+        walk.shortlist = Shortlist(bounds, <int32_t*> bounds + list_size, 0, self.row_numbers, NULL, 0, 0)
         if self.copies is not None:
             walk.shortlist.copies = <PyObject*> self.copies
         for i in range(count):
             walk.collector = collectors + i
             walk.error = self.error + run.metric.embed(run, run.queries, collectors[i].query, walk.point)
-            if self.shape.geometry == L2:
-                self.walk(L2, run, &walk)
-            elif self.shape.geometry == L1:
-                self.walk(L1, run, &walk)
-            else:
-                self.walk(L_INFINITY, run, &walk)
+            walk.betting = run.metric.is_tight and not run.filtered and collectors[i].size == 0
+            while not self.walk_once(run, &walk):
+                empty(walk.collector)
+                walk.betting = False
         return 0
+
+    cdef inline int walk_once(self, Run run, Walk* walk) except -1 nogil:
+        """Return whether the answer stands."""
+        walk.bet = INFINITY
+        update_reach(run, walk)
+        if self.shape.geometry == L2:
+            self.walk(L2, run, walk)
+        elif self.shape.geometry == L1:
+            self.walk(L1, run, walk)
+        else:
+            self.walk(L_INFINITY, run, walk)
+        verify_lowest(run, walk.collector, &walk.shortlist, walk.shortlist.size)
+        tighten(walk.collector)
+        return proven_reach(run, walk) <= walk.bet
 
     cdef inline int walk(self, Geometry geometry, Run run, Walk* walk) except -1 nogil:
         cdef Pending[DEEPEST + 1] stack
@@ -80,7 +100,6 @@ cdef class Tree(Finder):
         cdef const Node* node
         cdef double offset
         stack[0] = Pending(self.root, 0)
-        update_reach(run, walk)
         while depth:
             depth -= 1
             if stack[depth].gap > walk.reach:
@@ -116,20 +135,13 @@ cdef class Tree(Finder):
         self, Geometry geometry, Run run, const Node* leaf, Walk* walk
     ) except -1 nogil:
         cdef const float* columns = self.leaf_columns + leaf.start * self.shape.n_axes
-        cdef Shortlist* shortlist = &walk.shortlist
         cdef Py_ssize_t count = leaf.count, start, v, j
         cdef vfloat[CHUNK_VECTORS] bounds
         cdef uint32_t[CHUNK_VECTORS] lanes
         cdef uint32_t any_lanes
-        cdef vfloat cutoff, gap, bound
-        cdef vword places
-        if walk.reach == INFINITY and shortlist.copies:
-            prefetch_span(self.copies.row(leaf.start), min(count, CHUNK) * self.copies.row_bytes)
-            prefetch_span(self.row_numbers + leaf.start, 4 * min(count, CHUNK))
+        cdef vfloat gap
+        cdef double cutoff
         to_leaf_units(&self.shape, leaf, walk.point, walk.in_leaf_units)
-        shortlist.gain, shortlist.slack = leaf.gain * self.leaf_stretch, self.leaf_slack
-        cutoff = splat_float(cutoff_for(shortlist, walk.reach))
-        shortlist.slack += shortlist.gain * walk.error  # which `settle` knows nothing of
         for start from 0 <= start < count by CHUNK:
             for v in range(CHUNK_VECTORS):
                 bounds[v] = splat_float(0)
@@ -143,19 +155,42 @@ cdef class Tree(Finder):
                         bounds[v] += abs_float(gap)
                     else:
                         bounds[v] = max_float(bounds[v], abs_float(gap))
+            cutoff = walk.reach * leaf.gain * self.leaf_stretch + self.leaf_slack
+            cutoff *= cutoff if geometry == L2 else 1
             any_lanes = 0
             for v in range(CHUNK_VECTORS):
-                lanes[v] = lanes_at_most(bounds[v], cutoff) & first_lanes(count - start - v * LANES)
+                lanes[v] = lanes_at_most(bounds[v], splat_float(cutoff)) & first_lanes(count - start - v * LANES)
                 any_lanes |= lanes[v]
             if any_lanes:
-                for v in range(CHUNK_VECTORS):
-                    bound, places = bounds[v], count_from(leaf.start + start + v * LANES)
-                    shortlist.size = append_lanes(shortlist, shortlist.size, &bound, &places, lanes[v])
-                if shortlist.size >= LEAF_LIST:
-                    settle_leaf(run, walk)
-        if shortlist.size:
-            settle_leaf(run, walk)
+                self.shortlist_chunk(geometry, leaf, walk, leaf.start + start, bounds, lanes)
+                if walk.shortlist.size >= walk.room:
+                    narrow(run, walk)
+        if walk.shortlist.size:
+            narrow(run, walk)
         return run.spend_filtering(parts_of(count, CHUNK) * self.chunk_cost)
+
+    cdef inline void shortlist_chunk(
+        self, Geometry geometry, const Node* leaf, Walk* walk, Py_ssize_t first,
+        const vfloat* in_leaf_units, const uint32_t* lanes,
+    ) noexcept nogil:
+        cdef Shortlist* shortlist = &walk.shortlist
+        cdef Py_ssize_t size = shortlist.size, v
+        cdef vfloat bounds
+        cdef vword places
+        if size == 0:
+            shortlist.gain, walk.looseness = leaf.gain * self.leaf_stretch, 0
+            shortlist.slack = shortlist.gain * walk.error + 2.0**-60
+        cdef double ratio = min(shortlist.gain * leaf.extent * self.leaf_shrink, 2.0**60)
+        walk.looseness = max(walk.looseness, 2 * self.leaf_slack * ratio)
+        for v in range(CHUNK_VECTORS):
+            bounds = sqrt_float(in_leaf_units[v]) if geometry == L2 else in_leaf_units[v]
+            bounds = (bounds - splat_float(self.leaf_slack)) * splat_float(ratio)
+            places = count_from(first + v * LANES)
+            size = append_lanes(shortlist, size, &bounds, &places, lanes[v])
+        shortlist.size = size
+        if shortlist.copies:
+            prefetch_span(self.copies.row(first), CHUNK * self.copies.row_bytes)
+            prefetch_span(self.row_numbers + first, 4 * CHUNK)
 
     cdef int visit_copies(self, Run run, const Node* leaf, Walk* walk) except -1 nogil:
         """One distance serves them all, and only the lowest row numbers can be wanted."""
@@ -213,12 +248,33 @@ cdef class Tree(Finder):
             places[i] = <uint16_t> (nodes[i].start * (65535.0 / self.n_rows))
 
 
+cdef inline double proven_reach(Run run, const Walk* walk) noexcept nogil:
+    return run.metric.safe_reach(walk.collector.limit) + walk.error * (1 + RELATIVE_ERROR)
+
+
 cdef inline void update_reach(Run run, Walk* walk) noexcept nogil:
-    walk.reach = run.metric.safe_reach(walk.collector.limit) + walk.error * (1 + RELATIVE_ERROR)
+    walk.reach = min(walk.bet, proven_reach(run, walk))
     walk.inverse_reach = 1 / walk.reach
 
 
-cdef int settle_leaf(Run run, Walk* walk) except -1 nogil:
-    settle(run, walk.collector, &walk.shortlist, 0)
-    update_reach(run, walk)
-    return run.spend(60)
+cdef inline int narrow(Run run, Walk* walk) except -1 nogil:
+    """Shorten the reach by what is on the list, if that is worth the time."""
+    cdef Py_ssize_t wanted = walk.collector.k + (walk.collector.own_row >= 0)
+    cdef Py_ssize_t enough = wanted if walk.reach == INFINITY else wanted + wanted // 2 + 4
+    if walk.betting and walk.shortlist.size >= enough:
+        bet_on_bounds(walk, wanted)
+        run.spend(40)
+    if not walk.betting or walk.shortlist.size >= walk.room:
+        settle(run, walk.collector, &walk.shortlist, 0)
+        update_reach(run, walk)
+    return 0
+
+
+cdef inline void bet_on_bounds(Walk* walk, Py_ssize_t wanted) noexcept nogil:
+    cdef Shortlist* shortlist = &walk.shortlist
+    cdef double cutoff = cutoff_of_lowest(shortlist, wanted) + walk.looseness + 2 * shortlist.slack
+    cutoff *= walk.collector.widening * walk.padding
+    walk.bet = min(walk.bet, cutoff / shortlist.gain)
+    walk.reach = min(walk.reach, walk.bet)
+    walk.inverse_reach = 1 / walk.reach
+    drop_above(shortlist, cutoff_for(shortlist, walk.reach))

@@ -118,7 +118,7 @@ cdef class TreeBuilder:
         """Return how many rows go to the first child, or 0 for a leaf."""
         cdef Py_ssize_t place = shoot.n_nodes, n_left, right
         cdef Node* node = self.new_node(shoot)
-        node[0] = Node(LEAF, 0, start, count, 0, 0, 0)
+        node[0] = Node(LEAF, 0, start, count, 0, 0, 0, 0)
         if count > self.leaf_size and depth < DEEPEST:
             self.choose_split(shoot, node)
         if node.axis < 0:
@@ -231,7 +231,8 @@ cdef class TreeBuilder:
                 low, high = min_double(low, values), max_double(high, values)
             store(corners(leaf) + j, low)
             store(corners(leaf) + self.shape.width + j, high)
-        leaf.gain = 1 / self.extent(leaf)
+        leaf.extent = self.extent(leaf)
+        leaf.gain = 1 / leaf.extent
         for i in range(count):
             self.leaf_rows[start + i] = self.row_numbers[self.order[start + i]]
             if self.copies is not None:

@@ -18,7 +18,7 @@ cdef struct Node:
     int32_t start, count  # of its rows, in the tree's order
     double split  # points under it go to the first child
     double radius
-    double gain  # brings a leaf's points within 1 of its centre
+    double extent, gain  # a leaf's longest side, and the inverse of that
 
 
 cdef struct Shape:
