@@ -2,7 +2,8 @@
 
 from .classify import knn, knn1, knn_cv
 from .config import __version__, show_config
-from .index import Index, knearest, load, search
+from .index import Index, load
+from .one_call import knearest, search
 from .plot import plot_k_scores, plot_neighbors
 from .results import Neighbors, RadiusNeighbors
 

@@ -72,10 +72,14 @@ def _from_rapidfuzz(scorer: Any, params: dict[str, Any]) -> Pairwise:
     def values(queries: Array, rows: Array) -> Array:
         return np.asarray(
             cdist(
-                queries.tolist(), rows.tolist(), scorer=scorer, processor=processor,
-                scorer_kwargs=params, dtype=np.float64,
+                queries.tolist(),
+                rows.tolist(),
+                scorer=scorer,
+                processor=processor,
+                scorer_kwargs=params,
+                dtype=np.float64,
             )
-        )  # fmt: skip
+        )
 
     return Pairwise(
         values, 20, (256, 2048), similarity=flags["optimal_score"] > flags["worst_score"]

@@ -1,4 +1,4 @@
-"""The index, and the searches that need only one call."""
+"""The index."""
 
 import math
 import os
@@ -11,7 +11,7 @@ from . import inputs, plan
 from .inputs import Array, Table, check_integer
 from .job import Job
 from .methods import Site, check_algorithm
-from .results import Neighbors, RadiusNeighbors
+from .results import Neighbors, RadiusNeighbors, negate
 from .space import MetricLike, Space
 from .storage import dtype_for, with_room
 
@@ -33,9 +33,15 @@ class Index:
     __module__ = "fastknn"  # the name that pickles hold
 
     def __init__(
-        self, data: Any, metric: MetricLike = None, *, algorithm: str = "auto", copy: bool = True,
-        similarity: bool = False, **metric_params: Any,
-    ) -> None:  # fmt: skip
+        self,
+        data: Any,
+        metric: MetricLike = None,
+        *,
+        algorithm: str = "auto",
+        copy: bool = True,
+        similarity: bool = False,
+        **metric_params: Any,
+    ) -> None:
         self._hold(Space(data, metric, similarity, metric_params, copy=copy), algorithm)
         self.expect(math.inf, plan.TYPICAL_K, None)
 
@@ -102,9 +108,16 @@ class Index:
         }
 
     def query(
-        self, queries: Any = None, k: int = 1, *, mask: Any = None, groups: Any = None,
-        query_groups: Any = None, workers: int | None = None, progress: bool = False,
-    ) -> Neighbors:  # fmt: skip
+        self,
+        queries: Any = None,
+        k: int = 1,
+        *,
+        mask: Any = None,
+        groups: Any = None,
+        query_groups: Any = None,
+        workers: int | None = None,
+        progress: bool = False,
+    ) -> Neighbors:
         """The k rows that are smallest by (distance, row number), for each query.
 
         Args:
@@ -126,23 +139,34 @@ class Index:
         if found is None:
             k = check_integer(k, "k")
             job = self.job(
-                queries, mask=mask, groups=groups, query_groups=query_groups, workers=workers,
+                queries,
+                mask=mask,
+                groups=groups,
+                query_groups=query_groups,
+                workers=workers,
                 progress=progress,
-            )  # fmt: skip
+            )
             if k > job.n_eligible:
                 raise ValueError(f"k is {k}, but a query has only {job.n_eligible} eligible rows")
             found = job.nearest(k)
             if job.single:
                 found = found[0][0], found[1][0]
         if self._space.sign < 0:
-            _negate(found[0])
+            negate(found[0])
         return tuple.__new__(Neighbors, found)
 
     def query_radius(
-        self, queries: Any, radius: Any, *, k: int | None = None, mask: Any = None,
-        groups: Any = None, query_groups: Any = None, workers: int | None = None,
+        self,
+        queries: Any,
+        radius: Any,
+        *,
+        k: int | None = None,
+        mask: Any = None,
+        groups: Any = None,
+        query_groups: Any = None,
+        workers: int | None = None,
         progress: bool = False,
-    ) -> RadiusNeighbors:  # fmt: skip
+    ) -> RadiusNeighbors:
         """Every row within `radius` of each query, inclusive, or at most the nearest k of them.
 
         `radius` is one number, or one for each query. For a similarity it is the least value.
@@ -150,21 +174,31 @@ class Index:
         """
         k = None if k is None else check_integer(k, "k")
         job = self.job(
-            queries, mask=mask, groups=groups, query_groups=query_groups, workers=workers,
+            queries,
+            mask=mask,
+            groups=groups,
+            query_groups=query_groups,
+            workers=workers,
             progress=progress,
-        )  # fmt: skip
+        )
         radii = inputs.check_radius(radius, job.n_queries)
         if self._space.definition and job.sign > 0 and (radii < 0).any():
             raise ValueError(f"radius must not be negative, but is {radii.min()}")
         found = job.within(job.sign * radii, k=k)
         if job.sign < 0:
-            _negate(found.distances)
+            negate(found.distances)
         return found
 
     def job(
-        self, queries: Any, *, mask: Any = None, groups: Any = None, query_groups: Any = None,
-        workers: int | None = None, progress: bool = False,
-    ) -> Job:  # fmt: skip
+        self,
+        queries: Any,
+        *,
+        mask: Any = None,
+        groups: Any = None,
+        query_groups: Any = None,
+        workers: int | None = None,
+        progress: bool = False,
+    ) -> Job:
         """Check a batch of queries once, for fastknn's own front ends to search as they need."""
         return Job(self, queries, (mask, groups, query_groups), workers, progress)
 
@@ -226,10 +260,16 @@ def load(path: str | os.PathLike[str]) -> Index:
 
 
 def lazy_index(
-    data: Any, metric: MetricLike = None, *, algorithm: str = "auto", copy: bool = False,
-    similarity: bool = False, workers: int | None = None,
-    names: tuple[str, str] = ("data", "queries"), **metric_params: Any,
-) -> Index:  # fmt: skip
+    data: Any,
+    metric: MetricLike = None,
+    *,
+    algorithm: str = "auto",
+    copy: bool = False,
+    similarity: bool = False,
+    workers: int | None = None,
+    names: tuple[str, str] = ("data", "queries"),
+    **metric_params: Any,
+) -> Index:
     """An index that builds only what its queries so far repay. `names` are used in errors."""
     workers = inputs.check_workers(workers)
     index = Index.__new__(Index)
@@ -237,45 +277,6 @@ def lazy_index(
     return index
 
 
-def search(
-    data: Any, queries: Any = None, k: int = 1, metric: MetricLike = None, *,
-    algorithm: str = "auto", similarity: bool = False, mask: Any = None, groups: Any = None,
-    query_groups: Any = None, workers: int | None = None, progress: bool = False,
-    **metric_params: Any,
-) -> Neighbors:  # fmt: skip
-    """`Index(data, metric).query(queries, k)`, planned for the least time in all."""
-    index = lazy_index(
-        data, metric, algorithm=algorithm, similarity=similarity, workers=workers, **metric_params
-    )
-    return index.query(
-        queries, k, mask=mask, groups=groups, query_groups=query_groups, workers=workers,
-        progress=progress,
-    )  # fmt: skip
-
-
-def knearest(
-    vec: Any, data: Any, k: int, metric: MetricLike = None, *, algorithm: str = "auto",
-    similarity: bool = False, mask: Any = None, workers: int | None = None, **metric_params: Any,
-) -> list[int]:  # fmt: skip
-    """The numbers of the k rows of `data` nearest to `vec`, or of all rows if there are fewer."""
-    k = check_integer(k, "k")
-    index = lazy_index(
-        data, metric, algorithm=algorithm, similarity=similarity, workers=workers,
-        names=("data", "vec"), **metric_params,
-    )  # fmt: skip
-    job = index.job(
-        vec if index._space.numbers and vec is not None else [vec], mask=mask, workers=workers
-    )
-    if job.n_queries != 1:
-        raise ValueError(f"vec must be one row, not {job.n_queries}; `search` takes many")
-    k = min(k, job.n_eligible)
-    return job.nearest(k)[1][0].tolist() if k else []
-
-
 def _many_queries(n_rows: int) -> int:
     """So many that building hardly counts beside them: what an Index is planned for."""
     return max(4 * n_rows, 4096)
-
-
-def _negate(keys: Array) -> None:
-    np.subtract(0.0, keys, out=keys)  # which gives no negative zero

@@ -239,9 +239,11 @@ def _from_objects(table: Table, name: str) -> Array:
 def _check_exact(table: Table, inexact: Array, name: str) -> None:
     if inexact.any():
         refuse_cell(
-            table, inexact, name,
+            table,
+            inexact,
+            name,
             "float64 cannot hold this integer exactly; subtract an offset from the column first",
-        )  # fmt: skip
+        )
 
 
 def check_radius(radius: Any, n_queries: int) -> Array:

@@ -83,15 +83,15 @@ class Definition(NamedTuple):
     accept: Callable[[Table, str], Array] | None = None  # checks and converts the rows
 
 
-def _plain(class_name: str, *arguments: Any) -> Callable[..., Any]:
-    return lambda kernel, data: getattr(kernel, class_name)(data.shape[1], *arguments)
+def _plain(class_name: str) -> Callable[..., Any]:
+    return lambda kernel, data: getattr(kernel, class_name)(data.shape[1])
 
 
 METRICS = {
     "euclidean": Definition(_plain("Euclidean")),
     "sqeuclidean": Definition(_plain("SquaredEuclidean"), tie_power=1),
     "cosine": Definition(_plain("Cosine")),
-    "correlation": Definition(_plain("Cosine", True)),
+    "correlation": Definition(_plain("Correlation")),
     "inner_product": Definition(
         _plain("InnerProduct"), tie_power=0, similarity=True, largest=1e150
     ),

@@ -62,8 +62,9 @@ def with_room(array: Array, n_rows: int, dtype: np.dtype[Any]) -> Array:
     copy = np.empty((n_rows, *array.shape[1:]), dtype)
     spread(
         lambda start, stop: np.copyto(copy[start:stop], array[start:stop]),
-        len(array), 0.1 * array[:1].nbytes,
-    )  # fmt: skip
+        len(array),
+        0.1 * array[:1].nbytes,
+    )
     return copy
 
 

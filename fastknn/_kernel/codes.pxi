@@ -3,7 +3,7 @@
 # A share by which every term of the tile's test is loosened. It covers the float32 roundings,
 # which come to less than ten times 2**-24.
 cdef double TILE_SLACK = 2.0**-20
-cdef double ROUNDER = 1.5 * 2.0**52  # adding and subtracting it rounds to a whole number
+cdef double ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, held in the lowest bits
 
 
 cdef class Code:
@@ -49,10 +49,6 @@ cdef inline vdouble clamp(vdouble values, double low, double high) noexcept nogi
     return min_double(max_double(values, splat_double(low)), splat_double(high))
 
 
-cdef inline vdouble round_whole(vdouble values) noexcept nogil:
-    return (values + splat_double(ROUNDER)) - splat_double(ROUNDER)
-
-
 cdef cnp.ndarray sample_points(Metric metric, Rows data, rows, Py_ssize_t most):
     """The padded embeddings of some evenly spaced rows."""
     cdef Workspace work = Workspace(metric)
@@ -80,7 +76,7 @@ cdef class ByteCode(Code):
         self.name, self.metric = "bytes", metric
         self.step = SUM_OF_LARGER_BYTES if metric.geometry == L1 else WIDEST_BYTE_GAP
         self.n_words, self.padded = parts_of(metric.n_axes, 4), round_up(metric.n_axes, PADDING)
-        points = np.sort(sample_points(metric, data, rows, 256), axis=0)
+        points = np.sort(sample_points(metric, data, rows, min(40 + len(rows) // 64, 256)), axis=0)
         trim = len(points) // 40
         low, high = points[trim], points[len(points) - 1 - trim]
         width = (high - low).max() or (points[len(points) - 1] - points[0]).max() or 1
@@ -97,13 +93,11 @@ cdef class ByteCode(Code):
         for j from 0 <= j < self.padded by WIDE_LANES:
             place = (load(point + j) - load(self.centre_cells + j)) * splat_double(self.gain)
             place = clamp(place + splat_double(128), 0, 255)
-            code = round_whole(place)
+            store_low_bytes(<int8_t*> words + j, place + splat_double(ROUNDER))
+            code = (place + splat_double(ROUNDER)) - splat_double(ROUNDER)
             errors += abs_double(place - code)
             widest = max_double(widest, abs_double(place - code))
             sums += code
-            store(point + j, code)
-        for j in range(self.padded):
-            (<uint8_t*> words)[j] = <int32_t> point[j]
         total[0] = sum_lanes(sums) - 128 * (self.padded - 4 * self.n_words)
         error = min(self.gain * error, 256.0 * self.padded) + 2.0**-40 * self.padded
         if self.step == WIDEST_BYTE_GAP:

@@ -19,14 +19,16 @@ cdef class DotCode(Code):
     cdef object centre
     cdef const double* centre_cells
     cdef double gain
+    cdef int row_offset
     cdef Py_ssize_t embedded  # the padded size of the metric's embedding
 
     def __init__(self, Metric metric, Rows data, rows, int width):
         self.name, self.metric = f"screen{width}", metric
         self.step = DOT8 if width == 8 else DOT16
+        self.row_offset = DOT8_ROW_OFFSET if width == 8 else 0
         self.n_words = dot_words(metric.n_axes, width)
         self.padded = self.embedded = round_up(metric.n_axes, PADDING)
-        points = sample_points(metric, data, rows, 63)
+        points = sample_points(metric, data, rows, min(15 + len(rows) // 256, 63))
         middle = len(points) // 2
         self.centre = np.sort(points, axis=0)[middle].copy()
         self.centre_cells = <const double*> address(self.centre)
@@ -51,28 +53,29 @@ cdef class DotCode(Code):
         self, double* point, double error, uint32_t* words, int offset
     ) noexcept nogil:
         cdef vdouble squares = splat_double(0), residuals = squares, totals = squares
-        cdef vdouble scale, inverse, code, residual
-        cdef double norm = sqrt(dot(point, point, self.padded))
-        cdef double largest_code = DOT8_LARGEST if self.step == DOT8 else 32767
+        cdef vdouble rounder = splat_double(ROUNDER + offset), scale, inverse, shifted, code, residual
         cdef Py_ssize_t padded = self.padded, j
+        cdef bint narrow = self.step == DOT8
         cdef Rounded rounded
         rounded.widest = largest_magnitude(point, padded)
-        rounded.scale = <float> max(rounded.widest / largest_code, norm / LONGEST_CODE, SMALLEST_SCALE)
-        scale, inverse = splat_double(rounded.scale), splat_double(1 / rounded.scale)
+        rounded.scale = max(rounded.widest * (1.0 / DOT8_LARGEST if narrow else 1.0 / 32767), SMALLEST_SCALE)
+        if not narrow or padded * DOT8_LARGEST * DOT8_LARGEST > LONGEST_CODE * LONGEST_CODE:
+            rounded.scale = max(rounded.scale, sqrt(dot(point, point, padded)) / LONGEST_CODE)
+        rounded.scale = <float> rounded.scale
+        scale, inverse = splat_double(-rounded.scale), splat_double(1 / rounded.scale)
         for j from 0 <= j < padded by WIDE_LANES:
-            code = round_whole(load(point + j) * inverse)
-            residual = load(point + j) - code * scale
+            shifted = madd_double(load(point + j), inverse, rounder)
+            code = shifted - rounder
+            residual = madd_double(code, scale, load(point + j))
             squares = madd_double(code, code, squares)
             residuals = madd_double(residual, residual, residuals)
             totals += code
-            store(point + j, code)
-        if self.step == DOT8:
-            for j in range(padded):
-                (<int8_t*> words)[j] = <int32_t> point[j] + offset
-        else:
-            for j in range(padded):
-                (<int16_t*> words)[j] = <int32_t> point[j]
-        error += sqrt(sum_lanes(residuals)) + 8 * UNIT_ROUNDOFF * norm + SMALLEST_ERROR
+            if narrow:
+                store_low_bytes(<int8_t*> words + j, shifted)
+            else:
+                store_low_shorts(<int16_t*> words + j, shifted)
+        # Centring rounded each coordinate too.
+        error += sqrt(sum_lanes(residuals)) + 2 * UNIT_ROUNDOFF * padded * rounded.widest + SMALLEST_ERROR
         rounded.error = <float> min((1 + TILE_SLACK) * error, BEYOND_ALL)
         rounded.squared_norm = sum_lanes(squares) * rounded.scale * rounded.scale
         rounded.total = <int64_t> sum_lanes(totals)
@@ -81,8 +84,7 @@ cdef class DotCode(Code):
     cdef Rounded round_query(self, double* point, double error, Probe* probe) noexcept nogil:
         cdef Rounded query = self.round_point(point, error, probe.words, 0)
         probe.scale = query.scale
-        if self.step == DOT8:
-            probe.start = <uint32_t> (-DOT8_ROW_OFFSET * query.total)
+        probe.start = <uint32_t> (-self.row_offset * query.total)
         return query
 
 
@@ -100,7 +102,7 @@ cdef class DistanceCode(DotCode):
     cdef void encode_row(
         self, double* point, double error, uint32_t* words, Terms* terms
     ) noexcept nogil:
-        cdef Rounded row = self.round_point(point, error, words, DOT8_ROW_OFFSET)
+        cdef Rounded row = self.round_point(point, error, words, self.row_offset)
         terms.scale, terms.second = row.scale, row.error
         terms.first = (1 + TILE_SLACK) * row.error * row.error - (1 - TILE_SLACK) * row.squared_norm
 
@@ -152,7 +154,7 @@ cdef class ProductCode(DotCode):
     cdef void encode_row(
         self, double* point, double error, uint32_t* words, Terms* terms
     ) noexcept nogil:
-        cdef Rounded row = self.round_point(point, error, words, DOT8_ROW_OFFSET)
+        cdef Rounded row = self.round_point(point, error, words, self.row_offset)
         terms.scale = row.scale
         terms.first = row.error if row.widest < WIDEST_COORDINATE else UNBOUNDED  # was clamped
         terms.second = sqrt(row.squared_norm) + row.error

@@ -14,7 +14,7 @@ from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.float cimport FLT_MAX
 from libc.math cimport (
-    INFINITY, M_PI, NAN, asin, ceil, cos, fabs, fabsf, frexp, ldexp, nextafter, pow, sin, sqrt
+    INFINITY, M_PI, asin, ceil, cos, fabs, fabsf, frexp, ldexp, nextafter, pow, sin, sqrt
 )
 from libc.stdint cimport (
     INT64_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t

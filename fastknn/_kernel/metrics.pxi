@@ -24,13 +24,16 @@ cdef class Workspace:
     cdef double* query  # as the metric's `load_query` left it
     cdef double* spare
     cdef double* second_spare
+    cdef const double* zeros
+    cdef double limit  # keys above it are not wanted, so any other above it may stand for them
     cdef Pattern pattern  # a query that is a string
 
     def __cinit__(self, Metric metric, *_):
         cdef Py_ssize_t size = metric.padded + PADDING
-        self.query = <double*> reserve(&self.vectors, 3 * size * sizeof(double), True)
+        self.query = <double*> reserve(&self.vectors, 4 * size * sizeof(double), True)
         self.spare = self.query + size
         self.second_spare = self.spare + size
+        self.zeros = self.second_spare + size
 
     def __dealloc__(self):
         free(self.vectors.block)
@@ -47,13 +50,14 @@ cdef class Metric:
     cdef readonly Py_ssize_t n_columns, n_axes  # of a row, and of its embedding
     cdef readonly double cost  # of one exact distance, in rough nanoseconds
     cdef Py_ssize_t padded
+    cdef bint embeds_as_is
     cdef bint is_tight  # whether rows are, as a rule, the whole `reach` of their key apart
 
     def __init__(self, Py_ssize_t n_columns, Geometry geometry=NO_GEOMETRY, double passes=1):
         self.n_columns = self.n_axes = n_columns
         self.padded = round_up(n_columns, PADDING)
         self.geometry, self.is_tight = geometry, True
-        self.cost = passes * ((0.7 if passes <= 1 else 2) + 0.45 * self.padded / WIDE_LANES)
+        self.cost = passes * ((0.7 if passes <= 2 else 2) + 0.45 * self.padded / WIDE_LANES)
 
     cdef int load_query(self, Workspace work, Rows queries, Py_ssize_t number) except -1 nogil:
         queries.widen(number, work.query)
@@ -109,6 +113,7 @@ cdef class Metric:
 cdef class SquaredEuclidean(Metric):
     def __init__(self, n_columns):
         Metric.__init__(self, n_columns, L2)
+        self.embeds_as_is = True
 
     cdef void measure(
         self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
@@ -143,6 +148,7 @@ cdef class Euclidean(SquaredEuclidean):
 cdef class Manhattan(Metric):
     def __init__(self, n_columns):
         Metric.__init__(self, n_columns, L1)
+        self.embeds_as_is = True
 
     cdef void measure(
         self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
@@ -153,6 +159,7 @@ cdef class Manhattan(Metric):
 cdef class Chebyshev(Metric):
     def __init__(self, n_columns):
         Metric.__init__(self, n_columns, L_INFINITY)
+        self.embeds_as_is = True
 
     cdef void measure(
         self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
@@ -188,8 +195,15 @@ cdef class Linear(Metric):
         """A bound on the error of `transform`, beyond a small share of each output."""
         return 0
 
-    cdef double measure_one(self, Workspace work, Rows data, Py_ssize_t row) noexcept nogil:
-        return p_norm(self.transform(work, self.gaps(work, data, row)), self.p, self.padded)
+    cdef void measure(
+        self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
+    ) noexcept nogil:
+        cdef double too_far = pow(work.limit * (1 + RELATIVE_ERROR), self.p) * (1 + RELATIVE_ERROR)
+        cdef Py_ssize_t i
+        for i in range(count):
+            keys[i] = p_norm(
+                self.transform(work, self.gaps(work, data, rows[i])), self.p, self.padded, too_far
+            )
 
     cdef double embed(self, Workspace work, Rows rows, Py_ssize_t row, double* out) noexcept nogil:
         cdef double error, size
@@ -268,43 +282,26 @@ cdef class Cosine(Metric):
 
     A zero vector is at 1 from everything. It embeds as the origin, which is nearer than that.
     """
-    cdef bint centred  # correlation
 
-    def __init__(self, n_columns, bint centred=False):
-        Metric.__init__(self, n_columns, L2, 8 if centred else 4)
-        self.centred = centred
+    def __init__(self, n_columns):
+        Metric.__init__(self, n_columns, L2, 2)
+
+    cdef void centre(self, double* values) noexcept nogil:
+        pass
 
     cdef bint direction(self, Rows rows, Py_ssize_t row, double* out) noexcept nogil:
         """Write the unit vector, and return whether there is one."""
-        cdef double total
         rows.widen(row, out)
-        if self.centred:
-            self.centre(out)
-        total = dot(out, out, self.padded)
+        self.centre(out)
+        cdef double total = dot(out, out, self.padded)
         if not is_safe_sum(total):
+            rows.widen(row, out)
             multiply(out, gain_for(largest_magnitude(out, self.padded)), self.padded)
+            self.centre(out)
             total = dot(out, out, self.padded)
         if total:
             multiply(out, 1 / sqrt(total), self.padded)
         return total != 0
-
-    cdef void centre(self, double* values) noexcept nogil:
-        cdef double[PADDING] sums
-        cdef double first, mean = 0
-        cdef Py_ssize_t start, j
-        multiply(values, gain_for(largest_magnitude(values, self.padded)), self.padded)
-        first = values[0]  # taking it off first leaves a constant row exactly zero
-        for j in range(self.n_columns):
-            values[j] -= first
-        memset(sums, 0, sizeof(sums))
-        for start from 0 <= start < self.padded by PADDING:
-            for j in range(PADDING):
-                sums[j] += values[start + j]
-        for j in range(PADDING):
-            mean += sums[j]
-        mean /= self.n_columns
-        for j in range(self.n_columns):
-            values[j] -= mean
 
     cdef int load_query(self, Workspace work, Rows queries, Py_ssize_t number) except -1 nogil:
         work.query[self.padded] = self.direction(queries, number, work.query)
@@ -313,7 +310,25 @@ cdef class Cosine(Metric):
     cdef double measure_one(self, Workspace work, Rows data, Py_ssize_t row) noexcept nogil:
         if not (work.query[self.padded] and self.direction(data, row, work.spare)):
             return 1
-        return min(sum_terms(SQUARED_GAP, work.query, work.spare, self.padded) / 2, 2)
+        return min(sum_terms(SQUARED_GAP, work.query, work.spare, self.padded, 1) / 2, 2)
+
+    cdef void measure(
+        self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
+    ) noexcept nogil:
+        """The arithmetic of `measure_one`, on several rows at once and with no copy."""
+        cdef bint usual = work.query[self.padded] != 0
+        cdef Py_ssize_t i
+        sum_rows(SQUARED_GAP, work.zeros, data, rows, count, keys)
+        for i in range(count):
+            usual &= is_safe_sum(keys[i])
+        if not usual:
+            Metric.measure(self, work, data, rows, count, keys)
+            return
+        for i from 0 <= i < count by WIDE_LANES:
+            store(keys + i, splat_double(1) / sqrt_double(load_f64(keys + i)))
+        sum_rows(SCALED_SQUARED_GAP, work.query, data, rows, count, keys)
+        for i from 0 <= i < count by WIDE_LANES:
+            store(keys + i, min_double(load_f64(keys + i) * splat_double(0.5), splat_double(2)))
 
     cdef double embed(self, Workspace work, Rows rows, Py_ssize_t row, double* out) noexcept nogil:
         self.direction(rows, row, out)
@@ -321,6 +336,30 @@ cdef class Cosine(Metric):
 
     cdef double reach(self, double key) noexcept nogil:
         return sqrt(2 * key)
+
+
+cdef class Correlation(Cosine):
+    cdef object ones
+    cdef const double* one_cells
+
+    def __init__(self, n_columns):
+        Metric.__init__(self, n_columns, L2, 5)
+        self.ones = self.padded_copy(np.ones(n_columns))
+        self.one_cells = <const double*> address(self.ones)
+
+    cdef void centre(self, double* values) noexcept nogil:
+        self.shift(values, values[0])  # which leaves a constant row exactly zero
+        self.shift(values, dot(values, self.one_cells, self.padded) / self.n_columns)
+
+    cdef inline void shift(self, double* values, double amount) noexcept nogil:
+        cdef Py_ssize_t j
+        for j from 0 <= j < self.padded by WIDE_LANES:
+            store(values + j, load(values + j) - load(self.one_cells + j) * splat_double(amount))
+
+    cdef void measure(
+        self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
+    ) noexcept nogil:
+        Metric.measure(self, work, data, rows, count, keys)
 
 
 cdef class Haversine(Metric):
@@ -382,15 +421,16 @@ cdef class Jaccard(Metric):
 
     cdef double measure_one(self, Workspace work, Rows data, Py_ssize_t row) noexcept nogil:
         data.widen(row, work.spare)
-        cdef double either = sum_terms(ANY_NONZERO, work.query, work.spare, self.padded)
-        return sum_terms(ONE_NONZERO, work.query, work.spare, self.padded) / max(either, 1)
+        cdef double either = sum_terms(ANY_NONZERO, work.query, work.spare, self.padded, 1)
+        return sum_terms(ONE_NONZERO, work.query, work.spare, self.padded, 1) / max(either, 1)
 
 
 cdef class PackedHamming(Metric):
     """The number of differing bits between rows of uint8."""
 
     def __init__(self, n_columns):
-        Metric.__init__(self, n_columns, DIFFERING_BITS, 0.6)
+        Metric.__init__(self, n_columns, DIFFERING_BITS)
+        self.cost = 2.5 + 0.025 * n_columns
 
     cdef int load_query(self, Workspace work, Rows queries, Py_ssize_t number) except -1 nogil:
         memcpy(work.query, queries.row(number), self.n_columns)

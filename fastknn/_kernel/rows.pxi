@@ -13,6 +13,12 @@ ctypedef fused cell:
     uint8_t
 
 
+cdef enum:
+    MEASURE_BATCH = 64  # rows measured in one call
+    PREFETCH_BYTES = 4096  # of rows, requested ahead of those being measured
+    CACHED_BYTES = 1 << 21  # a table so small is not worth prefetching
+
+
 @cython.final
 cdef class Rows:
     """A C-contiguous array: 2-D of float64, float32 or uint8, or 1-D of objects."""
@@ -20,6 +26,7 @@ cdef class Rows:
     cdef const char* cells
     cdef Py_ssize_t n_rows, n_columns, row_bytes
     cdef CellType cell_type
+    cdef Py_ssize_t fetch_bytes, rows_in_flight
     cdef readonly double fetch_cost  # of a row at random, in rough nanoseconds
 
     def __cinit__(self, cnp.ndarray array not None):
@@ -33,6 +40,11 @@ cdef class Rows:
         self.n_columns = array.shape[1] if array.ndim == 2 else 1
         self.row_bytes = self.n_columns * cnp.PyArray_ITEMSIZE(array)
         self.fetch_cost = self.row_bytes * (0.06 if self.n_rows * self.row_bytes > 2e7 else 0.015)
+        if self.n_rows * self.row_bytes > CACHED_BYTES:
+            self.fetch_bytes = min(self.row_bytes, PREFETCH_BYTES)
+        self.rows_in_flight = min(
+            round_up(parts_of(PREFETCH_BYTES, max(self.fetch_bytes, 1)), WIDE_LANES), MEASURE_BATCH
+        )
         self.cell_type = (
             FLOAT64 if dtype == cnp.NPY_FLOAT64 else FLOAT32 if dtype == cnp.NPY_FLOAT32
             else UINT8 if dtype == cnp.NPY_UINT8 else OBJECT
@@ -40,6 +52,10 @@ cdef class Rows:
 
     cdef inline const void* row(self, Py_ssize_t number) noexcept nogil:
         return self.cells + number * self.row_bytes
+
+    cdef inline void fetch(self, Py_ssize_t number) noexcept nogil:
+        if self.fetch_bytes:
+            prefetch_span(self.row(number), self.fetch_bytes)
 
     cdef void widen(self, Py_ssize_t number, double* out) noexcept nogil:
         """Copy a row as float64, padded."""

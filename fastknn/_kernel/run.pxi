@@ -1,8 +1,6 @@
 # A request, and one thread's share of it.
 
 cdef enum:
-    MEASURE_BATCH = 64  # rows measured in one call
-    PREFETCH_BYTES = 4096  # of rows, requested ahead of those being measured
     PAIR_BYTES = 16
 
 
@@ -50,7 +48,6 @@ cdef class Run(Workspace):
     cdef Py_ssize_t n_collectors
     cdef Buffer collector_memory, finder_memory
     cdef Py_ssize_t loaded_query
-    cdef Py_ssize_t rows_in_flight
 
     cdef double spent, filtering, next_poll
     cdef Py_ssize_t n_measured
@@ -61,9 +58,6 @@ cdef class Run(Workspace):
         self.filtered = request.mask != NULL or request.groups != NULL
         self.n_parts = 1
         self.loaded_query = -1
-        self.rows_in_flight = min(
-            round_up(parts_of(PREFETCH_BYTES, self.data.row_bytes), WIDE_LANES), MEASURE_BATCH
-        )
         self.next_poll = POLL_INTERVAL
         self.collectors = <Collector*> reserve(
             &self.collector_memory, n_collectors * sizeof(Collector), True
@@ -121,6 +115,7 @@ cdef class Run(Workspace):
         if self.loaded_query != collector.query:
             self.metric.load_query(self, self.queries, collector.query)
             self.loaded_query = collector.query
+        self.limit = collector.limit
         self.metric.measure(self, table, rows, count, keys)
         self.n_measured += count
         return self.spend(count * self.metric.cost)

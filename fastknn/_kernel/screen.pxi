@@ -78,7 +78,7 @@ def screen_costs(str name, Metric metric):
 
 
 cdef inline double encoding_cost(Metric metric) noexcept:
-    return 40 + metric.n_axes + 2 * metric.cost
+    return 25 + 0.25 * metric.n_axes + 2 * metric.cost
 
 
 @cython.final
@@ -112,14 +112,15 @@ cdef class Screen(Finder):
         cdef cnp.ndarray scratch = aligned_bytes(point_bytes(self.code) + word_bytes(self.code))
         cdef Encoder encoder
         cdef Py_ssize_t first = start * PANEL, last = min(stop * PANEL, self.n_rows), i
+        cdef Py_ssize_t ahead = max(data.rows_in_flight // 2, TILE_QUERIES)
         encoder.points = <double*> address(scratch)
         encoder.words = <uint32_t*> (<char*> encoder.points + point_bytes(self.code))
         with nogil:
             if last % PANEL:
                 memset(self.panel(stop - 1), 0, panel_vectors(self.code.n_words) * VECTOR_BYTES)
             while first < last:
-                for i in range(first + TILE_QUERIES, min(first + 2 * TILE_QUERIES, last)):
-                    prefetch_span(data.row(self.row_numbers[i]), min(data.row_bytes, PREFETCH_BYTES))
+                for i in range(first + ahead, min(first + ahead + TILE_QUERIES, last)):
+                    data.fetch(self.row_numbers[i])
                 self.encode_rows(work, data, first, min(TILE_QUERIES, last - first), &encoder)
                 first += TILE_QUERIES
 
@@ -127,7 +128,9 @@ cdef class Screen(Finder):
         self, Workspace work, Rows data, Py_ssize_t first, Py_ssize_t count, Encoder* encoder
     ) noexcept nogil:
         cdef Py_ssize_t n_words = self.code.n_words, i, word
+        cdef const uint32_t* words = encoder.words
         cdef uint32_t* lane
+        cdef float* columns
         cdef Terms terms = Terms(0, 0, 0)
         self.code.locate(
             work, data, self.row_numbers + first, count, False, encoder.points, encoder.errors
@@ -136,10 +139,11 @@ cdef class Screen(Finder):
             self.code.encode_row(
                 encoder.points + i * self.code.padded, encoder.errors[i], encoder.words, &terms
             )
-            memcpy(encoder.words + n_words, &terms, sizeof(Terms))
             lane = <uint32_t*> self.panel((first + i) // PANEL) + (first + i) % PANEL
-            for word in range(n_words + N_TERMS):
-                lane[word * PANEL] = encoder.words[word]
+            for word in range(n_words):
+                lane[word * PANEL] = words[word]
+            columns = <float*> lane + n_words * PANEL
+            columns[0], columns[PANEL], columns[2 * PANEL] = terms.scale, terms.first, terms.second
 
     cdef inline Py_ssize_t shortlist_room(self, Run run) noexcept nogil:
         cdef Py_ssize_t k = run.request.k if run.request.k < self.n_rows else 0

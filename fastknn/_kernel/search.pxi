@@ -7,6 +7,7 @@ cdef enum:
 
 cdef Py_ssize_t NO_CAP = 2**40  # the k of a search by radius alone
 cdef double QUICK_COST = 5e5  # a job of more nanoseconds deserves threads
+cdef double QUICK_SCAN_COST = 6e4  # or a plan
 
 
 @cython.final
@@ -51,6 +52,24 @@ cdef class Engine:
         rows = cnp.PyArray_EMPTY(2 - single, shape + single, cnp.NPY_INT64, False)
         search.answer(0, table.n_rows, Table.of(keys, rows, k), 0, 1)
         return keys, rows
+
+
+def quick_scan(build_metric, data, queries, k, workers, double largest):
+    """Like `Engine.quick` with no index, for a job too small to repay any planning."""
+    if type(data) is not cnp.ndarray or type(queries) is not cnp.ndarray:
+        return None
+    cdef cnp.ndarray array = <cnp.ndarray> data
+    if not (array.ndim == 2 and is_number_table(array) and cnp.PyArray_SIZE(array)):
+        return None
+    cdef Rows table = Rows(array)
+    cdef Metric metric = build_metric()
+    cdef Py_ssize_t n_queries = max(1, cnp.PyArray_SIZE(<cnp.ndarray> queries) // table.n_columns)
+    if metric.cost * table.n_rows * n_queries > QUICK_SCAN_COST:
+        return None
+    if not table.within(largest, 0, table.n_rows):
+        return None
+    scan = Scan(metric, cnp.PyArray_Arange(0, table.n_rows, 1, cnp.NPY_INT32))
+    return Engine(metric, table, [scan]).quick(queries, k, workers, largest)
 
 
 cdef class Sink:

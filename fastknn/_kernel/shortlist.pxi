@@ -67,19 +67,40 @@ cdef inline Py_ssize_t about(Py_ssize_t wanted) noexcept nogil:
     return wanted + wanted // 8 + 2
 
 
-cdef float cutoff_of_lowest(Shortlist* shortlist, Py_ssize_t wanted) noexcept nogil:
+cdef inline float cutoff_of_lowest(Shortlist* shortlist, Py_ssize_t wanted) noexcept nogil:
     """A cutoff that at least `wanted` bounds are within, and seldom many more."""
-    cdef Py_ssize_t most = about(wanted), count, i, _
+    cdef float cutoff = cutoff_by_lanes(shortlist, wanted) if 2 * wanted <= 3 * LANES else INFINITY
+    return cutoff if cutoff < INFINITY else cutoff_by_bisection(shortlist, wanted)
+
+
+cdef float cutoff_by_lanes(Shortlist* shortlist, Py_ssize_t wanted) noexcept nogil:
+    """Choose among the two lowest bounds of each lane, with no branch to mispredict."""
+    cdef float[2][LANES] lowest
+    cdef vfloat infinity = splat_float(INFINITY), firsts = infinity, seconds = infinity, cutoffs
+    cdef vword counts = splat_word(0), more = counts
+    cdef Py_ssize_t i
+    (<vfloat*> (shortlist.bounds + shortlist.size))[0] = infinity
+    for i from 0 <= i < shortlist.size by LANES:
+        seconds = min_float(seconds, max_float(firsts, bounds_at(shortlist, i)))
+        firsts = min_float(firsts, bounds_at(shortlist, i))
+    (<vfloat*> lowest[0])[0], (<vfloat*> lowest[1])[0] = firsts, seconds
+    cutoffs = firsts if wanted <= LANES else seconds
+    for i in range(LANES):
+        counts -= is_at_most(splat_float(lowest[0][i]), cutoffs)
+        more -= is_at_most(splat_float(lowest[1][i]), cutoffs)
+    return min_float_lane(
+        choose_float(is_at_most(splat_float(wanted), to_float(counts + more)), cutoffs, infinity)
+    )
+
+
+cdef float cutoff_by_bisection(Shortlist* shortlist, Py_ssize_t wanted) noexcept nogil:
+    cdef vfloat lows = splat_float(shortlist.bounds[0]), highs = lows
+    cdef Py_ssize_t count, i, _
     cdef float low, high, middle
-    (<vfloat*> (shortlist.bounds + shortlist.size))[0] = splat_float(shortlist.bounds[0])
-    cdef vfloat lows = bounds_at(shortlist, 0), highs = lows
-    for i from LANES <= i < shortlist.size by LANES:
+    (<vfloat*> (shortlist.bounds + shortlist.size))[0] = lows
+    for i from 0 <= i < shortlist.size by LANES:
         lows = min_float(lows, bounds_at(shortlist, i))
         highs = max_float(highs, bounds_at(shortlist, i))
-    if wanted <= LANES and shortlist.size <= 8 * LANES:
-        high = lowest_sufficient(shortlist, lows, wanted)
-        if high < INFINITY:
-            return high
     low, high = min_float_lane(lows), -min_float_lane(-highs)
     for _ in range(16):
         middle = low + (high - low) / 2
@@ -88,25 +109,9 @@ cdef float cutoff_of_lowest(Shortlist* shortlist, Py_ssize_t wanted) noexcept no
             low = middle
         else:
             high = middle
-            if count <= most:
+            if count <= about(wanted):
                 break
     return high
-
-
-cdef inline float lowest_sufficient(
-    const Shortlist* shortlist, vfloat cutoffs, Py_ssize_t wanted
-) noexcept nogil:
-    """Try a cutoff in each lane at once, which unlike bisection needs no branch."""
-    cdef vword counts = splat_word(0), more = counts
-    cdef Py_ssize_t i
-    shortlist.bounds[shortlist.size] = NAN  # never counted
-    for i from 0 <= i < shortlist.size by 2:
-        counts -= is_at_most(splat_float(shortlist.bounds[i]), cutoffs)
-        more -= is_at_most(splat_float(shortlist.bounds[i + 1]), cutoffs)
-    counts += more
-    return min_float_lane(choose_float(
-        is_at_most(splat_float(wanted), to_float(counts)), cutoffs, splat_float(INFINITY)
-    ))
 
 
 cdef int verify(
@@ -117,16 +122,17 @@ cdef int verify(
     cdef int32_t[TAKEN + LANES] rows
     cdef PyObject* table = shortlist.copies if shortlist.copies else <PyObject*> run.data
     cdef const int32_t* in_table = places if shortlist.copies else rows
-    cdef Py_ssize_t span = min(run.data.row_bytes, PREFETCH_BYTES), step = run.rows_in_flight
-    cdef Py_ssize_t start = 0, fetched = 0, size = 0, i
+    cdef Py_ssize_t step = run.data.rows_in_flight
+    cdef Py_ssize_t start = 0, size = 0, i
+    cdef Py_ssize_t fetched = 0 if run.data.fetch_bytes and not shortlist.copies else count
     for i in range(count):
         rows[size], places[size] = shortlist.row_numbers[places[i]], places[i]
         size += run.is_eligible(collector, rows[size])
     count = size
     while start < count:
         size = min(step, count - start)
-        while fetched < min(start + 2 * step, count) and not shortlist.copies:
-            prefetch_span(run.data.row(rows[fetched]), span)
+        while fetched < min(start + 2 * step, count):
+            run.data.fetch(rows[fetched])
             fetched += 1
         run.measure(collector, <Rows> table, in_table + start, size, keys)
         run.collect(collector, keys, rows + start, size)

@@ -35,6 +35,8 @@ cdef extern from "simd/vector.h" nogil:
     vdouble first_u8(const uint8_t*, int count)
 
     void store_as_floats(float*, vdouble)
+    void store_low_bytes(int8_t*, vdouble)  # the lowest bits of each lane
+    void store_low_shorts(int16_t*, vdouble)
 
     vdouble abs_double(vdouble)
     vfloat abs_float(vfloat)

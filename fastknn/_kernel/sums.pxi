@@ -4,6 +4,7 @@
 
 cdef enum Term:
     SQUARED_GAP
+    SCALED_SQUARED_GAP  # with each row times a factor of its own
     GAP
     WIDEST_GAP  # a maximum, not a sum
     PRODUCT
@@ -24,7 +25,7 @@ cdef inline vdouble combine(Term term, vdouble a, vdouble b) noexcept nogil:
 
 cdef inline vdouble term_of(Term term, vdouble a, vdouble b) noexcept nogil:
     cdef vdouble zero = splat_double(0), one = splat_double(1)
-    if term == SQUARED_GAP:
+    if term == SQUARED_GAP or term == SCALED_SQUARED_GAP:
         return (a - b) * (a - b)
     if term == PRODUCT:
         return a * b
@@ -35,6 +36,14 @@ cdef inline vdouble term_of(Term term, vdouble a, vdouble b) noexcept nogil:
     if term == ANY_NONZERO:
         return choose_double(is_equal(a, zero) & is_equal(b, zero), zero, one)
     return abs_double(a - b)
+
+
+cdef inline void add_term(
+    Term term, vdouble* total, vdouble query, vdouble row, const double* factor
+) noexcept nogil:
+    if term == SCALED_SQUARED_GAP:
+        row *= splat_double(factor[0])
+    total[0] = combine(term, total[0], term_of(term, query, row))
 
 
 cdef inline vdouble fold_parts(Term term, vdouble* sums) noexcept nogil:
@@ -62,8 +71,8 @@ cdef inline vdouble fold_each(Term term, vdouble* rows) noexcept nogil:
 
 
 cdef inline void sum_columns(
-    Term term, const double* padded, const cell** rows, Py_ssize_t n_rows, Py_ssize_t n_columns,
-    vdouble* out,
+    Term term, const double* padded, const cell** rows, const double* factors, Py_ssize_t n_rows,
+    Py_ssize_t n_columns, vdouble* out,
 ) noexcept nogil:
     """For each of up to WIDE_LANES rows, the partial sums folded into one vector."""
     cdef vdouble[WIDE_LANES][PARTS] sums
@@ -75,32 +84,31 @@ cdef inline void sum_columns(
         for part in range(PARTS):
             j = start + part * WIDE_LANES
             for i in range(n_rows):
-                sums[i][part] = combine(
-                    term, sums[i][part], term_of(term, load(padded + j), load(rows[i] + j))
-                )
+                add_term(term, &sums[i][part], load(padded + j), load(rows[i] + j), factors + i)
     for part in range(PARTS):
         j = whole + part * WIDE_LANES
         if j < n_columns:
             for i in range(n_rows):
-                sums[i][part] = combine(
-                    term, sums[i][part],
-                    term_of(term, load(padded + j), load_some(rows[i] + j, n_columns - j)),
+                add_term(
+                    term, &sums[i][part], load(padded + j), load_some(rows[i] + j, n_columns - j),
+                    factors + i,
                 )
     for i in range(n_rows):
         out[i] = fold_parts(term, sums[i])
 
 
 cdef inline double sum_terms(
-    Term term, const double* padded, const cell* row, Py_ssize_t n_columns
+    Term term, const double* padded, const cell* row, Py_ssize_t n_columns, double factor
 ) noexcept nogil:
     cdef vdouble total
-    sum_columns(term, padded, &row, 1, n_columns, &total)
+    sum_columns(term, padded, &row, &factor, 1, n_columns, &total)
     return max_lane(total) if term == WIDEST_GAP else sum_lanes(total)
 
 
 cdef inline void sum_rows(
     Term term, const double* query, Rows data, const int32_t* rows, Py_ssize_t count, double* out
 ) noexcept nogil:
+    """Writes whole vectors to `out`, which on entry holds the factors if the term has any."""
     if data.cell_type == FLOAT64:
         sum_rows_of(term, query, <const double*> data.cells, data.n_columns, rows, count, out)
     elif data.cell_type == FLOAT32:
@@ -113,7 +121,6 @@ cdef inline void sum_rows_of(
     Term term, const double* query, const cell* cells, Py_ssize_t n_columns,
     const int32_t* rows, Py_ssize_t count, double* out,
 ) noexcept nogil:
-    """Writes whole vectors to `out`."""
     cdef (const cell*)[WIDE_LANES] group
     cdef vdouble[WIDE_LANES] sums
     # Short rows fill their last group with repeats, which costs less than another loop.
@@ -121,18 +128,16 @@ cdef inline void sum_rows_of(
     for first from 0 <= first < grouped by WIDE_LANES:
         for i in range(WIDE_LANES):
             group[i] = cells + rows[min(first + i, count - 1)] * n_columns
-        sum_columns(term, query, group, WIDE_LANES, n_columns, sums)
+        sum_columns(term, query, group, out + first, WIDE_LANES, n_columns, sums)
         store(out + first, fold_each(term, sums))
-    if grouped < count:
-        store(out + grouped, splat_double(1))
     for i in range(grouped, count):
-        out[i] = sum_terms(term, query, cells + rows[i] * n_columns, n_columns)
+        out[i] = sum_terms(term, query, cells + rows[i] * n_columns, n_columns, out[i])
 
 
 # The rest work on padded vectors.
 
 cdef double dot(const double* a, const double* b, Py_ssize_t padded) noexcept nogil:
-    return sum_terms(PRODUCT, a, b, padded)
+    return sum_terms(PRODUCT, a, b, padded, 1)
 
 
 cdef double largest_magnitude(const double* values, Py_ssize_t padded) noexcept nogil:
@@ -220,8 +225,8 @@ cdef inline double sum_powers(const double* values, double p, Py_ssize_t padded)
     return sum_lanes(fold_parts(GAP, sums))
 
 
-cdef double p_norm(double* values, double p, Py_ssize_t padded) noexcept nogil:
-    """Like `length`, for any p > 0."""
+cdef double p_norm(double* values, double p, Py_ssize_t padded, double too_far) noexcept nogil:
+    """Like `length`, for any p > 0. A sum of powers over `too_far` may give infinity."""
     cdef double total, largest
     cdef Py_ssize_t j
     if p == 1:
@@ -232,7 +237,7 @@ cdef double p_norm(double* values, double p, Py_ssize_t padded) noexcept nogil:
         return largest_magnitude(values, padded)
     total = sum_powers(values, p, padded)
     if is_safe_sum(total):
-        return pow(total, 1 / p)
+        return INFINITY if total > too_far else pow(total, 1 / p)
     largest = largest_magnitude(values, padded)
     if largest == 0 or largest == INFINITY:
         return largest

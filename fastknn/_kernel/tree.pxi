@@ -114,6 +114,7 @@ cdef class Tree(Finder):
                 near, far = node_after(&self.shape, node, 1), node_after(&self.shape, node, node.right)
                 if offset >= 0:
                     near, far = far, near
+                    prefetch(near)  # also keeps this a branch, which sorted queries make predictable
                 stack[depth].node = far
                 depth += stack[depth].gap <= walk.reach
                 node = near

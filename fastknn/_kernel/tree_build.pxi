@@ -22,6 +22,7 @@ cdef class TreeBuilder:
     cdef Rows data, copies
     cdef Shape shape
     cdef Py_ssize_t leaf_size, piece_size
+    cdef bint in_place  # whether the table's rows serve as the points
     cdef double error  # the largest of any embedding
     cdef cnp.ndarray numbers, point_array, order_array, rows, coordinates
     cdef const int32_t* row_numbers
@@ -35,15 +36,17 @@ cdef class TreeBuilder:
         cdef Py_ssize_t width = round_up(n_axes, WIDE_LANES)
         self.metric, self.data, self.numbers = metric, data, rows
         self.shape = Shape(metric.geometry, n_axes, width, CACHE_LINE + 2 * width * sizeof(double))
-        self.leaf_size = 64 if n_axes <= 2 else 128  # by experiment
+        self.leaf_size = 128 if n_axes <= 4 else 192  # by experiment
         self.piece_size = max(4096, min(count // 8, (1 << 23) // (n_axes + 32)))
-        self.point_array = np.empty((count, n_axes))
-        self.order_array = np.empty(count, np.int32)
+        self.in_place = metric.embeds_as_is and data.cell_type == FLOAT64
+        self.point_array = data.array if self.in_place else np.empty((count, n_axes))
+        self.order_array = rows.copy() if self.in_place else np.arange(count, dtype=np.int32)
         self.rows = np.empty(count, np.int32)
         if data.row_bytes <= SHORT_ROW:
             self.copies = Rows(np.empty((count, data.n_columns), data.array.dtype))
         # A leaf is read in whole chunks, so the last one needs something to run over.
-        self.coordinates = np.zeros(count * n_axes + CHUNK, np.float32)
+        self.coordinates = np.empty(count * n_axes + CHUNK, np.float32)
+        self.coordinates[count * n_axes:] = 0
         self.row_numbers = <const int32_t*> address(rows)
         self.points = <double*> address(self.point_array)
         self.order = <int32_t*> address(self.order_array)
@@ -53,7 +56,8 @@ cdef class TreeBuilder:
     def build(self, bint balls, spread):
         """The nodes. Large pieces are split a level at a time, and small ones grown whole."""
         cdef Py_ssize_t count = len(self.numbers), n_axes = self.shape.n_axes
-        self.error = max(spread(self.embed, count, 2 * self.metric.cost))
+        if not self.in_place:
+            self.error = max(spread(self.embed, count, 2 * self.metric.cost))
         grown = {}
         level = [(0, count, 0)]
         while level:
@@ -82,7 +86,6 @@ cdef class TreeBuilder:
                 error = max(error, self.metric.embed(work, self.data, self.row_numbers[i], work.query))
                 for j in range(n_axes):
                     self.points[i * n_axes + j] = work.query[j]
-                self.order[i] = i
         return error
 
     def grow(self, Py_ssize_t start, Py_ssize_t count, int depth):
@@ -205,6 +208,7 @@ cdef class TreeBuilder:
         cdef int32_t point
         for i in range(count):
             point = left[i]
+            prefetch(column + left[min(i + 32, count - 1)] * n_axes)
             left[n_left] = right[i - n_left] = point
             n_left += column[point * n_axes] < split
         memcpy(left + n_left, right, (count - n_left) * sizeof(int32_t))
@@ -221,9 +225,12 @@ cdef class TreeBuilder:
             store(corners(parent) + j, max_double(load(corners(left) + j), load(corners(right) + j)))
 
     cdef void write_leaf(self, Shoot* shoot, Node* leaf) noexcept nogil:
-        cdef Py_ssize_t n_axes = self.shape.n_axes, start = leaf.start, count = leaf.count, i, j
+        cdef Py_ssize_t n_axes = self.shape.n_axes, start = leaf.start, count = leaf.count, row, i, j
         cdef float* columns = self.leaf_columns + start * n_axes
         cdef vdouble low, high, values
+        for i in range(start, start + count):
+            self.leaf_rows[i] = self.order[i] if self.in_place else self.row_numbers[self.order[i]]
+            prefetch(self.data.row(self.leaf_rows[i]))
         for j from 0 <= j < n_axes by WIDE_LANES:
             low, high = splat_double(INFINITY), splat_double(-INFINITY)
             for i in range(start, start + count):
@@ -234,12 +241,9 @@ cdef class TreeBuilder:
         leaf.extent = self.extent(leaf)
         leaf.gain = 1 / leaf.extent
         for i in range(count):
-            self.leaf_rows[start + i] = self.row_numbers[self.order[start + i]]
+            row = self.leaf_rows[start + i]
             if self.copies is not None:
-                memcpy(
-                    <void*> self.copies.row(start + i), self.data.row(self.leaf_rows[start + i]),
-                    self.data.row_bytes,
-                )
+                memcpy(<void*> self.copies.row(start + i), self.data.row(row), self.data.row_bytes)
             self.pad_point(start + i, shoot.point)
             to_leaf_units(&self.shape, leaf, shoot.point, shoot.in_leaf_units)
             for j in range(n_axes):

@@ -14,6 +14,10 @@
 #define load_u8(p) _mm256_cvtepi32_pd(_mm_cvtepu8_epi32(_mm_loadu_si32(p)))
 #define first_f64(p, n) _mm256_maskload_pd(p, _mm256_cvtepi32_epi64(FIRST(n)))
 #define first_f32(p, n) _mm256_cvtps_pd(_mm_maskload_ps(p, FIRST(n)))
+#define LOW_WORDS(v) _mm256_castsi256_si128( \
+    _mm256_permutevar8x32_epi32((__m256i)(v), _mm256_setr_epi32(0, 2, 4, 6, 0, 0, 0, 0)))
+#define store_low_bytes(to, v) _mm_storeu_si32(to, _mm_shuffle_epi8(LOW_WORDS(v), _mm_set1_epi32(0x0c080400)))
+#define store_low_shorts(to, v) _mm_storeu_si64(to, _mm_shuffle_epi8(LOW_WORDS(v), _mm_set1_epi64x(0x0d0c090805040100)))
 
 #define max_double _mm256_max_pd
 #define min_double _mm256_min_pd

@@ -18,6 +18,8 @@
                                   : _mm512_maskz_loadu_pd(FIRST(n), p))
 #define first_f32(p, n) _mm512_cvtps_pd(_mm256_maskz_loadu_ps(FIRST(n), p))
 #define first_u8(p, n) BYTES_TO_DOUBLES(_mm_maskz_loadu_epi8(FIRST(n), p))
+#define store_low_bytes(to, v) _mm_storeu_si64(to, _mm512_cvtepi64_epi8((__m512i)(v)))
+#define store_low_shorts(to, v) _mm_storeu_si128((__m128i *)(to), _mm512_cvtepi64_epi16((__m512i)(v)))
 
 #define max_double _mm512_max_pd
 #define min_double _mm512_min_pd
