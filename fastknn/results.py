@@ -44,9 +44,4 @@ def negate(keys: NDArray[np.float64]) -> None:
     np.subtract(0.0, keys, out=keys)
 
 
-Neighbors.__module__ = Radiusdef negate(keys: NDArray[np.float64]) -> None:
-    """Turn keys into similarities in place, with no negative zero."""
-    np.subtract(0.0, keys, out=keys)
-
-
-Neighbors.__module__ = "fastknn"  # the name that pickles hold
+Neighbors.__module__ = RadiusNeighbors.__module__ = "fastknn"  # the name that pickles hold
