@@ -65,6 +65,8 @@ def test_formulas_agree_with_other_libraries(rng, metric):
                 theirs = [[measure(a, b) for b in rows] for a in rows]
             case "haversine":
                 theirs = pytest.importorskip("sklearn.metrics.pairwise").haversine_distances(rows)
+            case "jaccard":  # Since 1.15 SciPy makes the cells bools by itself.
+                theirs = cdist(rows != 0, rows != 0, metric)
             case "inner_product":
                 theirs = -rows @ rows.T
             case "hamming_packed":
