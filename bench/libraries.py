@@ -176,10 +176,25 @@ def changed(adapter, **changes):
     return lambda sample, work: adapter(sample, replace(work, **changes))
 
 
+def tenth_of_the_rows(sample, work):
+    return ours.adapter(replace(sample, data=sample.data[: len(sample.data) // 10]), work)
+
+
+def tenth_of_the_queries(sample, work):
+    search = ours.adapter(sample, work)
+    return lambda queries: search(queries[: len(queries) // 10])
+
+
+# These answer another question than the case asks, so their answers are not judged.
+OTHER_WORK = {
+    "fastknn:no-mask": changed(ours.adapter, keep_every=None),
+    "fastknn:tenth-of-rows": tenth_of_the_rows,
+    "fastknn:tenth-of-queries": tenth_of_the_queries,
+}
 ADAPTERS = {
+    **OTHER_WORK,
     OURS: ours.adapter,
     "fastknn:one-thread": changed(ours.adapter, workers=1),
-    "fastknn:no-mask": changed(ours.adapter, keep_every=None),
     "fastknn:search": changed(ours.adapter, task="search"),
     "scikit-learn": scikit_learn,
     "intelex": partial(scikit_learn, package="sklearnex"),

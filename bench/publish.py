@@ -4,7 +4,7 @@ import platform
 import re
 import subprocess
 import tempfile
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -16,7 +16,7 @@ from .worker import cpu_info
 
 DOCS = Path(__file__).parents[1] / "docs"
 PACKAGES = [
-    *("fastknn", "numpy", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "scipy"),
+    *("numpy", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "scipy"),
     *("pykdtree", "pynanoflann", "napf", "flannrust", "rapidfuzz"),
 ]
 WORST_SHOWN = 10
@@ -40,7 +40,8 @@ def machine():
     info = dict(re.findall(r"^(model name|cpu family)\s*: (.*)$", cpu_info(), re.MULTILINE))
     cpu = info.get("model name", platform.machine())
     family = f" (family {info['cpu family']})" if "cpu family" in info else ""
-    versions = ", ".join(f"{package} {version(package)}" for package in PACKAGES)
+    installed = {each.name.lower().replace("_", "-"): each.version for each in distributions()}
+    versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
     return (
         f"Measured on {CORES} cores of an {cpu}{family} at level `{current_level()}`, under "
         f"{platform.system()} and Python {platform.python_version()}, with {versions}."
@@ -53,7 +54,7 @@ def hardware_limit(results):
     with tempfile.TemporaryDirectory() as folder:
         source, program = Path(__file__).with_name("peak.c"), Path(folder, "peak")
         subprocess.run(["cc", "-O2", "-march=native", source, "-o", program], check=True)
-        peak = float(subprocess.check_output([program]))
+        peak = max(float(subprocess.check_output([program])) for _ in range(3))
     records = []
     for row in tables.rows_of(targets.DENSE[:4], results):
         n, m, d = row.case.shape
@@ -85,7 +86,7 @@ def draw_chart(results):
     axes = figure.subplots()
     ratios = [row.ratio() for row in rows]
     bars = axes.barh([CHART[row.case.name] for row in rows], ratios, 0.65, color="#2b6cb0")
-    labels = [f"{tables.times(row.ratio())} {row.fastest().library}" for row in rows]
+    labels = [f"{row.ratio():.1f}x {row.fastest().library}" for row in rows]
     axes.bar_label(bars, labels, padding=4)
     axes.axvline(1, color="#c05621", linewidth=1)
     axes.set(xlim=(0, 1.25 * max(ratios)), xlabel="times faster (the line is 1x)")
@@ -98,6 +99,8 @@ def draw_chart(results):
 
 def publish(results):
     """Fill each part of the page between <!-- NAME --> and <!-- end -->."""
+    if not tables.rows_of(targets.DENSE[:4], results):
+        raise SystemExit("nothing to publish: time the targets first")
     parts = {name: tables.report(suite, results, WORST_SHOWN) for name, suite in SUITES.items()}
     parts |= {
         "machine": machine(),

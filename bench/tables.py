@@ -62,13 +62,13 @@ class Row:
             "FAISS default": self.time(self.peers.get("faiss-default")),
             "Ratio": times(self.ratio()),
             "With build": times(self.ratio("total")) if self.has_build else "",
-            "Target": times(case.target) if case.target else "",
+            "Target": f"{case.target:.2g}x" if case.target else "",
             "Result": self.verdict(),
         }
 
 
 def times(ratio):
-    return f"{ratio:.{2 if ratio < 2 else 1 if ratio < 20 else 0}f}x"
+    return f"{ratio:.{3 if ratio < 0.2 else 2 if ratio < 10 else 1 if ratio < 100 else 0}f}x"
 
 
 def rows_of(cases, results):

@@ -96,6 +96,14 @@ TWO_THREADS = [
     scaling("threads-knn", shape=(100_000, 10_000, 128), task="knn"),
 ]
 
+tenfold = partial(single, source=ds.normal, target=1 / 12, judged="total")
+TEN_TIMES = [
+    tenfold("tenfold-rows-128", shape=(500_000, 2000, 128), peers=["fastknn:tenth-of-rows"]),
+    tenfold("tenfold-rows-3", shape=(5_000_000, 50_000, 3), peers=["fastknn:tenth-of-rows"]),
+    tenfold("tenfold-queries-128", shape=(50_000, 40_000, 128), peers=["fastknn:tenth-of-queries"]),
+    tenfold("tenfold-queries-3", shape=(10_000, 10**6, 3), peers=["fastknn:tenth-of-queries"]),
+]
+
 TARGETS = {
     "Dense": DENSE,
     "Few columns, and tables": FEW_COLUMNS,
@@ -104,6 +112,7 @@ TARGETS = {
     "Forced trees": FORCED_TREES,
     "Classification": CLASSIFICATION,
     "Two threads": TWO_THREADS,
+    "Ten times the work, in at most twelve times the time": TEN_TIMES,
 }
 
 
