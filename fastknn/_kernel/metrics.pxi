@@ -18,6 +18,11 @@ cdef double UNIT_ROUNDOFF = 2.0**-53
 cdef double LARGEST_VALUE = 8e307  # in an embedding, so that every difference is finite
 
 
+cdef inline double unrounded(double key) noexcept nogil:
+    """The most that a key can have been before rounding."""
+    return key + fabs(key) * RELATIVE_ERROR + UNDERFLOW_ERROR
+
+
 cdef class Workspace:
     """One thread's memory for one metric."""
     cdef Buffer vectors
@@ -96,7 +101,7 @@ cdef class Metric:
 
     cdef inline double safe_reach(self, double key) noexcept nogil:
         """`reach` for a key that was rounded, with room for a filter's own float64 rounding."""
-        cdef double reach = self.reach(key + fabs(key) * RELATIVE_ERROR + UNDERFLOW_ERROR)
+        cdef double reach = self.reach(unrounded(key))
         return reach + fabs(reach) * RELATIVE_ERROR
 
     cdef inline double* gaps(self, Workspace work, Rows data, Py_ssize_t row) noexcept nogil:
@@ -198,7 +203,7 @@ cdef class Linear(Metric):
     cdef void measure(
         self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
     ) noexcept nogil:
-        cdef double too_far = pow(work.limit * (1 + RELATIVE_ERROR), self.p) * (1 + RELATIVE_ERROR)
+        cdef double too_far = pow(unrounded(work.limit), self.p) * (1 + RELATIVE_ERROR)
         cdef Py_ssize_t i
         for i in range(count):
             keys[i] = p_norm(

@@ -1,6 +1,6 @@
 from collections.abc import Callable, Iterable
 from enum import IntEnum
-from typing import Any, TypeAlias, final
+from typing import Any, Self, TypeAlias, final
 
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import disjoint_base
@@ -21,7 +21,7 @@ class Geometry(IntEnum):
 class Rows:
     array: _Array
     fetch_cost: float
-    def __init__(self, array: _Array) -> None: ...
+    def __new__(cls, array: _Array) -> Self: ...
     def within(self, largest: float, start: int, stop: int) -> bool: ...
 
 @disjoint_base

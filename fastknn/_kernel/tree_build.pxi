@@ -274,19 +274,24 @@ cdef class TreeBuilder:
         cdef Py_ssize_t place
         with nogil:
             for place in range(start, stop):
-                self.shrink_to_ball(node_after(&self.shape, first, place), work.query)
+                self.shrink_to_ball(node_after(&self.shape, first, place), work.query, work.spare)
 
-    cdef void shrink_to_ball(self, Node* node, double* point) noexcept nogil:
+    cdef void shrink_to_ball(self, Node* node, double* point, double* corner) noexcept nogil:
+        cdef Py_ssize_t width = self.shape.width, i, j
         cdef double extent = self.extent(node), farthest = 0
-        cdef vdouble centre
-        cdef Py_ssize_t i, j
-        for j from 0 <= j < self.shape.width by WIDE_LANES:
+        cdef vdouble centre, low, high
+        for j from 0 <= j < width by WIDE_LANES:
             centre = box_centre(&self.shape, node, j)
+            low, high = load(corners(node) + j), load(corners(node) + width + j)
+            store(corner + j, choose_double(is_less(centre - low, high - centre), high, low))
             store(corners(node) + j, centre)
-            store(corners(node) + self.shape.width + j, centre)
-        for i in range(node.start, node.start + node.count):
-            self.pad_point(i, point)
-            farthest = max(farthest, box_gap(self.shape.geometry, &self.shape, node, point, 1 / extent))
+            store(corners(node) + width + j, centre)
+        if node.count > self.piece_size:  # so large a ball prunes little, however tight
+            farthest = box_gap(self.shape.geometry, &self.shape, node, corner, 1 / extent)
+        else:
+            for i in range(node.start, node.start + node.count):
+                self.pad_point(i, point)
+                farthest = max(farthest, box_gap(self.shape.geometry, &self.shape, node, point, 1 / extent))
         if self.shape.geometry == L2:
             farthest = sqrt(farthest)
         node.radius = extent * farthest * (1 + RELATIVE_ERROR)
