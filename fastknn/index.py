@@ -65,7 +65,8 @@ class Index:
                 many = _many_queries(n_rows)
                 load = plan.Load(many if n_queries == math.inf else self._n_expected, k)
                 site = Site(space, space.data, np.arange(n_rows, dtype=np.int32), workers)
-                finder = plan.build(site, self._algorithm, load, self._engine.finders)
+                site.finders = {finder.name: finder for finder in self._engine.finders}
+                finder = plan.build(site, self._algorithm, load)
                 self._engine = space.kernel.Engine(space.metric, space.data, [finder])
                 self._n_planned = math.inf if load.n_queries >= many else load.n_queries
             return self._engine

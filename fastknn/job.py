@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Report = Callable[[int], None] | None  # told how many more queries are done
 
 COST_PER_NEIGHBOR = 30
-FEWEST_TO_SORT = 2048  # queries, for which the order of visiting a tree matters
+FEWEST_TO_SORT = 1024  # queries, for which the order of visiting a tree matters
 
 
 class Job:

@@ -35,7 +35,13 @@ class Site:
         self.space, self.kernel, self.metric = space, space.kernel, space.metric
         self.data, self.rows = data, rows
         self.spread = partial(spread, workers=workers)
+        self.finders: dict[str, Any] = {}  # those built so far on all the rows
         self._codes: dict[str, Any] = {}
+
+    def finder(self, name: str) -> Any:
+        if name not in self.finders:
+            self.finders[name] = METHODS[name](self, self.rows)
+        return self.finders[name]
 
     def code(self, name: str) -> Any:
         """A screen's code, fitted once for its trials and its build."""
@@ -107,7 +113,7 @@ class Costs(NamedTuple):
 
 def verifying_cost(site: Site) -> float:
     """Of fetching, measuring and collecting one row that a filter let through."""
-    return float(site.metric.cost + 25 + site.data.fetch_cost)
+    return float(site.metric.cost + 20 + site.data.fetch_cost)
 
 
 def typical_costs(site: Site, name: str, n_rows: int, k: int) -> Costs:
@@ -120,12 +126,12 @@ def typical_costs(site: Site, name: str, n_rows: int, k: int) -> Costs:
         visited = min(n_rows, (60 + 5 * k) * 1.65 ** min(metric.n_axes, 60))
         return Costs(
             SETUP_COST + n_rows * (2 * metric.cost + 3 * metric.n_axes + 3 * math.log2(n_rows)),
-            100 + min(n_rows, 2 * k + 2) * (metric.cost + 15),
-            visited * (0.4 + 0.05 * metric.n_axes),
+            150 + min(n_rows, 1.2 * k + 1) * (metric.cost + 10 + 2 * math.log2(k)),
+            visited * (0.3 + 0.05 * metric.n_axes),
         )
     fitting, encoding, sweeping = site.kernel.screen_costs(name, metric)
     return Costs(
         SETUP_COST + fitting + n_rows * encoding,
-        100 * math.log2(n_rows) + encoding + n_rows * sweeping,
-        min(n_rows, 1.6 * k + math.log2(n_rows)) * verifying_cost(site),
+        100 + 100 * math.log2(1 + n_rows / 64) + encoding + n_rows * sweeping,
+        min(n_rows, 1.6 * k + 1.5 * math.log2(1 + n_rows / 64)) * verifying_cost(site),
     )

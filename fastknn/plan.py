@@ -5,7 +5,6 @@ the same data always gets the same plan.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ TYPICAL_K = 10
 N_PROBES = 24
 TRIAL_WORTHY = 3e6  # a cheaper job goes by what is typical for its shape
 FIRST_SAMPLE = 1024
+CACHED_CELLS = 2**21  # a tree of more waits for memory
 
 
 class Load(NamedTuple):
@@ -26,12 +26,10 @@ class Load(NamedTuple):
     k: int
 
 
-def build(site: Site, algorithm: str, load: Load, existing: Sequence[Any] = ()) -> Any:
-    """The best finder for the site's rows, which may be one that exists for them."""
+def build(site: Site, algorithm: str, load: Load) -> Any:
+    """The best finder for the site's rows."""
     name, query_cost = choose(site, candidates(site.metric, algorithm), load)
-    finder = (
-        existing[0] if existing and existing[0].name == name else METHODS[name](site, site.rows)
-    )
+    finder = site.finder(name)
     finder.query_cost = query_cost
     return finder
 
@@ -51,7 +49,8 @@ def choose(site: Site, names: list[str], load: Load) -> tuple[str, float]:
         for name in names[1:]:
             best = costs[cheapest()].total(n_queries)
             if _is_promising(site, name, typical[name], best, n_queries):
-                costs[name] = _tried_costs(site, name, typical[name], best, load)
+                varying = _varying_cost(site, name, typical[name], best, load)
+                costs[name] = typical[name]._replace(varying=varying)
     return cheapest(), costs[cheapest()].query
 
 
@@ -73,14 +72,32 @@ def _is_promising(site: Site, name: str, typical: Costs, best: float, n_queries:
     return typical.total(n_queries) < best
 
 
-def _tried_costs(site: Site, name: str, typical: Costs, best: float, load: Load) -> Costs:
-    """Follow the varying cost through growing samples, until it is clear who wins."""
-    n_rows = len(site.rows)
+def _varying_cost(site: Site, name: str, typical: Costs, best: float, load: Load) -> float:
+    """What the data makes a query cost, as closely as it takes to tell if it beats `best`."""
+    n_rows, k = len(site.rows), min(load.k, len(site.rows))
     affordable = (best - typical.build) / load.n_queries - typical.sure
-    # Trials take a small share of the rows, and of the whole job's time.
-    largest = n_rows * min(max(1 / 6, 2 * FIRST_SAMPLE / n_rows), 1, best / typical.build / 16)
+    budget = best / typical.build / 16  # in builds on all the rows
+    if n_rows <= 2 * FIRST_SAMPLE and budget >= 1:
+        return _trial(site, name, n_rows, k)
+    largest = n_rows * min(max(1 / 6, FIRST_SAMPLE / n_rows), budget, 1)
+    sample_k = max(1, min(k, int(min(FIRST_SAMPLE, largest / 4)) // 32))
+    cost = _extrapolate(site, name, sample_k, largest, affordable, typical.sure)
+    # Crowds that a filter cannot see into cost the same at any k.
+    usual = typical_costs(site, name, n_rows, sample_k).varying
+    growth = (k / sample_k) ** 0.4 if name == "kd_tree" else typical.varying / usual
+    cost += (growth - 1) * min(cost, 2 * usual)
+    # A tree is hard to judge from samples, so one that has a chance is built and tried whole.
+    if name == "kd_tree" and cost < affordable * (3 if budget >= 1 else 1):
+        return _trial(site, name, n_rows, k)
+    return cost
+
+
+def _extrapolate(
+    site: Site, name: str, k: int, largest: float, affordable: float, sure: float
+) -> float:
+    """Follow the cost through growing samples, until the rest of the way hardly matters."""
+    n_rows = len(site.rows)
     size = int(max(min(n_rows, 256), min(FIRST_SAMPLE, largest / 4)))
-    k = max(1, min(load.k, size // 32))
     cost = _trial(site, name, size, k)
     expected = cost * n_rows / size
     while cost < affordable:
@@ -93,30 +110,30 @@ def _tried_costs(site: Site, name: str, typical: Costs, best: float, load: Load)
         at_most = larger_cost + (larger_cost - cost) / (larger - size) * (n_rows - larger)
         size, cost = larger, larger_cost
         expected = cost * (n_rows / size) ** (power * (0.8 + 0.2 * power))
-        if at_most - expected < 0.2 * (typical.sure + expected):
+        if at_most - expected < 0.2 * (sure + expected) or (name == "kd_tree" and expected < affordable / 4):
             break
-    # Crowds that a filter cannot see into cost the same at any k.
-    usual = typical_costs(site, name, n_rows, k).varying
-    growth = (min(load.k, n_rows) / k) ** 0.4 if name == "kd_tree" else typical.varying / usual
-    return typical._replace(varying=expected + (growth - 1) * min(expected, 2 * usual))
+    return expected
 
 
 def _trial(site: Site, name: str, size: int, k: int) -> float:
-    """The varying cost of a query against a sample of the rows."""
+    """The varying cost of a query against `size` of the rows."""
     sample = site.rows[_scattered(len(site.rows), size)]
-    engine = site.kernel.Engine(site.metric, site.data, [METHODS[name](site, sample)])
-    probes = sample[_scattered(len(sample), N_PROBES)].astype(np.int64)
+    finder = site.finder(name) if size == len(site.rows) else METHODS[name](site, sample)
+    probes = sample[_scattered(size, N_PROBES)].astype(np.int64)
+    engine = site.kernel.Engine(site.metric, site.data, [finder])
     search = site.kernel.Search(engine, site.data, k, subset=probes, skips_own_row=True, trial=True)
     search.gather(0, len(probes))
-    measured = search.n_measured / len(probes)
+    measured, filtering = search.n_measured / len(probes), search.filtering / len(probes)
     if name == "kd_tree":
-        measured = max(0, measured - 3 * k - 3)  # so many are part of a tree's sure cost
-    return float(search.filtering / len(probes) + measured * verifying_cost(site))
+        measured = max(0, measured - 1.5 * k - 3)  # so many are part of a tree's sure cost
+        filtering *= 2 if size * site.metric.n_axes > CACHED_CELLS else 1
+    return float(filtering + measured * verifying_cost(site))
 
 
-def _scattered(count: int, size: int) -> Array:
+def _scattered(count: int, size: int) -> Array | slice:
     """One place from each of `size` equal ranges, with no period for the data to match."""
-    steps = np.arange(min(size, count))
     if size >= count:
-        return steps
-    return (steps * count + steps * steps % 65536 * 40503 % 65536 * (count - size) // 65536) // size
+        return slice(None)
+    steps = np.arange(size)
+    jitter = (steps * steps * 40503 & 65535) * (count - size) >> 16
+    return (steps * count + jitter) // size

@@ -264,7 +264,7 @@ cdef inline int narrow(Run run, Walk* walk) except -1 nogil:
     cdef Py_ssize_t enough = wanted if walk.reach == INFINITY else wanted + wanted // 2 + 4
     if walk.betting and walk.shortlist.size >= enough:
         bet_on_bounds(walk, wanted)
-        run.spend(40)
+        run.spend_filtering(40)
     if not walk.betting or walk.shortlist.size >= walk.room:
         settle(run, walk.collector, &walk.shortlist, 0)
         update_reach(run, walk)
