@@ -16,7 +16,7 @@ TYPICAL_K = 10
 N_PROBES = 24
 TRIAL_WORTHY = 3e6  # a cheaper job goes by what is typical for its shape
 FIRST_SAMPLE = 1024
-CACHED_CELLS = 2**21  # a tree of more waits for memory
+MEMORY_PENALTY = [15, 20, 23], [0.7, 1, 2.2]  # on walking a tree, by log2 of its cells
 
 
 class Load(NamedTuple):
@@ -125,8 +125,9 @@ def _trial(site: Site, name: str, size: int, k: int) -> float:
     search.gather(0, len(probes))
     measured, filtering = search.n_measured / len(probes), search.filtering / len(probes)
     if name == "kd_tree":
-        measured = max(0, measured - 1.5 * k - 3)  # so many are part of a tree's sure cost
-        filtering *= 2 if size * site.metric.n_axes > CACHED_CELLS else 1
+        # Some are part of a tree's sure cost, and ties shrink to one row as copies fill leaves.
+        measured = max(0, measured - 1.5 * k - 3) if size == len(site.rows) else 0
+        filtering *= np.interp(math.log2(size * site.metric.n_axes), *MEMORY_PENALTY)
     return float(filtering + measured * verifying_cost(site))
 
 

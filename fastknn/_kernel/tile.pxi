@@ -172,4 +172,4 @@ cdef double tile_cost(Step step, Py_ssize_t n_words) noexcept nogil:
     cdef double word_cost = 0.135 if LANES == 16 else 0.17 if LANES == 8 else 0.3
     if step != DOT8 and step != DOT16:
         word_cost *= 1.6
-    return (0.65 + word_cost * n_words) / LANES
+    return (0.85 + word_cost * n_words) / LANES
