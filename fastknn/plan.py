@@ -16,7 +16,7 @@ TYPICAL_K = 10
 N_PROBES = 24
 TRIAL_WORTHY = 3e6  # a cheaper job goes by what is typical for its shape
 FIRST_SAMPLE = 1024
-MEMORY_PENALTY = [15, 20, 23], [0.7, 1, 2.2]  # on walking a tree, by log2 of its cells
+MEMORY_PENALTY = [15, 20, 23], [0.8, 1, 2.8]  # on walking a tree, by log2 of its cells
 
 
 class Load(NamedTuple):

@@ -119,12 +119,17 @@ cdef class ByteCode(Code):
         probe.shortlist.slack = self.round_point(point, error, probe.words, &probe.offset)
 
 
+cdef Py_ssize_t bit_words(Metric metric) noexcept:
+    cdef Py_ssize_t n_words = parts_of(metric.n_bits(), 32)
+    return round_up(2 * n_words, NIBBLE_WORDS) if COUNTS_NIBBLES else n_words
+
+
 cdef class BitCode(Code):
     """The metric's own bits, for which the tile's count is exact."""
 
     def __init__(self, Metric metric):
         self.name, self.metric, self.step = "bits", metric, BIT_DIFFERENCE
-        self.n_words = parts_of(metric.n_bits(), 32)
+        self.n_words = bit_words(metric)
         self.padded = round_up(self.n_words, PADDING)
 
     cdef void locate(
@@ -137,14 +142,20 @@ cdef class BitCode(Code):
             self.metric.embed_bits(work, table, rows[i], <uint32_t*> (points + i * self.padded))
             errors[i] = 0
 
+    cdef void copy_bits(self, const double* point, uint32_t* words) noexcept nogil:
+        cdef const uint32_t* packed = <const uint32_t*> point
+        cdef Py_ssize_t j
+        for j in range(self.n_words):
+            words[j] = packed[j // 2] >> j % 2 * 4 & 0x0f0f0f0f if COUNTS_NIBBLES else packed[j]
+
     cdef void encode_row(
         self, double* point, double error, uint32_t* words, Terms* terms
     ) noexcept nogil:
-        memcpy(words, point, 4 * self.n_words)
+        self.copy_bits(point, words)
         terms.scale = -1
 
     cdef void encode_query(self, double* point, double error, Probe* probe) noexcept nogil:
-        memcpy(probe.words, point, 4 * self.n_words)
+        self.copy_bits(point, probe.words)
         probe.shortlist.gain = 1
 
 

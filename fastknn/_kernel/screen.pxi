@@ -65,7 +65,7 @@ def screen_costs(str name, Metric metric):
     """Rough nanoseconds to fit a code, to encode a row, and to sweep a row for one query."""
     cdef double fitting = 500 * metric.n_axes, encoding = encoding_cost(metric), sweeping
     if name == "bits":
-        fitting, sweeping = 0, tile_cost(BIT_DIFFERENCE, parts_of(metric.n_bits(), 32))
+        fitting, sweeping = 0, tile_cost(BIT_DIFFERENCE, bit_words(metric))
     elif name == "bytes":
         sweeping = tile_cost(SUM_OF_LARGER_BYTES, parts_of(metric.n_axes, 4))
     elif name == "projection":

@@ -16,6 +16,7 @@ cdef extern from "simd/vector.h" nogil:
         TILE_QUERIES  # the shape of the screen's register tile
         TILE_VECTORS
         DOT8_WORDS  # words that one dot8 consumes
+        COUNTS_NIBBLES  # whether bits are counted faster when stored four to a byte
         DOT8_LARGEST  # the largest magnitude of a code that dot8 takes
         DOT8_ROW_OFFSET  # added to each row code, where the instruction wants it unsigned
 
@@ -76,6 +77,7 @@ cdef extern from "simd/vector.h" nogil:
     vword dot16(vword total, vword, vword)
     vword add_bytes(vword total, vword)
     vword add_bits(vword total, vword)
+    vword count_nibble_bits(vword)  # in each byte, if COUNTS_NIBBLES
 
     void prefetch(const void*)
     void prefetch_far(const void*)  # as far as the second-level cache

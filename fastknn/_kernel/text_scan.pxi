@@ -36,7 +36,7 @@ cdef class TextScan(Finder):
 
 
 cdef inline double lane_cost(double query_length, double row_length) noexcept nogil:
-    return (10 + 0.9 * row_length * ceil(query_length / 32)) / LANES
+    return (10 + 1.3 * row_length * ceil(query_length / 32)) / LANES
 
 
 cdef int scan_by_length(

@@ -11,6 +11,7 @@
 cdef enum:
     PANEL = TILE_VECTORS * LANES
     N_TERMS = 3
+    NIBBLE_WORDS = 8  # counted in bytes before widening
     # Where the vectors of each term start.
     SCALE = 0
     FIRST_TERM = TILE_VECTORS
@@ -62,6 +63,7 @@ cdef inline Py_ssize_t panel_vectors(Py_ssize_t n_words) noexcept nogil:
 
 cdef inline vword fold(Step step, vword total, const vword* rows, const uint32_t* query) noexcept nogil:
     cdef vword word = splat_word(query[0])
+    cdef Py_ssize_t i
     if step == DOT8:
         return dot8(total, rows, query)
     if step == DOT16:
@@ -70,7 +72,18 @@ cdef inline vword fold(Step step, vword total, const vword* rows, const uint32_t
         return add_bytes(total, max_bytes(rows[0], word))
     if step == WIDEST_BYTE_GAP:
         return max_bytes(total, max_bytes(rows[0], word) - min_bytes(rows[0], word))
-    return add_bits(total, rows[0] ^ word)
+    if not COUNTS_NIBBLES:
+        return add_bits(total, rows[0] ^ word)
+    cdef vword counts = count_nibble_bits(rows[0] ^ word)
+    for i in range(1, NIBBLE_WORDS):
+        counts += count_nibble_bits(rows[i * TILE_VECTORS] ^ splat_word(query[i]))
+    return add_bytes(total, counts)
+
+
+cdef inline Py_ssize_t words_in(Step step) noexcept nogil:
+    if step == DOT8:
+        return DOT8_WORDS
+    return NIBBLE_WORDS if step == BIT_DIFFERENCE and COUNTS_NIBBLES else 1
 
 
 cdef inline vword largest_byte(vword word) noexcept nogil:
@@ -114,8 +127,8 @@ cdef inline Py_ssize_t sweep_tile(Step step, Py_ssize_t height, const Sweep* swe
             for q in range(height):
                 for v in range(TILE_VECTORS):
                     totals[q][v] = fold(step, totals[q][v], rows + v, words[q] + word)
-            word += DOT8_WORDS if step == DOT8 else 1
-            rows += TILE_VECTORS * (DOT8_WORDS if step == DOT8 else 1)
+            word += words_in(step)
+            rows += words_in(step) * TILE_VECTORS
             if word == n_words:
                 break
         for v in range(TILE_VECTORS):
@@ -170,6 +183,6 @@ cdef inline uint64_t survivors(const vword* totals, const vfloat* terms, const P
 cdef double tile_cost(Step step, Py_ssize_t n_words) noexcept nogil:
     """Rough nanoseconds for one row and one query."""
     cdef double word_cost = 0.135 if LANES == 16 else 0.17 if LANES == 8 else 0.3
-    if step != DOT8 and step != DOT16:
+    if step != DOT8 and step != DOT16 and words_in(step) == 1:
         word_cost *= 1.6
     return (0.85 + word_cost * n_words) / LANES

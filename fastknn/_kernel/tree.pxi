@@ -54,8 +54,8 @@ cdef class Tree(Finder):
         self.leaf_slack = 2.0**-22 * self.leaf_stretch * (
             sqrt(n_axes) if metric.geometry == L2 else n_axes if metric.geometry == L1 else 1
         )
-        self.node_cost = 16 + 1.5 * self.shape.width / WIDE_LANES
-        self.chunk_cost = 0.15 * CHUNK + 0.12 * CHUNK * n_axes / min(LANES / 4, 2.5)
+        self.node_cost = 13 + 1.2 * self.shape.width / WIDE_LANES
+        self.chunk_cost = 0.12 * CHUNK + 0.095 * CHUNK * n_axes / min(LANES / 4, 2.5)
 
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
         cdef Py_ssize_t padded = round_up(self.shape.n_axes, PADDING), i
@@ -233,7 +233,7 @@ cdef class Tree(Finder):
     ) noexcept nogil:
         """Take several points down together, so that their waits for memory overlap."""
         cdef (const Node*)[DESCENTS] nodes
-        cdef Py_ssize_t fine_enough = max(256, self.n_rows >> 14), moved = 1, step, i
+        cdef Py_ssize_t fine_enough = self.n_rows >> 15, moved = 1, step, i
         cdef const Node* node
         for i in range(count):
             nodes[i] = self.root

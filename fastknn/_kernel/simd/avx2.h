@@ -50,7 +50,8 @@
     add_shorts(sum, BYTE_PAIRS((rows)[0], (query)[0]) + BYTE_PAIRS((rows)[TILE_VECTORS], (query)[1]))
 #define add_bytes(sum, v) add_shorts(sum, BYTE_PAIRS(v, 0x01010101))
 
-#define NIBBLE_BITS(v) ((vword)_mm256_shuffle_epi8( \
+#define BITS_IN(nibbles) ((vword)_mm256_shuffle_epi8( \
     _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4)), \
-    (__m256i)((v) & 0x0f0f0f0f)))
-#define add_bits(sum, v) add_bytes(sum, NIBBLE_BITS(v) + NIBBLE_BITS((v) >> 4))
+    (__m256i)(nibbles)))
+#define add_bits(sum, v) add_bytes(sum, BITS_IN((v) & 0x0f0f0f0f) + BITS_IN((v) >> 4 & 0x0f0f0f0f))
+#define count_nibble_bits BITS_IN

@@ -107,6 +107,13 @@ PRIMITIVE vword add_bytes(vword sum, vword v) {
 }
 #endif
 
+#ifdef count_nibble_bits
+#define COUNTS_NIBBLES 1
+#else
+#define COUNTS_NIBBLES 0
+#define count_nibble_bits(v) (v)
+#endif
+
 #ifndef add_bits
 PRIMITIVE vword add_bits(vword sum, vword v) {
     v -= v >> 1 & 0x55555555;
