@@ -20,12 +20,13 @@ FAULTS = {
     "product-centre": ("dot_codes", r"along_centre \+ .* (UNIT_ROUNDOFF)", "0"),
     "leaf-slack": ("tree", rf"self\.leaf_slack = ({NUMBER})", "0"),
     "leaf-stretch": ("tree", rf"self\.leaf_stretch = .*({NUMBER})", "0"),
-    "box-and-ball": ("metrics", rf"RELATIVE_ERROR = ({NUMBER})", "0"),
-    "underflow": ("metrics", r"self\.reach\(key .*(UNDERFLOW_ERROR)", "0"),
-    "weights-error": ("metrics", r"return error \+ (4 \* UNIT_ROUNDOFF)", "0"),
-    "mahalanobis-error": ("metrics", r"error = (self\.rounding\(work\.spare\))", "0"),
-    "haversine-error": ("metrics", rf"return ({NUMBER}) \* \(1 \+ fabs\(longitude", "0"),
+    "box-and-ball": ("metric", rf"RELATIVE_ERROR = ({NUMBER})", "0"),
+    "underflow": ("metric", r"return key \+ .*(UNDERFLOW_ERROR)", "0"),
+    "weights-error": ("norms", r"return error \+ (4 \* UNIT_ROUNDOFF)", "0"),
+    "mahalanobis-error": ("norms", r"error = (self\.rounding\(work\.spare\))", "0"),
+    "haversine-error": ("angles", rf"return ({NUMBER}) \* \(1 \+ fabs\(longitude", "0"),
     "lost-bets": ("screen", r"if (collectors\[i\]\.guessed)", "False"),
+    "lost-tree-bets": ("tree", r"return (proven_reach\(run, walk\) <= walk\.bet)", "True"),
     "tie-rule": ("select", r"\((row < other_row)\)", "row > other_row"),
 }
 

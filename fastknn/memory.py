@@ -23,5 +23,6 @@ def check_result_size(n_pairs: float) -> None:
     if n_pairs * PAIR_BYTES > total_memory():
         raise MemoryError(
             f"the result would take {n_pairs * PAIR_BYTES / 1e9:,.0f} GB of the "
-            f"{total_memory() / 1e9:,.0f} GB of memory; ask for fewer neighbours or queries at a time"
+            f"{total_memory() / 1e9:,.0f} GB of memory; ask for fewer neighbours, "
+            "or pass fewer queries at a time"
         )

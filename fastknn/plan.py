@@ -110,7 +110,8 @@ def _extrapolate(
         at_most = larger_cost + (larger_cost - cost) / (larger - size) * (n_rows - larger)
         size, cost = larger, larger_cost
         expected = cost * (n_rows / size) ** (power * (0.8 + 0.2 * power))
-        if at_most - expected < 0.2 * (sure + expected) or (name == "kd_tree" and expected < affordable / 4):
+        is_tried_whole_next = name == "kd_tree" and expected < affordable / 4
+        if is_tried_whole_next or at_most - expected < 0.2 * (sure + expected):
             break
     return expected
 

@@ -63,7 +63,7 @@ def with_room(array: Array, n_rows: int, dtype: np.dtype[Any]) -> Array:
     spread(
         lambda start, stop: np.copyto(copy[start:stop], array[start:stop]),
         len(array),
-        0.1 * array[:1].nbytes,
+        0.3 * array[:1].nbytes,
     )
     return copy
 

@@ -53,12 +53,15 @@ cdef class DotCode(Code):
         self, double* point, double error, uint32_t* words, int offset
     ) noexcept nogil:
         cdef vdouble squares = splat_double(0), residuals = squares, totals = squares
-        cdef vdouble rounder = splat_double(ROUNDER + offset), scale, inverse, shifted, code, residual
+        cdef vdouble rounder = splat_double(ROUNDER + offset)
+        cdef vdouble scale, inverse, shifted, code, residual
         cdef Py_ssize_t padded = self.padded, j
         cdef bint narrow = self.step == DOT8
         cdef Rounded rounded
         rounded.widest = largest_magnitude(point, padded)
-        rounded.scale = max(rounded.widest * (1.0 / DOT8_LARGEST if narrow else 1.0 / 32767), SMALLEST_SCALE)
+        rounded.scale = max(
+            rounded.widest * (1.0 / DOT8_LARGEST if narrow else 1.0 / 32767), SMALLEST_SCALE
+        )
         if not narrow or padded * DOT8_LARGEST * DOT8_LARGEST > LONGEST_CODE * LONGEST_CODE:
             rounded.scale = max(rounded.scale, sqrt(dot(point, point, padded)) / LONGEST_CODE)
         rounded.scale = <float> rounded.scale
@@ -74,8 +77,8 @@ cdef class DotCode(Code):
                 store_low_bytes(<int8_t*> words + j, shifted)
             else:
                 store_low_shorts(<int16_t*> words + j, shifted)
-        # Centring rounded each coordinate too.
-        error += sqrt(sum_lanes(residuals)) + 2 * UNIT_ROUNDOFF * padded * rounded.widest + SMALLEST_ERROR
+        error += sqrt(sum_lanes(residuals)) + SMALLEST_ERROR
+        error += 2 * UNIT_ROUNDOFF * padded * rounded.widest  # from centring
         rounded.error = <float> min((1 + TILE_SLACK) * error, BEYOND_ALL)
         rounded.squared_norm = sum_lanes(squares) * rounded.scale * rounded.scale
         rounded.total = <int64_t> sum_lanes(totals)

@@ -3,8 +3,9 @@
 A `Metric` defines the exact distance, and maps rows into a space where lower bounds are cheap.
 A `Finder` (scan, screen or tree) puts the rows that its bound cannot rule out on a `Shortlist`.
 The shortlist is measured exactly, lowest bound first, into the query's `Collector`, whose
-limit then tightens the bound. Only exact distances ever reach a collector or set its limit, so a
-finder needs one property to be right: it never overestimates. docs/internals.md has the proofs.
+limit then tightens the bound. Only exact distances ever reach a collector, and a finder that bets
+on a tighter limit has the bet confirmed by them or searches again. So a filter needs one property
+to be right: it never overestimates. docs/internals.md has the proofs.
 """
 
 cimport cython
@@ -31,22 +32,36 @@ cnp.import_array()
 include "simd.pxi"
 include "memory.pxi"
 include "rows.pxi"
-include "sums.pxi"
 include "text.pxi"
-include "metrics.pxi"
+
+# Exact distances
+include "sums.pxi"
+include "edit_distance.pxi"
+include "metric.pxi"
+include "norms.pxi"
+include "angles.pxi"
+include "counts.pxi"
 include "levenshtein.pxi"
+
+# Selection
 include "select.pxi"
 include "collector.pxi"
 include "run.pxi"
 include "shortlist.pxi"
+
+# Finders
 include "scan.pxi"
 include "text_scan.pxi"
 include "tile.pxi"
 include "codes.pxi"
 include "dot_codes.pxi"
 include "projection.pxi"
+include "code_table.pxi"
 include "screen.pxi"
 include "tree_nodes.pxi"
 include "tree_build.pxi"
 include "tree.pxi"
+
+# Entry points
+include "sinks.pxi"
 include "search.pxi"

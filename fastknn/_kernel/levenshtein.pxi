@@ -68,5 +68,9 @@ cdef class Levenshtein(Metric):
             bucket = letter_at(&text, i) % LETTER_BUCKETS
             zeroed[next_word[bucket]] ^= <uint32_t> 1 << bucket
             length_bits[next_bit // 32] ^= <uint32_t> 1 << next_bit % 32
-            next_word[bucket] = next_word[bucket] + 1 if next_word[bucket] + 1 < self.letter_words else 0
-            next_bit = next_bit + 1 if next_bit + 1 < 32 * self.length_words else 0
+            next_word[bucket] = next_round(next_word[bucket], self.letter_words)
+            next_bit = next_round(next_bit, 32 * self.length_words)
+
+
+cdef inline uint32_t next_round(uint32_t place, uint32_t size) noexcept nogil:
+    return place + 1 if place + 1 < size else 0

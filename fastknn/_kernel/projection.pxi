@@ -53,7 +53,8 @@ cdef cnp.ndarray matrix_product(left, right, spread):
         with nogil:
             for i from start <= i < stop by TILE_QUERIES:
                 multiply_tile(
-                    rows + i * depth, min(TILE_QUERIES, stop - i), depth, strips, width, out + i * width
+                    rows + i * depth, min(TILE_QUERIES, stop - i), depth, strips, width,
+                    out + i * width,
                 )
 
     spread(multiply_rows, len(left), product_cost(depth, width))
@@ -70,6 +71,7 @@ cdef cnp.ndarray orthonormal(columns):
     cdef double* axes = <double*> address(result)
     cdef Py_ssize_t n_axes = result.shape[0], padded = result.shape[1], i, earlier, j
     cdef double* axis
+    cdef const double* other
     cdef double before, after
     cdef vdouble overlap
     with nogil:
@@ -77,9 +79,10 @@ cdef cnp.ndarray orthonormal(columns):
             axis = axes + i * padded
             before = dot(axis, axis, padded)
             for earlier in range(i):
-                overlap = splat_double(-dot(axis, axes + earlier * padded, padded))
+                other = axes + earlier * padded
+                overlap = splat_double(-dot(axis, other, padded))
                 for j from 0 <= j < padded by WIDE_LANES:
-                    store(axis + j, madd_double(overlap, load(axes + earlier * padded + j), load(axis + j)))
+                    store(axis + j, madd_double(overlap, load(other + j), load(axis + j)))
             after = dot(axis, axis, padded)
             multiply(axis, 1 / sqrt(after) if after > 1e-14 * before + 1e-200 else 0, padded)
     return result.T
@@ -136,12 +139,16 @@ cdef class ProjectionCode(DistanceCode):
         self.name, self.padded = "projection", projected_axes(metric)
         self.n_words, self.n_spare = dot_words(self.padded, 8), TILE_QUERIES * self.embedded
         self.locate_cost = product_cost(self.embedded, self.padded)
-        axes = principal_axes(sample_directions(metric, data, rows, AXES_SAMPLE), self.padded, spread)
+        axes = principal_axes(
+            sample_directions(metric, data, rows, AXES_SAMPLE), self.padded, spread
+        )
         self.strips = to_strips(axes)
         # How far the axes are from orthonormal is measured, not assumed.
         overlaps = matrix_product(axes.T, axes, spread)
         defect = np.abs(overlaps - np.diag(axes.any(axis=0))).sum(axis=0).max()
-        self.relative_error = 4 * sqrt(defect + 2 * self.padded * (self.embedded + 8) * UNIT_ROUNDOFF)
+        self.relative_error = 4 * sqrt(
+            defect + 2 * self.padded * (self.embedded + 8) * UNIT_ROUNDOFF
+        )
 
     cdef void locate(
         self, Workspace work, Rows table, const int32_t* rows, Py_ssize_t count, bint are_queries,
@@ -153,7 +160,8 @@ cdef class ProjectionCode(DistanceCode):
         cdef Py_ssize_t i
         DistanceCode.locate(self, work, table, rows, count, are_queries, whole, errors)
         multiply_tile(
-            whole, count, self.embedded, <const vdouble*> cnp.PyArray_DATA(self.strips), self.padded, points
+            whole, count, self.embedded, <const vdouble*> cnp.PyArray_DATA(self.strips),
+            self.padded, points,
         )
         for i in range(count):
             point = points + i * self.padded

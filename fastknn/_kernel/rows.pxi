@@ -69,9 +69,13 @@ cdef class Rows:
     cdef bint are_equal(self, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
         """As numbers, so that a zero equals a negative zero."""
         if self.cell_type == FLOAT64:
-            return equal_cells(<const double*> self.row(a), <const double*> self.row(b), self.n_columns)
+            return equal_cells(
+                <const double*> self.row(a), <const double*> self.row(b), self.n_columns
+            )
         if self.cell_type == FLOAT32:
-            return equal_cells(<const float*> self.row(a), <const float*> self.row(b), self.n_columns)
+            return equal_cells(
+                <const float*> self.row(a), <const float*> self.row(b), self.n_columns
+            )
         return memcmp(self.row(a), self.row(b), self.row_bytes) == 0
 
     cpdef bint within(self, double largest, Py_ssize_t start, Py_ssize_t stop) noexcept:

@@ -90,9 +90,11 @@ cdef class Run(Workspace):
             & (self.request.groups == NULL or self.request.groups[row] != collector.own_group)
         )
 
-    cdef inline Py_ssize_t part_start(self, Py_ssize_t total, Py_ssize_t offset) noexcept nogil:
-        """Where this run's share of `total` things starts, or with an offset of 1, stops."""
-        return total * (self.part + offset) // self.n_parts
+    cdef inline Py_ssize_t part_start(self, Py_ssize_t total) noexcept nogil:
+        return total * self.part // self.n_parts
+
+    cdef inline Py_ssize_t part_stop(self, Py_ssize_t total) noexcept nogil:
+        return total * (self.part + 1) // self.n_parts
 
     cdef inline int spend(self, double nanoseconds) except -1 nogil:
         self.spent += nanoseconds

@@ -13,7 +13,8 @@ cdef class Scan(Finder):
 
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
         cdef Py_ssize_t block = max(SCAN_BLOCK_BYTES // run.data.row_bytes, 16), i
-        cdef Py_ssize_t start = run.part_start(self.n_rows, 0), stop = run.part_start(self.n_rows, 1)
+        cdef Py_ssize_t start = run.part_start(self.n_rows)
+        cdef Py_ssize_t stop = run.part_stop(self.n_rows)
         while start < stop:
             for i in range(count):
                 scan_rows(run, collectors + i, self.row_numbers + start, min(block, stop - start))
@@ -21,7 +22,9 @@ cdef class Scan(Finder):
         return 0
 
 
-cdef int scan_rows(Run run, Collector* collector, const int32_t* rows, Py_ssize_t count) except -1 nogil:
+cdef int scan_rows(
+    Run run, Collector* collector, const int32_t* rows, Py_ssize_t count
+) except -1 nogil:
     cdef double[MEASURE_BATCH] keys
     cdef Py_ssize_t start, size
     for start from 0 <= start < count by MEASURE_BATCH:
@@ -45,8 +48,8 @@ cdef class Blocks(Finder):
 
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
         with gil:
-            stop = run.part_start(self.n_rows, 1)
-            for start from run.part_start(self.n_rows, 0) <= start < stop by self.block:
+            stop = run.part_stop(self.n_rows)
+            for start from run.part_start(self.n_rows) <= start < stop by self.block:
                 self.search_block(run, collectors, count, start, min(self.block, stop - start))
                 run.poll()
         return 0

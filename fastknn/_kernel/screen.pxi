@@ -50,37 +50,6 @@ cdef inline Py_ssize_t safe_rank(Py_ssize_t k, double share) noexcept nogil:
     return <Py_ssize_t> min(expected + 3 * sqrt(expected * (1 - share)) + 3, k)
 
 
-def fit_code(str name, Metric metric, Rows data, rows, spread):
-    if name == "bits":
-        return (BitCode if metric.geometry == DIFFERING_BITS else BitShareCode)(metric)
-    if name == "bytes":
-        return ByteCode(metric, data, rows)
-    if name == "projection":
-        return ProjectionCode(metric, data, rows, spread)
-    code_class = DistanceCode if metric.geometry == L2 else ProductCode
-    return code_class(metric, data, rows, 8 if name == "screen8" else 16)
-
-
-def screen_costs(str name, Metric metric):
-    """Rough nanoseconds to fit a code, to encode a row, and to sweep a row for one query."""
-    cdef double fitting = 500 * metric.n_axes, encoding = encoding_cost(metric), sweeping
-    if name == "bits":
-        fitting, sweeping = 0, tile_cost(BIT_DIFFERENCE, bit_words(metric))
-    elif name == "bytes":
-        sweeping = tile_cost(SUM_OF_LARGER_BYTES, parts_of(metric.n_axes, 4))
-    elif name == "projection":
-        encoding += product_cost(metric.n_axes, projected_axes(metric))
-        fitting = 10 * AXES_SAMPLE * encoding
-        sweeping = tile_cost(DOT8, dot_words(projected_axes(metric), 8))
-    else:
-        sweeping = tile_cost(DOT8, dot_words(metric.n_axes, 8 if name == "screen8" else 16))
-    return fitting, encoding, sweeping
-
-
-cdef inline double encoding_cost(Metric metric) noexcept:
-    return 25 + 0.25 * metric.n_axes + 2 * metric.cost
-
-
 @cython.final
 cdef class Screen(Finder):
     cdef Code code
@@ -201,8 +170,8 @@ cdef class Screen(Finder):
     cdef int sweep_in_stages(
         self, Run run, Probe** probes, Py_ssize_t count, Sweep* sweep
     ) except -1 nogil:
-        cdef Py_ssize_t first = run.part_start(self.n_panels, 0), start = first, stop, i
-        cdef Py_ssize_t total = run.part_start(self.n_panels, 1) - first, k = run.request.k
+        cdef Py_ssize_t first = run.part_start(self.n_panels), start = first, stop, i
+        cdef Py_ssize_t total = run.part_stop(self.n_panels) - first, k = run.request.k
         cdef Py_ssize_t divisor = 1, shorter = STAGE_GROWTH
         cdef Probe idle = probes[0][0]  # fills the last tile
         idle.least = INFINITY
@@ -232,7 +201,7 @@ cdef class Screen(Finder):
 
     cdef int bet(self, Run run, Probe* probe, double share_seen) except -1 nogil:
         cdef Collector* collector = probe.collector
-        cdef Py_ssize_t rank = safe_rank(collector.k, share_seen) if probe.may_guess else collector.k
+        cdef Py_ssize_t rank = safe_rank(collector.k, share_seen if probe.may_guess else 1)
         cdef Py_ssize_t wanted = max(rank - collector.size, rank - rank // STAGE_GROWTH)
         verify_lowest(run, collector, &probe.shortlist, wanted + (collector.own_row >= 0))
         tighten(collector)
@@ -269,7 +238,7 @@ cdef class Screen(Finder):
         cdef const vfloat* terms
         cdef Shortlist* shortlist
         cdef Probe* probe
-        cdef uint64_t lanes
+        cdef uint64_t lanes, chosen
         cdef vfloat bounds
         cdef vword places
         for hit in range(n_hits):
@@ -283,15 +252,16 @@ cdef class Screen(Finder):
             lanes = survivors(totals, terms, probe)
             lanes &= ~<uint64_t> 0 >> 64 - min(PANEL, self.n_rows - panel * PANEL)
             if run.filtered:
-                lanes = eligible_lanes(run, probe.collector, self.row_numbers + panel * PANEL, lanes)
+                lanes = eligible_lanes(
+                    run, probe.collector, self.row_numbers + panel * PANEL, lanes
+                )
             while lanes:
                 v = lowest_bit(lanes) // LANES
                 bounds = self.code.bounds(probe, to_float(totals[v]), terms + v)
                 places = count_from(panel * PANEL + v * LANES)
-                shortlist.size = append_lanes(
-                    shortlist, shortlist.size, &bounds, &places, lanes >> v * LANES & first_lanes(LANES)
-                )
-                lanes &= ~(<uint64_t> first_lanes(LANES) << v * LANES)
+                chosen = lanes >> v * LANES & first_lanes(LANES)
+                shortlist.size = append_lanes(shortlist, shortlist.size, &bounds, &places, chosen)
+                lanes ^= chosen << v * LANES
         return run.spend(n_hits * HIT_COST)
 
 
@@ -300,6 +270,8 @@ cdef uint64_t eligible_lanes(
 ) noexcept nogil:
     cdef uint64_t eligible = 0
     while lanes:
-        eligible |= <uint64_t> run.is_eligible(collector, rows[lowest_bit(lanes)]) << lowest_bit(lanes)
+        eligible |= <uint64_t> run.is_eligible(
+            collector, rows[lowest_bit(lanes)]
+        ) << lowest_bit(lanes)
         lanes &= lanes - 1
     return eligible

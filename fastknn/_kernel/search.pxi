@@ -41,7 +41,9 @@ cdef class Engine:
             return None
         if array.shape[array.ndim - 1] != self.data.n_columns:
             return None
-        cdef Rows table = Rows(cnp.PyArray_Newshape(array, &as_row, cnp.NPY_CORDER) if single else array)
+        cdef Rows table = Rows(
+            cnp.PyArray_Newshape(array, &as_row, cnp.NPY_CORDER) if single else array
+        )
         shape[0], shape[1] = table.n_rows, k
         if table.n_rows * (self.query_cost + 50.0 * shape[1]) > QUICK_COST:
             return None
@@ -70,113 +72,6 @@ def quick_scan(build_metric, data, queries, k, workers, double largest):
         return None
     scan = Scan(metric, cnp.PyArray_Arange(0, table.n_rows, 1, cnp.NPY_INT32))
     return Engine(metric, table, [scan]).quick(queries, k, workers, largest)
-
-
-cdef class Sink:
-    """Where finished answers go."""
-
-    cdef void expect(self, Py_ssize_t line) noexcept nogil:
-        pass
-
-    cdef int write(self, Run run, const Collector* collector) except -1 nogil:
-        return 0
-
-
-@cython.final
-cdef class Table(Sink):
-    """Two arrays with a line for each query. Slots without a neighbour get infinity and -1."""
-    cdef object arrays
-    cdef double* keys
-    cdef int64_t* rows
-    cdef Py_ssize_t width
-
-    @staticmethod
-    cdef Table of(keys, rows, Py_ssize_t width):
-        cdef Table table = Table.__new__(Table)
-        table.arrays, table.width = (keys, rows), width
-        table.keys, table.rows = <double*> address(keys), <int64_t*> address(rows)
-        return table
-
-    cdef void expect(self, Py_ssize_t line) noexcept nogil:
-        prefetch_span(self.keys + line * self.width, 8 * min(self.width, 32))
-        prefetch_span(self.rows + line * self.width, 8 * min(self.width, 32))
-
-    cdef int write(self, Run run, const Collector* collector) except -1 nogil:
-        cdef double* keys = self.keys + collector.line * self.width
-        cdef int64_t* rows = self.rows + collector.line * self.width
-        cdef Py_ssize_t i
-        for i in range(collector.size):
-            keys[i], rows[i] = collector.keys[i], collector.rows[i]
-        for i in range(collector.size, self.width):
-            keys[i], rows[i] = INFINITY, -1
-        return 0
-
-
-@cython.final
-cdef class Ragged(Sink):
-    """Answers of any length, end to end, in the order they were written."""
-    cdef Collector pairs
-    cdef readonly cnp.ndarray lines, counts
-    cdef Py_ssize_t n_lines
-
-    def __cinit__(self, Py_ssize_t n_lines):
-        self.lines, self.counts = np.empty(n_lines, np.int64), np.empty(n_lines, np.int64)
-
-    def __dealloc__(self):
-        free(self.pairs.keys)
-        free(self.pairs.rows)
-
-    cdef int write(self, Run run, const Collector* collector) except -1 nogil:
-        cdef Py_ssize_t size = self.pairs.size + collector.size
-        if size + run.request.n_found > run.request.most_found:
-            too_many_found(run.request.most_found)
-        if size > self.pairs.room:
-            grow(&self.pairs, size + size // 2 + 1024)
-        if collector.size:
-            memcpy(self.pairs.keys + self.pairs.size, collector.keys, 8 * collector.size)
-            memcpy(self.pairs.rows + self.pairs.size, collector.rows, 8 * collector.size)
-        (<int64_t*> cnp.PyArray_DATA(self.lines))[self.n_lines] = collector.line
-        (<int64_t*> cnp.PyArray_DATA(self.counts))[self.n_lines] = collector.size
-        self.pairs.size = size
-        self.n_lines += 1
-        return 0
-
-    def move_to(self, offsets, keys, rows):
-        """Put each line's answer at its offset in the flat result, and release it here."""
-        cdef const int64_t* starts = <const int64_t*> address(offsets)
-        cdef const int64_t* lines = <const int64_t*> address(self.lines)
-        cdef const int64_t* counts = <const int64_t*> address(self.counts)
-        cdef double* all_keys = <double*> address(keys)
-        cdef int64_t* all_rows = <int64_t*> address(rows)
-        cdef Py_ssize_t taken = 0, i
-        with nogil:
-            for i in range(self.n_lines):
-                if counts[i]:
-                    memcpy(all_keys + starts[lines[i]], self.pairs.keys + taken, 8 * counts[i])
-                    memcpy(all_rows + starts[lines[i]], self.pairs.rows + taken, 8 * counts[i])
-                    taken += counts[i]
-            self.n_lines = 0
-            grow(&self.pairs, 0)
-
-
-@cython.final
-cdef class Merge(Finder):
-    """Offers what threads found in their parts of the rows, each for all lines in order."""
-    cdef Ragged found
-    cdef cnp.ndarray starts
-
-    def __init__(self, Ragged found):
-        self.found, self.starts = found, np.concatenate([[0], np.cumsum(found.counts)])
-
-    cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
-        cdef const int64_t* starts = <const int64_t*> cnp.PyArray_DATA(self.starts)
-        cdef Py_ssize_t i, pair
-        cdef int32_t row
-        for i in range(count):
-            for pair in range(starts[collectors[i].line], starts[collectors[i].line + 1]):
-                row = self.found.pairs.rows[pair]
-                run.collect(collectors + i, self.found.pairs.keys + pair, &row, 1)
-        return 0
 
 
 @cython.final
@@ -248,33 +143,40 @@ cdef class Search(Request):
             batch = round_up(batch, TILE_QUERIES)
         cdef Run run = Run.__new__(Run, self.metric, self, batch)
         cdef PyObject** finders = PySequence_Fast_ITEMS(self.finders)
-        cdef Py_ssize_t n_finders = len(self.finders), count, line, i
-        cdef Collector* collector
+        cdef Py_ssize_t n_finders = len(self.finders), count, i
         run.part, run.n_parts = part, n_parts
         with nogil:
             while start < stop:
                 count = min(batch, stop - start)
                 for i in range(count):
-                    run.start(run.collectors + i, self.order[start + i] if self.order else start + i)
-                    if self.order and start + i + LOOKAHEAD < stop:
-                        line = self.order[start + i + LOOKAHEAD]
-                        prefetch_span(self.queries.row(self.query_of(line)), self.queries.row_bytes)
-                        sink.expect(line)
+                    self.begin(run, run.collectors + i, start + i, stop, sink)
                 for i in range(n_finders):
                     if (<Finder> finders[i]).divisible or part == 0:
                         (<Finder> finders[i]).search(run, run.collectors, count)
                 for i in range(count):
-                    collector = run.collectors + i
-                    tighten(collector)
-                    if self.ordered:
-                        put_in_order(collector)
-                    if n_parts == 1 and collector.size and collector.keys[collector.size - 1] == INFINITY:
-                        self.refuse_overflow(collector)
-                    sink.write(run, collector)
-                    run.spend(10 * collector.size)
+                    self.finish(run, run.collectors + i, sink)
                 start += count
         self.filtering += run.filtering
         self.n_measured += run.n_measured
+
+    cdef inline void begin(
+        self, Run run, Collector* collector, Py_ssize_t turn, Py_ssize_t stop, Sink sink
+    ) noexcept nogil:
+        cdef Py_ssize_t upcoming
+        run.start(collector, self.order[turn] if self.order else turn)
+        if self.order and turn + LOOKAHEAD < stop:
+            upcoming = self.order[turn + LOOKAHEAD]
+            prefetch_span(self.queries.row(self.query_of(upcoming)), self.queries.row_bytes)
+            sink.expect(upcoming)
+
+    cdef inline int finish(self, Run run, Collector* collector, Sink sink) except -1 nogil:
+        tighten(collector)
+        if self.ordered and run.n_parts == 1 and collector.size:
+            put_in_order(collector)
+            if collector.keys[collector.size - 1] == INFINITY:
+                self.refuse_overflow(collector)
+        sink.write(run, collector)
+        return run.spend(10 * collector.size)
 
     cdef int refuse_overflow(self, const Collector* collector) except -1 with gil:
         # From a callable, infinity is an answer.

@@ -6,7 +6,9 @@ cdef enum:
     SORT_OVERRUN = 2 * WIDE_LANES
 
 
-cdef inline bint precedes(double key, int64_t row, double other_key, int64_t other_row) noexcept nogil:
+cdef inline bint precedes(
+    double key, int64_t row, double other_key, int64_t other_row
+) noexcept nogil:
     return (key < other_key) | ((key == other_key) & (row < other_row))
 
 

@@ -168,7 +168,9 @@ cdef int verify_lowest(
     return verify(run, collector, shortlist, taken, n_taken)
 
 
-cdef int settle(Run run, Collector* collector, Shortlist* shortlist, Py_ssize_t keep) except -1 nogil:
+cdef int settle(
+    Run run, Collector* collector, Shortlist* shortlist, Py_ssize_t keep
+) except -1 nogil:
     """Verify the lowest bounds, and drop those beyond the limit, until only `keep` are left."""
     cdef Py_ssize_t wanted = max(collector.k - collector.size, collector.k // 2 + 1)
     wanted += collector.own_row >= 0

@@ -25,7 +25,8 @@ cdef class TextScan(Finder):
         self.query_cost = self.n_rows * lane_cost(metric.typical_length, metric.typical_length)
 
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
-        cdef Py_ssize_t start = run.part_start(self.n_rows, 0), stop = run.part_start(self.n_rows, 1)
+        cdef Py_ssize_t start = run.part_start(self.n_rows)
+        cdef Py_ssize_t stop = run.part_stop(self.n_rows)
         cdef Py_ssize_t first
         for first from 0 <= first < count by TEXT_BATCH:
             scan_by_length(

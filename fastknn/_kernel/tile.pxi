@@ -61,7 +61,9 @@ cdef inline Py_ssize_t panel_vectors(Py_ssize_t n_words) noexcept nogil:
     return (n_words + N_TERMS) * TILE_VECTORS
 
 
-cdef inline vword fold(Step step, vword total, const vword* rows, const uint32_t* query) noexcept nogil:
+cdef inline vword fold(
+    Step step, vword total, const vword* rows, const uint32_t* query
+) noexcept nogil:
     cdef vword word = splat_word(query[0])
     cdef Py_ssize_t i
     if step == DOT8:
@@ -167,7 +169,9 @@ cdef Py_ssize_t sweep_panels(Step step, bint single, const Sweep* sweep) noexcep
     return sweep_step(BIT_DIFFERENCE, single, sweep)
 
 
-cdef inline uint64_t survivors(const vword* totals, const vfloat* terms, const Probe* probe) noexcept nogil:
+cdef inline uint64_t survivors(
+    const vword* totals, const vfloat* terms, const Probe* probe
+) noexcept nogil:
     """One bit for each row of a panel."""
     cdef uint64_t rows = 0
     cdef vfloat rest

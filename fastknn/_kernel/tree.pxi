@@ -66,12 +66,16 @@ cdef class Tree(Finder):
         walk.point = <double*> reserve(&run.finder_memory, 16 * padded + 8 * list_size, False)
         walk.in_leaf_units = <float*> (walk.point + padded)
         cdef float* bounds = <float*> (walk.point + 2 * padded)
-        walk.shortlist = Shortlist(bounds, <int32_t*> bounds + list_size, 0, self.row_numbers, NULL, 0, 0)
+        walk.shortlist = Shortlist(
+            bounds, <int32_t*> bounds + list_size, 0, self.row_numbers, NULL, 0, 0
+        )
         if self.copies is not None:
             walk.shortlist.copies = <PyObject*> self.copies
         for i in range(count):
             walk.collector = collectors + i
-            walk.error = self.error + run.metric.embed(run, run.queries, collectors[i].query, walk.point)
+            walk.error = self.error + run.metric.embed(
+                run, run.queries, collectors[i].query, walk.point
+            )
             walk.betting = run.metric.is_tight and not run.filtered and collectors[i].size == 0
             while not self.walk_once(run, &walk):
                 empty(walk.collector)
@@ -111,10 +115,11 @@ cdef class Tree(Finder):
             while node.axis >= 0:
                 offset = walk.point[node.axis] - node.split
                 stack[depth].gap = 0 if self.balls else fabs(offset)
-                near, far = node_after(&self.shape, node, 1), node_after(&self.shape, node, node.right)
+                near = node_after(&self.shape, node, 1)
+                far = node_after(&self.shape, node, node.right)
                 if offset >= 0:
                     near, far = far, near
-                    prefetch(near)  # also keeps this a branch, which sorted queries make predictable
+                    prefetch(near)  # also keeps this a branch, which sorted queries predict
                 stack[depth].node = far
                 depth += stack[depth].gap <= walk.reach
                 node = near
@@ -160,7 +165,9 @@ cdef class Tree(Finder):
             cutoff *= cutoff if geometry == L2 else 1
             any_lanes = 0
             for v in range(CHUNK_VECTORS):
-                lanes[v] = lanes_at_most(bounds[v], splat_float(cutoff)) & first_lanes(count - start - v * LANES)
+                lanes[v] = lanes_at_most(
+                    bounds[v], splat_float(cutoff)
+                ) & first_lanes(count - start - v * LANES)
                 any_lanes |= lanes[v]
             if any_lanes:
                 self.shortlist_chunk(geometry, leaf, walk, leaf.start + start, bounds, lanes)

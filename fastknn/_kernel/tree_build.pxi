@@ -57,7 +57,7 @@ cdef class TreeBuilder:
         """The nodes. Large pieces are split a level at a time, and small ones grown whole."""
         cdef Py_ssize_t count = len(self.numbers), n_axes = self.shape.n_axes
         if not self.in_place:
-            self.error = max(spread(self.embed, count, 2 * self.metric.cost))
+            self.error = max(spread(self.embed, count, 8 + 2 * (n_axes + self.metric.cost)))
         grown = {}
         level = [(0, count, 0)]
         while level:
@@ -83,7 +83,9 @@ cdef class TreeBuilder:
         cdef double error = 0
         with nogil:
             for i in range(start, stop):
-                error = max(error, self.metric.embed(work, self.data, self.row_numbers[i], work.query))
+                error = max(
+                    error, self.metric.embed(work, self.data, self.row_numbers[i], work.query)
+                )
                 for j in range(n_axes):
                     self.points[i * n_axes + j] = work.query[j]
         return error
@@ -97,7 +99,9 @@ cdef class TreeBuilder:
         try:
             with nogil:
                 n_left = self.add_node(&shoot, start, count, depth, whole)
-            nodes = np.frombuffer(bytearray(shoot.nodes[:shoot.n_nodes * self.shape.node_bytes]), np.uint8)
+            nodes = np.frombuffer(
+                bytearray(shoot.nodes[:shoot.n_nodes * self.shape.node_bytes]), np.uint8
+            )
         finally:
             free(shoot.nodes)
         if whole or not n_left:
@@ -134,7 +138,8 @@ cdef class TreeBuilder:
             self.add_node(shoot, start + n_left, count - n_left, depth + 1, True)
             node = node_after(&self.shape, shoot.nodes, place)
             self.join(
-                node, node_after(&self.shape, node, 1), node_after(&self.shape, node, right), right - 1
+                node, node_after(&self.shape, node, 1), node_after(&self.shape, node, right),
+                right - 1,
             )
         return n_left
 
@@ -172,7 +177,9 @@ cdef class TreeBuilder:
             for i in range(SPLIT_SAMPLE):
                 mean += (load_some(sample[i] + j, n_axes - j) - origin) * share
             for i in range(SPLIT_SAMPLE):
-                deviation += abs_double(load_some(sample[i] + j, n_axes - j) - origin - mean) * share
+                deviation += abs_double(
+                    load_some(sample[i] + j, n_axes - j) - origin - mean
+                ) * share
             store(deviations + j, deviation)
         for j in range(1, n_axes):
             axis = j if deviations[j] > deviations[axis] else axis
@@ -220,12 +227,17 @@ cdef class TreeBuilder:
         cdef Py_ssize_t width = self.shape.width, j
         parent.right = n_left_nodes + 1
         for j from 0 <= j < width by WIDE_LANES:
-            store(corners(parent) + j, min_double(load(corners(left) + j), load(corners(right) + j)))
+            store(
+                corners(parent) + j, min_double(load(corners(left) + j), load(corners(right) + j))
+            )
         for j from width <= j < 2 * width by WIDE_LANES:
-            store(corners(parent) + j, max_double(load(corners(left) + j), load(corners(right) + j)))
+            store(
+                corners(parent) + j, max_double(load(corners(left) + j), load(corners(right) + j))
+            )
 
     cdef void write_leaf(self, Shoot* shoot, Node* leaf) noexcept nogil:
-        cdef Py_ssize_t n_axes = self.shape.n_axes, start = leaf.start, count = leaf.count, row, i, j
+        cdef Py_ssize_t n_axes = self.shape.n_axes, start = leaf.start, count = leaf.count
+        cdef Py_ssize_t row, i, j
         cdef float* columns = self.leaf_columns + start * n_axes
         cdef vdouble low, high, values
         for i in range(start, start + count):
@@ -291,7 +303,9 @@ cdef class TreeBuilder:
         else:
             for i in range(node.start, node.start + node.count):
                 self.pad_point(i, point)
-                farthest = max(farthest, box_gap(self.shape.geometry, &self.shape, node, point, 1 / extent))
+                farthest = max(
+                    farthest, box_gap(self.shape.geometry, &self.shape, node, point, 1 / extent)
+                )
         if self.shape.geometry == L2:
             farthest = sqrt(farthest)
         node.radius = extent * farthest * (1 + RELATIVE_ERROR)

@@ -1,0 +1,167 @@
+# Norms of the difference between two rows, and the inner product.
+
+cdef class SquaredEuclidean(Metric):
+    def __init__(self, n_columns):
+        Metric.__init__(self, n_columns, L2)
+        self.embeds_as_is = True
+
+    cdef void measure(
+        self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
+    ) noexcept nogil:
+        sum_rows(SQUARED_GAP, work.query, data, rows, count, keys)
+
+    cdef double reach(self, double key) noexcept nogil:
+        return sqrt(key)
+
+
+cdef class Euclidean(SquaredEuclidean):
+    cdef void measure(
+        self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
+    ) noexcept nogil:
+        cdef Py_ssize_t first, i
+        cdef uint32_t unsafe
+        cdef vdouble sums
+        SquaredEuclidean.measure(self, work, data, rows, count, keys)
+        for first from 0 <= first < count by WIDE_LANES:
+            sums = load_f64(keys + first)
+            store(keys + first, sqrt_double(sums))
+            unsafe = unsafe_lanes(sums) & first_lanes(count - first)
+            while unsafe:
+                i = first + lowest_bit(unsafe)
+                keys[i] = length(self.gaps(work, data, rows[i]), self.padded)
+                unsafe &= unsafe - 1
+
+    cdef double reach(self, double key) noexcept nogil:
+        return key
+
+
+cdef class Manhattan(Metric):
+    def __init__(self, n_columns):
+        Metric.__init__(self, n_columns, L1)
+        self.embeds_as_is = True
+
+    cdef void measure(
+        self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
+    ) noexcept nogil:
+        sum_rows(GAP, work.query, data, rows, count, keys)
+
+
+cdef class Chebyshev(Metric):
+    def __init__(self, n_columns):
+        Metric.__init__(self, n_columns, L_INFINITY)
+        self.embeds_as_is = True
+
+    cdef void measure(
+        self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
+    ) noexcept nogil:
+        sum_rows(WIDEST_GAP, work.query, data, rows, count, keys)
+
+
+cdef class InnerProduct(Metric):
+    def __init__(self, n_columns):
+        Metric.__init__(self, n_columns, NEGATED_DOT)
+
+    cdef void measure(
+        self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
+    ) noexcept nogil:
+        cdef Py_ssize_t i
+        sum_rows(PRODUCT, work.query, data, rows, count, keys)
+        for i in range(count):
+            keys[i] = -keys[i]
+
+
+cdef class Linear(Metric):
+    """The p-norm of a linear map of the difference. The embedding is that map."""
+    cdef double p
+    cdef double stretch  # the most that the geometry's norm exceeds the p-norm by
+    cdef object origin  # subtracted before embedding, so that an offset costs no precision
+    cdef const double* origin_cells
+
+    cdef double* transform(self, Workspace work, double* vector) noexcept nogil:
+        """Map `vector`, in place or into the second spare."""
+        return vector
+
+    cdef double rounding(self, const double* vector) noexcept nogil:
+        """A bound on the error of `transform`, beyond a small share of each output."""
+        return 0
+
+    cdef void measure(
+        self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
+    ) noexcept nogil:
+        cdef double too_far = pow(unrounded(work.limit), self.p) * (1 + RELATIVE_ERROR)
+        cdef Py_ssize_t i
+        for i in range(count):
+            keys[i] = p_norm(
+                self.transform(work, self.gaps(work, data, rows[i])), self.p, self.padded, too_far
+            )
+
+    cdef double embed(self, Workspace work, Rows rows, Py_ssize_t row, double* out) noexcept nogil:
+        cdef double error, size
+        rows.widen(row, work.spare)
+        subtract(work.spare, self.origin_cells, self.padded)
+        error = self.rounding(work.spare)
+        memcpy(out, self.transform(work, work.spare), self.padded * sizeof(double))
+        size = sum_powers(out, 1, self.padded)
+        if not size < LARGEST_VALUE:
+            memset(out, 0, self.padded * sizeof(double))
+            return INFINITY
+        return error + 4 * UNIT_ROUNDOFF * size + UNDERFLOW_ERROR
+
+    cdef double reach(self, double key) noexcept nogil:
+        return key * self.stretch
+
+
+cdef class Minkowski(Linear):
+    """The p-norm of the differences, each times its column's factor."""
+    cdef object factors
+    cdef const double* factor_cells
+
+    def __init__(self, n_columns, double p, factors, origin):
+        cdef double filter_p = 1 if p < 1.5 else 2 if p < 8 else INFINITY
+        cdef bint needs_pow = p < INFINITY and not is_cheap_power(p)
+        Metric.__init__(
+            self, n_columns, L1 if filter_p == 1 else L2 if filter_p == 2 else L_INFINITY,
+            100 if needs_pow else 6,
+        )
+        self.p, self.is_tight = p, p == filter_p
+        self.stretch = pow(n_columns, max(0, 1 / filter_p - 1 / p))  # Hölder's inequality
+        self.factors, self.origin = self.padded_copy(factors), self.padded_copy(origin)
+        self.factor_cells = <const double*> address(self.factors)
+        self.origin_cells = <const double*> address(self.origin)
+
+    cdef double* transform(self, Workspace work, double* vector) noexcept nogil:
+        cdef Py_ssize_t j
+        for j from 0 <= j < self.padded by WIDE_LANES:
+            store(vector + j, load(vector + j) * load(self.factor_cells + j))
+        return vector
+
+
+cdef class Mahalanobis(Linear):
+    """The length of `factor @ difference`, where `factor.T @ factor` is the inverse covariance."""
+    cdef object factor, column_sizes
+    cdef const double* factor_cells
+    cdef const double* column_size_cells
+
+    def __init__(self, n_columns, factor, origin):
+        Metric.__init__(self, n_columns, L2, 3 + n_columns / 2)
+        self.p = 2
+        self.stretch = 1
+        self.factor, self.origin = self.padded_copy(factor), self.padded_copy(origin)
+        self.column_sizes = self.padded_copy(np.abs(factor).sum(axis=0))
+        self.factor_cells = <const double*> address(self.factor)
+        self.origin_cells = <const double*> address(self.origin)
+        self.column_size_cells = <const double*> address(self.column_sizes)
+
+    cdef double* transform(self, Workspace work, double* vector) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.n_columns):
+            work.second_spare[i] = dot(self.factor_cells + i * self.padded, vector, self.padded)
+        return work.second_spare
+
+    cdef double rounding(self, const double* vector) noexcept nogil:
+        cdef double total = 0
+        cdef Py_ssize_t j
+        for j in range(self.n_columns):
+            total += fabs(vector[j]) * self.column_size_cells[j]
+        # Doubled: the exact distance rounds too, by at most what its two rows' embeddings do.
+        return 2 * (self.n_columns + 8) * UNIT_ROUNDOFF * total
