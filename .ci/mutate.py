@@ -28,6 +28,7 @@ FAULTS = {
     "lost-bets": ("screen", r"if (collectors\[i\]\.guessed)", "False"),
     "lost-tree-bets": ("tree", r"return (proven_reach\(run, walk\) <= walk\.bet)", "True"),
     "tie-rule": ("select", r"\((row < other_row)\)", "row > other_row"),
+    "tie-order": ("select", r"& (is_less_long\(.*?\))", "is_less_long(other_rows, rows)"),
 }
 
 

@@ -14,6 +14,7 @@ cdef struct Collector:
     double* keys
     int64_t* rows
     Py_ssize_t size, room
+    Scratch* scratch  # prepared for `room` pairs
     Py_ssize_t n_tightened, n_sorted  # the size when that was last done, to spare a repeat
 
     Py_ssize_t line, query  # its number in the result, and in the table of queries
@@ -57,16 +58,21 @@ cdef inline void accept(
 
 cdef inline void order_up_to(Collector* collector, Py_ssize_t rank) noexcept nogil:
     if collector.n_sorted != collector.size:
-        select(collector.keys, collector.rows, collector.size, rank - 1)
+        select(collector.keys, collector.rows, collector.size, rank - 1, collector.scratch)
         collector.n_sorted = collector.size if collector.size <= FEW else 0
 
 
 cdef void cut_at(Collector* collector, double limit) noexcept nogil:
     """Lower the limit, and drop what is beyond it."""
     cdef Py_ssize_t size = 0, i
-    for i in range(collector.size):
-        collector.keys[size], collector.rows[size] = collector.keys[i], collector.rows[i]
-        size += collector.keys[i] <= limit
+    cdef uint32_t kept
+    for i from 0 <= i < collector.size by WIDE_LANES:
+        kept = first_lanes(collector.size - i) & wide_lanes_at_most(
+            load_f64(collector.keys + i), splat_double(limit)
+        )
+        store_wide_lanes(collector.keys + size, collector.keys + i, kept)
+        store_wide_lanes(collector.rows + size, collector.rows + i, kept)
+        size += count_bits(kept)
     collector.n_sorted = size if collector.n_sorted == collector.size else 0
     collector.size = size
     collector.n_tightened = 0
@@ -121,4 +127,4 @@ cdef void guess_limit(Collector* collector, Py_ssize_t rank) noexcept nogil:
 
 cdef inline void put_in_order(Collector* collector) noexcept nogil:
     if collector.n_sorted != collector.size:
-        sort(collector.keys, collector.rows, collector.size)
+        sort(collector.keys, collector.rows, collector.size, collector.scratch)

@@ -1,9 +1,5 @@
 # A request, and one thread's share of it.
 
-cdef enum:
-    PAIR_BYTES = 16
-
-
 cdef double POLL_INTERVAL = 2e7  # nanoseconds of work between two looks at Ctrl-C
 
 
@@ -47,6 +43,7 @@ cdef class Run(Workspace):
     cdef Collector* collectors
     cdef Py_ssize_t n_collectors
     cdef Buffer collector_memory, finder_memory
+    cdef Scratch scratch
     cdef Py_ssize_t loaded_query
 
     cdef double spent, filtering, next_poll
@@ -70,11 +67,13 @@ cdef class Run(Workspace):
             free(self.collectors[i].rows)
         free(self.collector_memory.block)
         free(self.finder_memory.block)
+        free(self.scratch.buffer.block)
 
     cdef inline void start(self, Collector* collector, Py_ssize_t line) noexcept nogil:
         cdef Py_ssize_t query = self.request.query_of(line)
         collector.k, collector.capacity = self.request.k, self.request.capacity
         collector.radius = self.request.radii[line] if self.request.radii else INFINITY
+        collector.scratch = &self.scratch
         collector.widening = self.request.widening
         collector.line, collector.query = line, query
         collector.own_row = query if self.request.skips_own_row else -1
@@ -137,6 +136,7 @@ cdef class Run(Workspace):
             if collector.size * self.n_collectors > self.request.most_found:
                 self.check_total()
             grow(collector, 2 * (collector.size + MEASURE_BATCH))
+            prepare_to_sort(&self.scratch, collector.room)
         return 0
 
     cdef int check_total(self) except -1 nogil:

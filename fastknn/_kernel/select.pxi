@@ -1,15 +1,32 @@
 # Sorting and selecting (key, row) pairs, held as two arrays, with few branches to mispredict.
-# Both arrays must be readable for SORT_OVERRUN entries past their end.
+# Both arrays must have room for SORT_OVERRUN entries past their end.
 
 cdef enum:
     FEW = 32  # so many are sorted by counting, in vectors
+    PAIR_BYTES = 16
     SORT_OVERRUN = 2 * WIDE_LANES
+
+
+cdef struct Scratch:
+    Buffer buffer
+    uint64_t random
+
+
+cdef inline int prepare_to_sort(Scratch* scratch, Py_ssize_t count) except -1 nogil:
+    reserve(&scratch.buffer, PAIR_BYTES * (count + WIDE_LANES), False)
+    return 0
 
 
 cdef inline bint precedes(
     double key, int64_t row, double other_key, int64_t other_row
 ) noexcept nogil:
     return (key < other_key) | ((key == other_key) & (row < other_row))
+
+
+cdef inline vlong lanes_precede(
+    vdouble keys, vlong rows, vdouble other_keys, vlong other_rows
+) noexcept nogil:
+    return is_less(keys, other_keys) | (is_equal(keys, other_keys) & is_less_long(rows, other_rows))
 
 
 cdef inline uint64_t next_random(uint64_t* state) noexcept nogil:
@@ -38,9 +55,7 @@ cdef void sort_few(double* keys, int64_t* rows, Py_ssize_t count) noexcept nogil
         for i in range(count):
             key = splat_double(keys[i])
             for v in range(2):
-                before[v] -= is_less(key, their_keys[v]) | (
-                    is_equal(key, their_keys[v]) & is_less_long(splat_long(rows[i]), their_rows[v])
-                )
+                before[v] -= lanes_precede(key, splat_long(rows[i]), their_keys[v], their_rows[v])
         for v in range(2):
             (<vlong*> (ranks + start))[v] = before[v]
             (<vdouble*> (old_keys + start))[v] = their_keys[v]
@@ -50,53 +65,61 @@ cdef void sort_few(double* keys, int64_t* rows, Py_ssize_t count) noexcept nogil
         rows[ranks[i]] = old_rows[i]
 
 
-cdef inline void swap(double* keys, int64_t* rows, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
-    keys[i], keys[j] = keys[j], keys[i]
-    rows[i], rows[j] = rows[j], rows[i]
-
-
 cdef Py_ssize_t partition(
-    double* keys, int64_t* rows, Py_ssize_t count, double share, uint64_t* random
+    double* keys, int64_t* rows, Py_ssize_t count, double share, Scratch* scratch
 ) noexcept nogil:
-    """Split round a pair that about `share` of the others precede, and return its place."""
-    cdef Py_ssize_t n_samples = 7 if count < 256 else 15, i, n_before = 0
-    cdef double pivot_key, key
-    cdef int64_t pivot_row, row
+    """Bring about `share` of the pairs, the lowest, to the front, and return how many."""
+    cdef double[15 + SORT_OVERRUN] sample_keys
+    cdef int64_t[15 + SORT_OVERRUN] sample_rows
+    cdef Py_ssize_t n_samples = 7 if count < 256 else 15, stride = count // n_samples
+    cdef Py_ssize_t offset = random_below(&scratch.random, stride), n_low = 0, n_high = 0, i
     for i in range(n_samples):
-        swap(keys, rows, i, i + random_below(random, count - i))
-    sort_few(keys, rows, n_samples)
-    swap(keys, rows, <Py_ssize_t> (share * n_samples), count - 1)
-    pivot_key, pivot_row = keys[count - 1], rows[count - 1]
-    for i in range(count - 1):
-        key, row = keys[i], rows[i]
-        keys[i], rows[i] = keys[n_before], rows[n_before]
-        keys[n_before], rows[n_before] = key, row
-        n_before += precedes(key, row, pivot_key, pivot_row)
-    swap(keys, rows, n_before, count - 1)
-    return n_before
+        sample_keys[i], sample_rows[i] = keys[offset + i * stride], rows[offset + i * stride]
+    sort_few(sample_keys, sample_rows, n_samples)
+    i = max(1, <Py_ssize_t> (share * n_samples))  # which leaves neither side empty
+    cdef vdouble pivot_key = splat_double(sample_keys[i]), some_keys
+    cdef vlong pivot_row = splat_long(sample_rows[i]), some_rows
+    cdef double* high_keys = <double*> scratch.buffer.start
+    cdef int64_t* high_rows = <int64_t*> high_keys + count + WIDE_LANES
+    cdef uint32_t low, high
+    cdef vdouble keys_after = load_f64(keys + count)  # the last stores may run over these
+    cdef vlong rows_after = (<vlong*> (rows + count))[0]
+    for i from 0 <= i < count by WIDE_LANES:
+        some_keys, some_rows = load_f64(keys + i), (<vlong*> (rows + i))[0]
+        high = first_lanes(min(count - i, WIDE_LANES))
+        low = high & wide_lanes_set(lanes_precede(some_keys, some_rows, pivot_key, pivot_row))
+        store_wide_lanes(keys + n_low, &some_keys, low)
+        store_wide_lanes(rows + n_low, &some_rows, low)
+        store_wide_lanes(high_keys + n_high, &some_keys, high ^ low)
+        store_wide_lanes(high_rows + n_high, &some_rows, high ^ low)
+        n_low += count_bits(low)
+        n_high += count_bits(high ^ low)
+    for i from 0 <= i < n_high by WIDE_LANES:
+        store(keys + n_low + i, load_f64(high_keys + i))
+        (<vlong*> (rows + n_low + i))[0] = (<vlong*> (high_rows + i))[0]
+    store(keys + count, keys_after)
+    (<vlong*> (rows + count))[0] = rows_after
+    return n_low
 
 
-cdef void select(double* keys, int64_t* rows, Py_ssize_t count, Py_ssize_t place) noexcept nogil:
+cdef void select(
+    double* keys, int64_t* rows, Py_ssize_t count, Py_ssize_t place, Scratch* scratch
+) noexcept nogil:
     """Put at `place` the pair that sorting would, with those that precede it in front."""
-    cdef uint64_t random = count
     cdef Py_ssize_t split
     while count > FEW:
-        split = partition(keys, rows, count, <double> place / count, &random)
-        if place == split:
-            return
+        split = partition(keys, rows, count, <double> place / count, scratch)
         if place < split:
             count = split
         else:
-            split += 1
             keys, rows, count, place = keys + split, rows + split, count - split, place - split
     sort_few(keys, rows, count)
 
 
-cdef void sort(double* keys, int64_t* rows, Py_ssize_t count) noexcept nogil:
-    cdef uint64_t random = count
+cdef void sort(double* keys, int64_t* rows, Py_ssize_t count, Scratch* scratch) noexcept nogil:
     cdef Py_ssize_t split
     while count > FEW:
-        split = partition(keys, rows, count, 0.5, &random)
-        sort(keys + split + 1, rows + split + 1, count - split - 1)
+        split = partition(keys, rows, count, 0.5, scratch)
+        sort(keys + split, rows + split, count - split, scratch)
         count = split
     sort_few(keys, rows, count)

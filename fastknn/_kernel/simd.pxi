@@ -68,9 +68,11 @@ cdef extern from "simd/vector.h" nogil:
     vword is_at_most(vfloat, vfloat)
     vfloat choose_float(vword condition, vfloat if_true, vfloat if_false)
     uint32_t lanes_at_most(vfloat, vfloat)
+    uint32_t wide_lanes_set(vlong condition)
     uint32_t wide_lanes_at_most(vdouble, vdouble)
     # Packs the chosen 32-bit lanes of one vector to the front of `to`, and may write LANES.
     void store_lanes(void* to, const void* source, uint32_t lanes)
+    void store_wide_lanes(void* to, const void* source, uint32_t lanes)
 
     # Each adds to `total`, wrapping, something summed inside each 32-bit lane.
     vword dot8(vword total, const vword* rows, const uint32_t* query)

@@ -126,8 +126,12 @@ cdef inline void sum_rows_of(
     # Short rows fill their last group with repeats, which costs less than another loop.
     cdef Py_ssize_t grouped = count if n_columns <= 4 * PADDING else count & -WIDE_LANES, first, i
     for first from 0 <= first < grouped by WIDE_LANES:
-        for i in range(WIDE_LANES):
-            group[i] = cells + rows[min(first + i, count - 1)] * n_columns
+        if first + WIDE_LANES <= count:
+            for i in range(WIDE_LANES):
+                group[i] = cells + rows[first + i] * n_columns
+        else:
+            for i in range(WIDE_LANES):
+                group[i] = cells + rows[min(first + i, count - 1)] * n_columns
         sum_columns(term, query, group, out + first, WIDE_LANES, n_columns, sums)
         store(out + first, fold_each(term, sums))
     for i in range(grouped, count):

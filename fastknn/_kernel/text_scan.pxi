@@ -51,7 +51,8 @@ cdef int scan_by_length(
     cdef Py_ssize_t first, i
     for i in range(count):
         lengths[i], order[i] = text_at(run.queries, collectors[i].query).length, i
-    sort(lengths, order, count)
+    prepare_to_sort(&run.scratch, count)
+    sort(lengths, order, count, &run.scratch)
     for i in range(count):
         by_length[i] = collectors + order[i]
     for first from 0 <= first < count by TEXT_LANES:

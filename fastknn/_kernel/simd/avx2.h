@@ -36,12 +36,14 @@
 #define upper_halves(a, b, half) ((half) == 2 ? _mm256_permute2f128_pd(a, b, 0x31) : _mm256_unpackhi_pd(a, b))
 #define max_lane(v) ({ __m128d two = HALVES(_mm_max_pd, v); two[0] > two[1] ? two[0] : two[1]; })
 
+#define wide_lanes_set(v) _mm256_movemask_pd((__m256d)(v))
 #define wide_lanes_at_most(a, b) _mm256_movemask_pd(_mm256_cmp_pd(a, b, _CMP_LE_OQ))
 #define lanes_at_most(a, b) _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LE_OQ))
 #define PICKED(lanes) _mm256_cvtepu8_epi32(_mm_cvtsi64_si128( \
     _pext_u64(0x0706050403020100, _pdep_u64(lanes, 0x0101010101010101) * 0xff)))
 #define store_lanes(to, from, lanes) \
     (*(vword *)(to) = (vword)_mm256_permutevar8x32_epi32((__m256i)*(const vword *)(from), PICKED(lanes)))
+#define store_wide_lanes(to, from, lanes) store_lanes(to, from, _pdep_u32(lanes, 0x55) * 3)
 
 #define BYTE_PAIRS(a, word) ((vshort)_mm256_maddubs_epi16((__m256i)(a), _mm256_set1_epi32(word)))
 #define dot16(sum, a, b) ((sum) + (vword)_mm256_madd_epi16((__m256i)(a), (__m256i)(b)))

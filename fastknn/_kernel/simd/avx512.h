@@ -12,10 +12,7 @@
 #define BYTES_TO_DOUBLES(v) _mm512_cvtepi64_pd(_mm512_cvtepu8_epi64(v))
 #define load_f32(p) _mm512_cvtps_pd(_mm256_loadu_ps(p))
 #define load_u8(p) BYTES_TO_DOUBLES(_mm_loadu_si64(p))
-/* A masked load waits for every cache line that its full width touches, so keep it narrow. */
-#define first_f64(p, n) ((n) <= 2 ? _mm512_zextpd128_pd512(_mm_maskz_loadu_pd(FIRST(n), p)) \
-                       : (n) <= 4 ? _mm512_zextpd256_pd512(_mm256_maskz_loadu_pd(FIRST(n), p)) \
-                                  : _mm512_maskz_loadu_pd(FIRST(n), p))
+#define first_f64(p, n) _mm512_maskz_loadu_pd(FIRST(n), p)
 #define first_f32(p, n) _mm512_cvtps_pd(_mm256_maskz_loadu_ps(FIRST(n), p))
 #define first_u8(p, n) BYTES_TO_DOUBLES(_mm_maskz_loadu_epi8(FIRST(n), p))
 #define store_low_bytes(to, v) _mm_storeu_si64(to, _mm512_cvtepi64_epi8((__m512i)(v)))
@@ -46,11 +43,14 @@ static inline double halving_sum(__m512d v) {
     : (half) == 2 ? _mm512_mask_permutex_pd(b, 0x33, a, 0xee) : _mm512_unpackhi_pd(a, b))
 #define max_lane _mm512_reduce_max_pd
 
+#define wide_lanes_set(v) _mm512_movepi64_mask((__m512i)(v))
 #define wide_lanes_at_most(a, b) _mm512_cmp_pd_mask(a, b, _CMP_LE_OQ)
 #define lanes_at_most(a, b) _mm512_cmp_ps_mask(a, b, _CMP_LE_OQ)
 /* Compressing straight to memory is microcoded on Zen 4. */
 #define store_lanes(to, from, lanes) \
     _mm512_storeu_si512(to, _mm512_maskz_compress_epi32(lanes, _mm512_loadu_si512(from)))
+#define store_wide_lanes(to, from, lanes) \
+    _mm512_storeu_si512(to, _mm512_maskz_compress_epi64(lanes, _mm512_loadu_si512(from)))
 
 /* With the intrinsics, GCC 12 copies each sum to a spare register and back. */
 #define ACCUMULATE(instruction, sum, a, b) ({ \

@@ -51,6 +51,11 @@ PRIMITIVE vfloat sqrt_float(vfloat v) { BY_LANE(vfloat, LANES, __builtin_sqrtf(v
 #endif
 
 #ifndef wide_lanes_at_most
+PRIMITIVE uint32_t wide_lanes_set(vlong v) { return (v[0] & 1) | (v[1] & 2); }
+PRIMITIVE void store_wide_lanes(void *to, const void *from, uint32_t lanes) {
+    vlong v = *(const vlong *)from;
+    *(vlong *)to = (vlong){lanes & 1 ? v[0] : v[1], v[1]};
+}
 #define wide_lanes_at_most(a, b) (((a)[0] <= (b)[0]) | ((a)[1] <= (b)[1]) << 1)
 #endif
 
