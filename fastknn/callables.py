@@ -38,7 +38,7 @@ def from_scipy(name: str, params: dict[str, Any], n_columns: int) -> Pairwise:
         return np.asarray(cdist(queries.astype(float), rows.astype(float), name, **params))
 
     n_rows = max(1, min(2048, 2**19 // n_columns))
-    return Pairwise(values, 5 + n_columns, (min(64, n_rows), n_rows))
+    return Pairwise(values, 5 + n_columns, (min(64, n_rows), n_rows), similarity=False)
 
 
 def from_callable(function: Callable[..., Any], params: dict[str, Any]) -> Pairwise:
@@ -65,7 +65,9 @@ def from_callable(function: Callable[..., Any], params: dict[str, Any]) -> Pairw
 def _from_rapidfuzz(scorer: Any, params: dict[str, Any]) -> Pairwise:
     cdist = import_module("rapidfuzz.process").cdist
     params = dict(params)
-    processor = params.pop("processor", None)
+    own = {
+        key: params.pop(key) for key in ("processor", "score_cutoff", "score_hint") if key in params
+    }
     described = scorer._RF_ScorerPy  # RapidFuzz 4 holds the flags, and 3 a function for them
     flags = described.get("scorer_flags") or described["get_scorer_flags"](**params)
 
@@ -75,9 +77,9 @@ def _from_rapidfuzz(scorer: Any, params: dict[str, Any]) -> Pairwise:
                 queries.tolist(),
                 rows.tolist(),
                 scorer=scorer,
-                processor=processor,
                 scorer_kwargs=params,
                 dtype=np.float64,
+                **own,
             )
         )
 

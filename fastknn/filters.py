@@ -53,20 +53,31 @@ def _check_mask(mask: Any, n_rows: int) -> Array:
 def _group_codes(
     groups: Any, query_groups: Any, n_rows: int, n_queries: int
 ) -> tuple[Array, Array]:
-    sides = [np.asarray(groups), np.atleast_1d(query_groups)]
+    sides = [_as_given(groups), np.atleast_1d(_as_given(query_groups))]
     check_length(sides[0], n_rows, "groups", "row")
     check_length(sides[1], n_queries, "query_groups", "query")
-    kinds = {side.dtype.kind.replace("T", "U") for side in sides if side.size}
-    if "U" in kinds and kinds - {"U", "O"}:
-        raise TypeError("groups and query_groups must both be text, or both be numbers")
-    if sides[0].dtype.kind != sides[1].dtype.kind:
+    if times := {side.dtype.kind for side in sides} & {"M", "m"}:
+        sides = [np.asarray(side, f"{min(times)}8") for side in sides]
+    elif sides[0].dtype.kind != sides[1].dtype.kind:
         sides = [side.astype(object) for side in sides]  # mixed numbers would be rounded
+    if n_queries and sides[0].dtype == object:
+        have_text = [{issubclass(kind, str) for kind in set(map(type, side))} for side in sides]
+        if have_text[0].isdisjoint(have_text[1]):
+            raise TypeError("groups and query_groups must both be text, or both be numbers")
     codes, missing = _number_values(np.concatenate(sides))
     if missing.any():
         place = int(np.argmax(missing))
         side, row = ("groups", place) if place < n_rows else ("query_groups", place - n_rows)
         raise ValueError(f"{side} has a missing value at row {row}")
     return codes[:n_rows], codes[n_rows:]
+
+
+def _as_given(values: Any) -> Array:
+    """Beside text in a list, NumPy would turn numbers and NaN into text."""
+    values = values.to_numpy() if hasattr(values, "to_datetime64") else values  # keeps nanoseconds
+    array = np.asarray(values)
+    is_cast = array.dtype.kind == "U" and not isinstance(values, np.ndarray)
+    return np.array(values, object) if is_cast else array
 
 
 def _number_values(values: Array) -> tuple[Array, Array]:

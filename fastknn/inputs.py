@@ -1,8 +1,7 @@
 """The one check of what users pass, and its conversion to what the kernel reads."""
 
 import operator
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
 from numbers import Real
 from typing import Any, NamedTuple, NoReturn
 
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Names = list[Hashable] | None
 
 MOST_ROWS = 2**31 - 1
 MOST_COLUMNS = 2**24
@@ -19,22 +19,20 @@ class Table(NamedTuple):
     """Rows as the kernel reads them: 2-D float64, float32 or uint8, or 1-D objects."""
 
     array: Array
-    columns: list[Hashable] | None = None
+    columns: Names = None
     single: bool = False  # given as one bare row
 
 
-@dataclass(eq=False)
 class RowError(ValueError):
     """A bad cell, in parts, so that a caller who passed one block of a file can say where."""
 
-    name: str
-    row: int
-    column: int
-    problem: str
-    column_label: str
+    def __init__(self, name: str, row: int, column: int, problem: str, column_label: str) -> None:
+        super().__init__(name, row, column, problem, column_label)
+        self.row, self.column, self.problem = row, column, problem
 
     def __str__(self) -> str:
-        return f"{self.name} at row {self.row}, column {self.column_label} has {self.problem}"
+        name, row, _, problem, column_label = self.args
+        return f"{name} at row {row}, column {column_label} has {problem}"
 
 
 def check_integer(value: Any, name: str, minimum: int = 1) -> int:
@@ -50,62 +48,22 @@ def check_workers(workers: Any) -> int | None:
     return None if workers is None else check_integer(workers, "workers")
 
 
-def holds_strings(values: Any) -> bool:
-    """Whether this is a flat collection with a string in it."""
-    if isinstance(values, list | tuple):
-        first = next((item for item in values[:99] if not isinstance(item, float | None)), None)
-        return isinstance(first, str)
-    if len(getattr(values, "shape", ())) != 1:
-        return False
-    array = np.asarray(values)
-    return array.dtype.kind in "UT" or (array.dtype.kind == "O" and holds_strings(list(array[:99])))
-
-
-def holds_numbers(values: Any) -> bool:
-    """Whether rows meant for a callable form a numeric table, not a list of other objects."""
-    if len(getattr(values, "shape", ())) > 2 or holds_strings(values):
-        return False
-    if hasattr(values, "columns"):
-        return all(holds_numbers(np.asarray(values[name])) for name in values.columns)
-    try:
-        array = np.asarray(values)
-    except ValueError:  # ragged
-        return False
-    return array.dtype.kind in "biuf" and array.ndim <= 2
-
-
-def object_rows(values: Any, name: str, *, strings: bool, may_be_single: bool) -> Table:
-    """A sequence of strings or of any objects, as a fresh array."""
-    is_sequence = isinstance(values, Sequence) or bool(getattr(values, "shape", ()))
-    single = isinstance(values, str | bytes) or not is_sequence
-    if single and not may_be_single:
-        raise TypeError(f"{name} must be a sequence of rows, not {type(values).__name__}")
-    if single:
-        values = [values]
-    elif hasattr(values, "shape"):
-        values = np.asarray(values)
-        values = values.tolist() if values.dtype.kind in "UT" else values
-    if strings and not all(issubclass(kind, str) for kind in set(map(type, values))):
-        row = next(row for row, item in enumerate(values) if not isinstance(item, str))
-        raise TypeError(f"{name} must hold strings, but row {row} is {values[row]!r:.60}")
-    return Table(np.fromiter(values, object, len(values)), None, single)
-
-
 def number_rows(values: Any, name: str, like: Table | None = None) -> Table:
     """A table of numbers, not copied if it is fit to use. `like` is the data it must match."""
-    columns = _column_names(values)
+    columns = column_names(values)
     array = _to_array(values, name, columns)
     n_columns = like.array.shape[1] if like else 1
     single = like is not None and array.ndim == (0 if n_columns == 1 else 1) and array.size > 0
-    if array.ndim > 2 or (array.ndim == 0 and not single):
+    if array.ndim == 0 and (not single or (array.dtype == object and isinstance(values, Iterable))):
+        raise TypeError(f"{name} must be a list, array or data frame, not {type(values).__name__}")
+    if array.ndim > 2:
         raise ValueError(f"{name} must be a table of rows and columns, not of shape {array.shape}")
     if array.ndim < 2:
         array = array.reshape((1, -1) if single else (-1, n_columns))
-    if single and hasattr(values, "iloc") and like and set(values.index) == set(like.columns or ()):
-        columns = list(values.index)  # one row of a pandas frame
-    if like and like.columns and columns and columns != like.columns:
-        array = array[:, _column_order(columns, like.columns, name)]
-        columns = like.columns
+    if single and hasattr(values, "iloc"):
+        columns = row_labels(values)
+    if like:
+        array, columns = align_columns(array, columns, like.columns, name)
     if like and array.shape[1] != n_columns:
         raise ValueError(f"{name} has {array.shape[1]} columns, but the data has {n_columns}")
     if not 0 < array.shape[1] <= MOST_COLUMNS:
@@ -131,11 +89,29 @@ def refuse_cell(
     raise error(str(refusal)) if error else refusal
 
 
-def _column_names(values: Any) -> list[Hashable] | None:
-    if not hasattr(values, "columns"):
-        return None
-    names = list(getattr(values, "column_names", values.columns))
-    return None if names == list(range(len(names))) else names  # pandas numbers unnamed columns
+def column_names(values: Any) -> Names:
+    return (
+        list(getattr(values, "column_names", values.columns))
+        if hasattr(values, "columns")
+        else None
+    )
+
+
+def row_labels(series: Any) -> Names:
+    """The names of the columns, from a pandas series that stands for one row."""
+    labels = list(series.index)
+    is_named = any(isinstance(label, str) for label in labels)
+    return labels if is_named or set(labels) == set(range(len(labels))) else None
+
+
+def align_columns(array: Array, given: Names, wanted: Names, name: str) -> tuple[Array, Names]:
+    """Put the columns in the data's order, if both sides have names."""
+    if not (given and wanted) or given == wanted:
+        return array, given
+    unnamed = list(range(len(given)))  # as pandas numbers them
+    if unnamed in (given, wanted) and set(given) != set(wanted):
+        return array, given
+    return array[:, _column_order(given, wanted, name)], wanted
 
 
 def _column_order(given: list[Hashable], wanted: list[Hashable], name: str) -> list[int]:
@@ -151,16 +127,21 @@ def _column_order(given: list[Hashable], wanted: list[Hashable], name: str) -> l
     return [places[column] for column in wanted]
 
 
-def _to_array(values: Any, name: str, columns: list[Hashable] | None) -> Array:
+def _to_array(values: Any, name: str, columns: Names) -> Array:
     """An array that still holds every value as it was given."""
-    if type(values) is np.ndarray:
+    if type(values) is np.ndarray and values.dtype != object:
         return values
+    if any(
+        dtype.is_temporal() for dtype in (values.dtypes if hasattr(values, "iter_rows") else ())
+    ):
+        raise TypeError(f"{name} must hold real numbers or bools, not dates or times")  # polars
     if hasattr(values, "toarray"):
         raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
     if hasattr(values, "mask") and isinstance(values, np.ndarray):
         array: Array = np.asarray(values)
         hidden = np.ma.getmaskarray(values)
-        return np.where(hidden, np.array("masked", object), array) if hidden.any() else array
+        gap = np.fromiter([np.ma.masked], object, 1)
+        return np.where(hidden, gap, array) if hidden.any() else array
     try:
         array = np.asarray(values)
     except ValueError:
@@ -171,6 +152,8 @@ def _to_array(values: Any, name: str, columns: list[Hashable] | None) -> Array:
         raise ValueError(
             f"{name} is ragged: row {row} has {lengths[row]} values, and row 0 has {lengths[0]}"
         ) from None
+    if array.dtype == object and array.ndim == 1 and array.size and np.ndim(array[0]) == 1:
+        return _to_array(array.tolist(), name, None)  # a column of vectors
     # Beside floats, integers are rounded silently; beside text, numbers become text.
     if not isinstance(values, np.ndarray) and (
         array.dtype.kind in "US"
@@ -220,7 +203,7 @@ def _from_objects(table: Table, name: str) -> Array:
     if strange:
         bad = np.frompyfunc(lambda value: isinstance(value, strange), 1, 1)(array).astype(bool)
         first = array.flat[np.argmax(bad)]
-        is_gap = first is None or type(first).__name__ == "NAType" or first == "masked"
+        is_gap = type(first).__name__ in ("NoneType", "NAType", "MaskedConstant")
         error = None if is_gap else TypeError
         refuse_cell(table, bad, name, "every cell must be a real number", error)
     try:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .inputs import Array, Table, refuse_cell
+from .inputs import Array, Table, align_columns, column_names, refuse_cell, row_labels
 
 LARGEST_VALUE = 8e307  # so that every difference is finite
 ROWS_PER_SUM = 4096
@@ -112,10 +112,13 @@ ALIASES = {
     "cityblock": "manhattan",
     "infinity": "chebyshev",
     "p": "minkowski",
+    # SciPy's short names. Its own code would estimate V and VI from each block of rows.
+    **dict.fromkeys(["s", "se"], "seuclidean"),
+    **dict.fromkeys(["mah", "mahal"], "mahalanobis"),
 }
 
 
-def check_params(metric: str, params: dict[str, Any], data: Array) -> dict[str, Any]:
+def check_params(metric: str, params: dict[str, Any], data: Table) -> dict[str, Any]:
     """A compiled metric's parameters as floats and arrays of our own, with V or VI filled in."""
     known = METRICS[metric].params
     if not (known or params):
@@ -124,17 +127,20 @@ def check_params(metric: str, params: dict[str, Any], data: Array) -> dict[str, 
         takes = f"takes only {', '.join(known)}" if known else "takes no parameters"
         raise TypeError(f"unexpected argument {unknown[0]!r}: metric {metric!r} {takes}")
     given = {name: value for name, value in params.items() if value is not None}
-    given = given or estimate_params(metric, lambda: [data])
-    return {name: _check_param(name, value, data.shape[1]) for name, value in given.items()}
+    given = given or estimate_params(metric, lambda: [data.array])
+    return {name: _check_param(name, value, data) for name, value in given.items()}
 
 
-def _check_param(name: str, value: Any, n_columns: int) -> Any:
-    array = np.array(value)
+def _check_param(name: str, value: Any, data: Table) -> Any:
+    array, n_columns = np.array(value), data.array.shape[1]
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be numeric, not {value!r:.60}")
     shape = {"p": (), "VI": (n_columns, n_columns)}.get(name, (n_columns,))
     if array.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+    if hasattr(value, "iloc"):  # labelled by column, as from DataFrame.var or cov
+        array = align_columns(np.atleast_2d(array.T), row_labels(value), data.columns, name)[0].T
+        array = align_columns(array, column_names(value), data.columns, name)[0].reshape(shape)
     array = array.astype(np.float64)
     if name == "p":
         if not array > 0:

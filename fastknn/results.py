@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,16 +15,19 @@ class Neighbors(NamedTuple):
     indices: NDArray[np.int64]
 
 
-@dataclass(frozen=True, eq=False)
 class RadiusNeighbors:
     """The neighbours of all queries, end to end.
 
     Those of query `i` lie from `offsets[i]` up to `offsets[i + 1]`, and `found[i]` gives them.
     """
 
-    distances: NDArray[np.float64]
-    indices: NDArray[np.int64]
-    offsets: NDArray[np.int64]
+    def __init__(
+        self, distances: NDArray[np.float64], indices: NDArray[np.int64], offsets: NDArray[np.int64]
+    ) -> None:
+        self.distances, self.indices, self.offsets = distances, indices, offsets
+
+    def __repr__(self) -> str:
+        return f"<RadiusNeighbors: {len(self.indices):,} neighbours of {len(self):,} queries>"
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

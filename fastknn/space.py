@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from . import callables, inputs
+from . import callables, inputs, objects
 from ._kernel import current_kernel
 from .inputs import Array, Table
 from .metrics import ALIASES, LARGEST_VALUE, METRICS, check_params
@@ -32,8 +32,8 @@ class Space:
         self.kernel: Any = current_kernel()
         self.given = metric = _canonical(metric, data)
         self.definition = METRICS.get(metric) if isinstance(metric, str) else None
-        self.strings = metric == "levenshtein" or (callable(metric) and inputs.holds_strings(data))
-        self.numbers = not self.strings and (isinstance(metric, str) or inputs.holds_numbers(data))
+        self.strings = metric == "levenshtein" or (callable(metric) and objects.holds_strings(data))
+        self.numbers = not self.strings and (isinstance(metric, str) or objects.holds_numbers(data))
         # Whether the kernel's own look at an array of queries is all the checking that it needs.
         self.takes_plain_arrays = self.numbers and not (self.definition and self.definition.accept)
         self.largest = self.definition.largest if self.definition else LARGEST_VALUE
@@ -58,7 +58,7 @@ class Space:
         array = self.table.array
         self.pairwise: callables.Pairwise | None = None
         if isinstance(metric, str) and self.definition:
-            self.params = check_params(metric, params, array)
+            self.params = check_params(metric, params, self.table)
             self.metric = self.definition.build(self.kernel, array, **self.params)
             self.tie_power = self.definition.tie_power
             return self.definition.similarity
@@ -84,7 +84,7 @@ class Space:
 
     def _convert(self, values: Any, name: str, like: Table | None) -> Table:
         if not self.numbers:
-            return inputs.object_rows(values, name, strings=self.strings, may_be_single=bool(like))
+            return objects.object_rows(values, name, like, self.strings)
         table = inputs.number_rows(values, name, like)
         if self.definition and self.definition.accept:
             return Table(self.definition.accept(table, name), table.columns, table.single)
@@ -104,7 +104,7 @@ class Space:
 
 def _canonical(metric: MetricLike, data: Any) -> str | Callable[..., Any]:
     if metric is None:
-        return "levenshtein" if inputs.holds_strings(data) else "euclidean"
+        return "levenshtein" if objects.holds_strings(data) else "euclidean"
     if isinstance(metric, str):
         return ALIASES.get(metric.lower(), metric.lower())
     if not callable(metric):

@@ -105,7 +105,7 @@ def test_bad_radius(radius):
         (np.empty((0, 3)), {}, ValueError, "data is empty"),
         ([], {}, ValueError, "data is empty"),
         (None, {}, (TypeError, ValueError), "data"),
-        (3.0, {}, ValueError, "data"),
+        (3.0, {}, TypeError, "data"),
         (DATA, {"algorithm": "fast"}, ValueError, "auto, brute, kd_tree, ball_tree"),
         (DATA, {"metric": "euclidian"}, ValueError, "unknown metric.*euclidean.*levenshtein"),
         (DATA, {"metric": 2}, TypeError, "metric"),

@@ -62,6 +62,10 @@ cdef inline void order_up_to(Collector* collector, Py_ssize_t rank) noexcept nog
         collector.n_sorted = collector.size if collector.size <= FEW else 0
 
 
+cdef inline double last_tie_of(const Collector* collector, double key) noexcept nogil:
+    return max(key, key * collector.widening)  # a negative key ties only with itself
+
+
 cdef void cut_at(Collector* collector, double limit) noexcept nogil:
     """Lower the limit, and drop what is beyond it."""
     cdef Py_ssize_t size = 0, i
@@ -87,7 +91,7 @@ cdef void tighten(Collector* collector) noexcept nogil:
         return
     if capacity > collector.k:
         order_up_to(collector, collector.k)
-        last_tie = collector.keys[collector.k - 1] * collector.widening
+        last_tie = last_tie_of(collector, collector.keys[collector.k - 1])
         if last_tie <= collector.limit:
             collector.guessed = False
         if last_tie < collector.limit:
@@ -111,7 +115,7 @@ cdef inline void tighten_roughly(Collector* collector) noexcept nogil:
     elif collector.size >= collector.k and collector.limit == collector.radius:
         for i in range(collector.size):
             farthest = max(farthest, collector.keys[i])
-        collector.limit = min(collector.limit, farthest * collector.widening)
+        collector.limit = min(collector.limit, last_tie_of(collector, farthest))
 
 
 cdef void guess_limit(Collector* collector, Py_ssize_t rank) noexcept nogil:
@@ -119,7 +123,7 @@ cdef void guess_limit(Collector* collector, Py_ssize_t rank) noexcept nogil:
     cdef double guess
     if collector.size >= rank:
         order_up_to(collector, rank)
-        guess = collector.keys[rank - 1] * collector.widening
+        guess = last_tie_of(collector, collector.keys[rank - 1])
         if guess < collector.limit:
             cut_at(collector, guess)
             collector.guessed = True

@@ -1,0 +1,74 @@
+"""Rows that are not numbers: strings, or whatever a callable metric compares."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .inputs import Table, align_columns, column_names, row_labels
+
+
+def holds_strings(values: Any) -> bool:
+    """Whether this is a flat collection whose first value, gaps aside, is a string."""
+    if isinstance(values, str | bytes):
+        return False
+    if isinstance(values, Sequence):
+        present = (item for item in values if not isinstance(item, float | None))
+        return isinstance(next(present, None), str)
+    if type(values) is np.ndarray and values.dtype.kind not in "OUT":
+        return False
+    return bool(np.ndim(values) == 1 and holds_strings(np.asarray(values[:99]).tolist()))
+
+
+def holds_numbers(values: Any) -> bool:
+    """Whether rows meant for a callable form a numeric table, not a list of other objects."""
+    if len(getattr(values, "shape", ())) > 2 or holds_strings(values):
+        return False
+    if hasattr(values, "columns"):
+        names = getattr(values, "column_names", values.columns)
+        return all(holds_numbers(np.asarray(values[name])) for name in names)
+    try:
+        array = np.asarray(values)
+    except ValueError:  # ragged
+        return False
+    return array.dtype.kind in "biuf" and array.ndim <= 2
+
+
+def object_rows(values: Any, name: str, like: Table | None, strings: bool) -> Table:
+    """The rows in a fresh array of objects. `like` is the data that they must match."""
+    columns = column_names(values)
+    is_sequence = isinstance(values, Sequence) or (
+        hasattr(values, "__array__") and np.ndim(values) > 0
+    )
+    single = isinstance(values, str | bytes) or not is_sequence
+    if isinstance(values, Iterator) or (single and not like):
+        raise TypeError(f"{name} must be a list or array of rows, not {type(values).__name__}")
+    if like and not (single or strings):
+        # A collection of rows is nested deeper than a row.
+        depths = {_depth(row) for row in like.array[:99]}
+        single = len(values) > 0 and _depth(values) <= min(depths)
+    if single and like and like.columns and hasattr(values, "iloc"):  # one row of a frame
+        values, columns = np.asarray(values)[None], row_labels(values)
+    elif single:
+        values = [values]
+    elif isinstance(values, np.ndarray) and np.any(getattr(values, "mask", False)):
+        raise ValueError(f"{name} is masked at row {np.argwhere(np.ma.getmaskarray(values))[0, 0]}")
+    elif not isinstance(values, Sequence):
+        values = np.asarray(values)
+        values = values.astype(object) if values.dtype.kind in "UT" else values
+    if like and isinstance(values, np.ndarray) and values.ndim == 2:
+        values, columns = align_columns(values, columns, like.columns, name)
+    if strings and not all(issubclass(kind, str) for kind in set(map(type, values))):
+        row = next(row for row, item in enumerate(values) if not isinstance(item, str))
+        raise TypeError(f"{name} must hold strings, but row {row} is {values[row]!r:.60}")
+    return Table(np.fromiter(values, object, len(values)), columns, single)
+
+
+def _depth(value: Any) -> int:
+    """How many levels of lists or arrays there are, going by the first item of each."""
+    if isinstance(value, list | tuple):
+        return 1 + (_depth(value[0]) if value else 0)
+    if not hasattr(value, "__array__"):
+        return 0
+    array = np.asarray(value)
+    return array.ndim + (_depth(array.flat[0]) if array.dtype == object and array.size else 0)
