@@ -84,5 +84,5 @@ def _from_rapidfuzz(scorer: Any, params: dict[str, Any]) -> Pairwise:
         )
 
     return Pairwise(
-        values, 20, (256, 2048), similarity=flags["optimal_score"] > flags["worst_score"]
+        values, 20, (64, 1024), similarity=flags["optimal_score"] > flags["worst_score"]
     )

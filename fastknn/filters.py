@@ -1,11 +1,11 @@
 """Which rows each query may be given."""
 
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from .inputs import Array, check_length
+from .labels import number
 
 
 class Filters:
@@ -82,10 +82,9 @@ def _as_given(values: Any) -> Array:
 
 def _number_values(values: Array) -> tuple[Array, Array]:
     """Small int64 that are equal where the values are, and which values are missing."""
-    if values.dtype.kind == "O":
-        numbers: dict[Hashable, int] = {}
-        codes = np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
-        return codes, np.array([key is None or str(key == key) != "True" for key in numbers])[codes]
-    if values.dtype.kind in "iu" and values.min() >= 0 and values.max() < 4 * len(values):
-        return values.astype(np.int64), np.zeros(0, bool)
-    return np.unique(values, return_inverse=True)[1].astype(np.int64), values != values
+    codes = number(values).astype(np.int64)
+    if values.dtype.kind != "O":
+        return codes, values != values
+    examples = np.empty(codes.max() + 1, object)
+    examples[codes] = values
+    return codes, np.array([key is None or str(key == key) != "True" for key in examples])[codes]

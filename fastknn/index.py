@@ -54,7 +54,7 @@ class Index:
         self._changing = threading.Lock()
         self._n_expected = self._n_planned = 0.0  # queries
 
-    def expect(self, n_queries: float, k: int, workers: int | None) -> Any:
+    def expect(self, n_queries: float, k: int, workers: int | None, queries: Any = None) -> Any:
         """For fastknn's own front ends: plan again if so many more queries multiply the total."""
         if self._n_planned == math.inf:
             return self._engine
@@ -64,6 +64,8 @@ class Index:
                 space, n_rows = self._space, len(self)
                 many = _many_queries(n_rows)
                 load = plan.Load(many if n_queries == math.inf else self._n_expected, k)
+                if n_queries >= self._n_expected / 2:  # then they speak for most
+                    load = load._replace(queries=queries)
                 site = Site(space, space.data, np.arange(n_rows, dtype=np.int32), workers)
                 site.finders = {finder.name: finder for finder in self._engine.finders}
                 finder = plan.build(site, self._algorithm, load)

@@ -150,7 +150,9 @@ class Job:
 
     def _search(self, k: int | None, subset: Array | None, **options: Any) -> Any:
         if not self._is_planned:
-            self._engine = self._planned_engine(plan.Load(self.n_queries, k or plan.TYPICAL_K))
+            queries = None if self.filters.skips_own_row else self._queries
+            load = plan.Load(self.n_queries, k or plan.TYPICAL_K, queries)
+            self._engine = self._planned_engine(load)
             self._is_planned = True
         if subset is not None:
             subset = np.ascontiguousarray(subset, np.int64)
@@ -174,7 +176,7 @@ class Job:
         if not (load.n_queries and self.filters.n_kept):
             return self._kernel.Engine(metric, engine.data, ())
         if mask is None or (engine.finders and not self._mask_repays(load)):
-            latest = index.expect(*load, self._workers)
+            latest = index.expect(load.n_queries, load.k, self._workers, load.queries)
             if latest.data is engine.data:
                 return latest
             if engine.finders:  # rows have been added meanwhile, which this job must not see

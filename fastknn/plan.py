@@ -24,6 +24,7 @@ class Load(NamedTuple):
 
     n_queries: float
     k: int
+    queries: Any = None  # the kernel's Rows, if known; else the data stands in for them
 
 
 def build(site: Site, algorithm: str, load: Load) -> Any:
@@ -78,33 +79,33 @@ def _varying_cost(site: Site, name: str, typical: Costs, best: float, load: Load
     affordable = (best - typical.build) / load.n_queries - typical.sure
     budget = best / typical.build / 16  # in builds on all the rows
     if n_rows <= 2 * FIRST_SAMPLE and budget >= 1:
-        return _trial(site, name, n_rows, k)
+        return _trial(site, name, n_rows, load._replace(k=k))
     largest = n_rows * min(max(1 / 6, FIRST_SAMPLE / n_rows), budget, 1)
     sample_k = max(1, min(k, int(min(FIRST_SAMPLE, largest / 4)) // 32))
-    cost = _extrapolate(site, name, sample_k, largest, affordable, typical.sure)
+    cost = _extrapolate(site, name, load._replace(k=sample_k), largest, affordable, typical.sure)
     # Crowds that a filter cannot see into cost the same at any k.
     usual = typical_costs(site, name, n_rows, sample_k).varying
     growth = (k / sample_k) ** 0.4 if name == "kd_tree" else typical.varying / usual
     cost += (growth - 1) * min(cost, 2 * usual)
     # A tree is hard to judge from samples, so one that has a chance is built and tried whole.
     if name == "kd_tree" and cost < affordable * (3 if budget >= 1 else 1):
-        return _trial(site, name, n_rows, k)
+        return _trial(site, name, n_rows, load._replace(k=k))
     return cost
 
 
 def _extrapolate(
-    site: Site, name: str, k: int, largest: float, affordable: float, sure: float
+    site: Site, name: str, load: Load, largest: float, affordable: float, sure: float
 ) -> float:
     """Follow the cost through growing samples, until the rest of the way hardly matters."""
     n_rows = len(site.rows)
     size = int(max(min(n_rows, 256), min(FIRST_SAMPLE, largest / 4)))
-    cost = _trial(site, name, size, k)
+    cost = _trial(site, name, size, load)
     expected = cost * n_rows / size
     while cost < affordable:
         larger = int(min(4 * size, largest, 1.5 * size * affordable / max(cost, 1)))
         if larger < 1.5 * size:
             break
-        larger_cost = max(cost, _trial(site, name, larger, k))
+        larger_cost = max(cost, _trial(site, name, larger, load))
         # Cost grows like a power of the size, at most the first, which falls as the size grows.
         power = min(1, math.log((larger_cost + 1) / (cost + 1)) / math.log(larger / size))
         at_most = larger_cost + (larger_cost - cost) / (larger - size) * (n_rows - larger)
@@ -116,18 +117,23 @@ def _extrapolate(
     return expected
 
 
-def _trial(site: Site, name: str, size: int, k: int) -> float:
+def _trial(site: Site, name: str, size: int, load: Load) -> float:
     """The varying cost of a query against `size` of the rows."""
     sample = site.rows[_scattered(len(site.rows), size)]
     finder = site.finder(name) if size == len(site.rows) else METHODS[name](site, sample)
-    probes = sample[_scattered(size, N_PROBES)].astype(np.int64)
+    is_own = load.queries is None
+    queries = site.data if is_own else load.queries
+    numbers = sample if is_own else np.arange(len(queries.array))
+    probes = numbers[_scattered(len(numbers), N_PROBES)].astype(np.int64)
     engine = site.kernel.Engine(site.metric, site.data, [finder])
-    search = site.kernel.Search(engine, site.data, k, subset=probes, skips_own_row=True, trial=True)
+    search = site.kernel.Search(
+        engine, queries, load.k, subset=probes, skips_own_row=is_own, trial=True
+    )
     search.gather(0, len(probes))
     measured, filtering = search.n_measured / len(probes), search.filtering / len(probes)
     if name == "kd_tree":
         # Some are part of a tree's sure cost, and ties shrink to one row as copies fill leaves.
-        measured = max(0, measured - 1.5 * k - 3) if size == len(site.rows) else 0
+        measured = max(0, measured - 1.5 * load.k - 3) if size == len(site.rows) else 0
         filtering *= np.interp(math.log2(size * site.metric.n_axes), *MEMORY_PENALTY)
     return float(filtering + measured * verifying_cost(site))
 

@@ -60,6 +60,9 @@ cdef class Cosine(Metric):
     cdef double reach(self, double key) noexcept nogil:
         return sqrt(2 * key)
 
+    cdef bint ties_with_all(self, Workspace work, Rows queries, Py_ssize_t number) noexcept nogil:
+        return not self.direction(queries, number, work.spare)
+
 
 cdef class Correlation(Cosine):
     cdef object ones

@@ -4,6 +4,10 @@ cdef enum:
     LETTER_BUCKETS = 32
 
 
+cdef inline double edit_cost(double query_length, double row_length) noexcept nogil:
+    return 12 + 1.8 * row_length * ceil(query_length / 64)
+
+
 cdef class Levenshtein(Metric):
     """Strings embed as counters of their letters and length, in which a step flips one bit.
 
@@ -17,7 +21,7 @@ cdef class Levenshtein(Metric):
         self.typical_length = typical_length
         self.letter_words = min(3 + <Py_ssize_t> (typical_length / 8), 64)
         self.length_words = min(1 + <Py_ssize_t> (typical_length / 64), 16)
-        self.cost = 12 + 1.8 * typical_length * ceil(typical_length / 64)
+        self.cost = edit_cost(typical_length, typical_length)
 
     cdef int load_query(self, Workspace work, Rows queries, Py_ssize_t number) except -1 nogil:
         cdef Pattern* pattern = &work.pattern
@@ -29,6 +33,7 @@ cdef class Levenshtein(Metric):
         pattern.matches = <uint64_t*> reserve(&pattern.memory, 8 * (n_matches + 2 * n_words), False)
         pattern.column = pattern.matches + n_matches
         pattern.length, pattern.n_words = text.length, n_words
+        work.cost = edit_cost(text.length, self.typical_length)
         memset(pattern.matches, 0, 8 * n_matches)
         for i in range(text.length):
             pattern.matches[slot_at(&pattern.alphabet, &text, i) * n_words + i // 64] |= (

@@ -30,6 +30,7 @@ cdef class Workspace:
     cdef double* spare
     cdef double* second_spare
     cdef const double* zeros
+    cdef double cost  # of one exact distance from this query
     cdef double limit  # keys above it are not wanted, so any other above it may stand for them
     cdef Pattern pattern  # a query that is a string
 
@@ -38,6 +39,7 @@ cdef class Workspace:
         self.query = <double*> reserve(&self.vectors, 4 * size * sizeof(double), True)
         self.spare = self.query + size
         self.second_spare = self.spare + size
+        self.cost = metric.cost
         self.zeros = self.second_spare + size
 
     def __dealloc__(self):
@@ -56,12 +58,15 @@ cdef class Metric:
     cdef readonly double cost  # of one exact distance, in rough nanoseconds
     cdef Py_ssize_t padded
     cdef bint embeds_as_is
+    cdef bint has_relative_error  # so that a query's error covers that of the rows near it
+    cdef double least_key
     cdef bint is_tight  # whether rows are, as a rule, the whole `reach` of their key apart
 
     def __init__(self, Py_ssize_t n_columns, Geometry geometry=NO_GEOMETRY, double passes=1):
         self.n_columns = self.n_axes = n_columns
         self.padded = round_up(n_columns, PADDING)
         self.geometry, self.is_tight = geometry, True
+        self.least_key = -INFINITY if geometry in (NO_GEOMETRY, NEGATED_DOT) else 0
         self.cost = passes * ((0.7 if passes <= 2 else 2) + 0.45 * self.padded / WIDE_LANES)
 
     cdef int load_query(self, Workspace work, Rows queries, Py_ssize_t number) except -1 nogil:
@@ -86,6 +91,10 @@ cdef class Metric:
 
     cdef double reach(self, double key) noexcept nogil:
         return key
+
+    cdef bint ties_with_all(self, Workspace work, Rows queries, Py_ssize_t number) noexcept nogil:
+        """Whether every row has the same key for this query."""
+        return False
 
     cdef Py_ssize_t n_bits(self) noexcept nogil:
         return self.n_columns

@@ -69,6 +69,10 @@ cdef class InnerProduct(Metric):
         for i in range(count):
             keys[i] = -keys[i]
 
+    cdef bint ties_with_all(self, Workspace work, Rows queries, Py_ssize_t number) noexcept nogil:
+        queries.widen(number, work.spare)
+        return largest_magnitude(work.spare, self.padded) == 0
+
 
 cdef class Linear(Metric):
     """The p-norm of a linear map of the difference. The embedding is that map."""
@@ -105,7 +109,7 @@ cdef class Linear(Metric):
         if not size < LARGEST_VALUE:
             memset(out, 0, self.padded * sizeof(double))
             return INFINITY
-        return error + 4 * UNIT_ROUNDOFF * size + UNDERFLOW_ERROR
+        return error + 8 * UNIT_ROUNDOFF * size + UNDERFLOW_ERROR
 
     cdef double reach(self, double key) noexcept nogil:
         return key * self.stretch
@@ -124,6 +128,7 @@ cdef class Minkowski(Linear):
             100 if needs_pow else 6,
         )
         self.p, self.is_tight = p, p == filter_p
+        self.has_relative_error = True
         self.stretch = pow(n_columns, max(0, 1 / filter_p - 1 / p))  # Hölder's inequality
         self.factors, self.origin = self.padded_copy(factors), self.padded_copy(origin)
         self.factor_cells = <const double*> address(self.factors)

@@ -113,13 +113,24 @@ cdef class Run(Workspace):
         self, const Collector* collector, Rows table, const int32_t* rows, Py_ssize_t count,
         double* keys,
     ) except -1 nogil:
+        """`keys` must have room for WIDE_LANES more."""
+        cdef Py_ssize_t i
         if self.loaded_query != collector.query:
             self.metric.load_query(self, self.queries, collector.query)
             self.loaded_query = collector.query
         self.limit = collector.limit
-        self.metric.measure(self, table, rows, count, keys)
         self.n_measured += count
-        return self.spend(count * self.metric.cost)
+        if count * self.cost < POLL_INTERVAL:
+            self.metric.measure(self, table, rows, count, keys)
+            return self.spend(count * self.cost)
+        for i in range(count):
+            self.metric.measure(self, table, rows + i, 1, keys + i)
+            self.spend(self.cost)
+        return 0
+
+    cdef inline bint is_closed(self, const Collector* collector, Py_ssize_t row) noexcept nogil:
+        """Whether no row from this number on can be wanted, as happens among copies."""
+        return collector.limit == self.metric.least_key and collector.limit_row < row
 
     cdef inline int collect(
         self, Collector* collector, const double* keys, const int32_t* rows, Py_ssize_t count
@@ -144,6 +155,26 @@ cdef class Run(Workspace):
         for i in range(self.n_collectors):
             total += self.collectors[i].size
         return too_many_found(self.request.most_found) if total > self.request.most_found else 0
+
+    cdef int collect_ties(
+        self, Collector* collector, const int32_t* rising, Py_ssize_t count
+    ) except -1 nogil:
+        """Offer rows that all have one key, so that only the first few can be wanted.
+
+        NULL stands for every row number from 0.
+        """
+        cdef double[1 + WIDE_LANES] key
+        cdef Py_ssize_t n_offered = 0, i = 0
+        cdef int32_t row = rising[0] if rising else 0
+        self.measure(collector, self.data, &row, 1, key)
+        while i < count and n_offered < collector.capacity and key[0] <= collector.limit:
+            row = rising[i] if rising else i
+            if self.is_eligible(collector, row):
+                self.collect(collector, key, &row, 1)
+                n_offered += 1
+            i += 1
+        tighten(collector)
+        return self.spend(2 * i)
 
     cdef int collect_eligible(
         self, Collector* collector, const double* keys, const int32_t* rows, Py_ssize_t count

@@ -2,6 +2,7 @@
 
 cdef enum:
     SCAN_BLOCK_BYTES = 32768  # of rows, kept in the cache while each query passes over them
+    LONGEST_SCAN_BLOCK = 512  # rows
 
 
 @cython.final
@@ -12,20 +13,36 @@ cdef class Scan(Finder):
         self.query_cost = self.n_rows * (metric.cost + 0.2)
 
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
-        cdef Py_ssize_t block = max(SCAN_BLOCK_BYTES // run.data.row_bytes, 16), i
-        cdef Py_ssize_t start = run.part_start(self.n_rows)
-        cdef Py_ssize_t stop = run.part_stop(self.n_rows)
-        while start < stop:
-            for i in range(count):
-                scan_rows(run, collectors + i, self.row_numbers + start, min(block, stop - start))
-            start += block
-        return 0
+        cdef Py_ssize_t start = run.part_start(self.n_rows), stop = run.part_stop(self.n_rows), i
+        cdef Collector** each = <Collector**> reserve(
+            &run.finder_memory, count * sizeof(void*), False
+        )
+        for i in range(count):
+            each[i] = collectors + i
+        return scan_blocks(run, each, count, self.row_numbers + start, stop - start, True)
+
+
+cdef int scan_blocks(
+    Run run, Collector** collectors, Py_ssize_t count, const int32_t* rows, Py_ssize_t n_rows,
+    bint rising,
+) except -1 nogil:
+    cdef Py_ssize_t block = max(SCAN_BLOCK_BYTES // run.data.row_bytes, 16), start = 0, i
+    block = min(round_up(block, WIDE_LANES), LONGEST_SCAN_BLOCK)
+    while start < n_rows and count:
+        for i in range(count - 1, -1, -1):
+            if rising and run.is_closed(collectors[i], rows[start]):
+                count -= 1
+                collectors[i] = collectors[count]
+            else:
+                scan_rows(run, collectors[i], rows + start, min(block, n_rows - start))
+        start += block
+    return 0
 
 
 cdef int scan_rows(
     Run run, Collector* collector, const int32_t* rows, Py_ssize_t count
 ) except -1 nogil:
-    cdef double[MEASURE_BATCH] keys
+    cdef double[MEASURE_BATCH + WIDE_LANES] keys
     cdef Py_ssize_t start, size
     for start from 0 <= start < count by MEASURE_BATCH:
         size = min(MEASURE_BATCH, count - start)

@@ -3,6 +3,7 @@
 # Rows are stored shuffled, so that any prefix is a fair sample. The sweep goes in stages, each
 # several times longer than all before it. After a stage, a query verifies its most promising
 # survivors and bets on a limit for the rest. The rare lost bet means a second sweep with none.
+# A query that the code cannot resolve, such as one far from all rows, gives up and scans.
 
 cdef enum:
     # Found by experiment.
@@ -53,7 +54,7 @@ cdef inline Py_ssize_t safe_rank(Py_ssize_t k, double share) noexcept nogil:
 @cython.final
 cdef class Screen(Finder):
     cdef Code code
-    cdef cnp.ndarray memory
+    cdef cnp.ndarray memory, rising_rows
     cdef vword* panels
     cdef Py_ssize_t n_panels, run_length
     cdef double row_cost
@@ -61,6 +62,7 @@ cdef class Screen(Finder):
     def __init__(self, Code code, Rows data, rows, spread):
         cdef Py_ssize_t panel_bytes = panel_vectors(code.n_words) * VECTOR_BYTES
         self.hold(shuffled(rows))
+        self.rising_rows = np.ascontiguousarray(rows, np.int32)
         self.name, self.divisible, self.code = code.name, True, code
         self.batch = max(1, min(SCREEN_BATCH, (1 << 22) // word_bytes(code)))
         self.n_panels = parts_of(self.n_rows, PANEL)
@@ -116,7 +118,7 @@ cdef class Screen(Finder):
 
     cdef inline Py_ssize_t shortlist_room(self, Run run) noexcept nogil:
         cdef Py_ssize_t k = run.request.k if run.request.k < self.n_rows else 0
-        return min(512 + min(self.n_rows // 64, 4096) + 4 * k, self.n_rows) + PANEL
+        return min(512 + min(self.n_rows // 64, 4096) + 4 * k, self.n_rows) + 2 * PANEL
 
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
         cdef Py_ssize_t list_bytes = round_up(4 * (self.shortlist_room(run) + LANES), CACHE_LINE)
@@ -146,12 +148,29 @@ cdef class Screen(Finder):
         self.encode_queries(run, probes, count, <double*> memory)
         self.sweep_in_stages(run, active, count, &sweep)
         for i in range(count):
-            if collectors[i].guessed:
+            if collectors[i].guessed and not probes[i].gave_up:
                 empty(collectors + i)
                 probes[i].may_guess = False
                 active[n_lost] = probes + i
                 n_lost += 1
-        return self.sweep_in_stages(run, active, n_lost, &sweep) if n_lost else 0
+        if n_lost:
+            self.sweep_in_stages(run, active, n_lost, &sweep)
+        return self.scan_instead(run, probes, count, <Collector**> active)
+
+    cdef int scan_instead(
+        self, Run run, Probe* probes, Py_ssize_t count, Collector** collectors
+    ) except -1 nogil:
+        cdef Py_ssize_t start = run.part_start(self.n_panels) * PANEL, n_collectors = 0, i
+        cdef Py_ssize_t stop = min(run.part_stop(self.n_panels) * PANEL, self.n_rows)
+        cdef const int32_t* rows = self.row_numbers + start
+        if run.n_parts == 1:
+            rows = <const int32_t*> cnp.PyArray_DATA(self.rising_rows)
+        for i in range(count):
+            if probes[i].gave_up:
+                empty(probes[i].collector)
+                collectors[n_collectors] = probes[i].collector
+                n_collectors += 1
+        return scan_blocks(run, collectors, n_collectors, rows, stop - start, run.n_parts == 1)
 
     cdef void encode_queries(
         self, Run run, Probe* probes, Py_ssize_t count, double* points
@@ -198,6 +217,19 @@ cdef class Screen(Finder):
         cdef double cutoff = cutoff_now(run, probe.collector, &probe.shortlist)
         drop_above(&probe.shortlist, cutoff)
         self.code.aim(probe, cutoff)
+        if probe.gave_up:
+            probe.least, probe.shortlist.size = INFINITY, 0
+
+    cdef int relieve(self, Run run, Probe* probe, Py_ssize_t n_seen) except -1 nogil:
+        """Make room in a full shortlist, and give up if scanning would be cheaper."""
+        cdef Py_ssize_t before = run.n_measured, k = run.request.k
+        settle(run, probe.collector, &probe.shortlist, probe.shortlist.size // 2)
+        probe.n_verified += run.n_measured - before
+        cdef double share = max(0.125, 1.5 * run.cost / (run.cost + 20 + run.data.fetch_cost))
+        if probe.n_verified > share * n_seen + (4 * k if k < self.n_rows else 0):
+            probe.gave_up = probe.may_guess
+        self.aim(run, probe)
+        return 0
 
     cdef int bet(self, Run run, Probe* probe, double share_seen) except -1 nogil:
         cdef Collector* collector = probe.collector
@@ -245,8 +277,7 @@ cdef class Screen(Finder):
             probe, panel = sweep.probes[sweep.hits[hit].probe], first_panel + sweep.hits[hit].panel
             shortlist = &probe.shortlist
             if shortlist.size + PANEL > room:
-                settle(run, probe.collector, shortlist, room // 2)
-                self.aim(run, probe)
+                self.relieve(run, probe, (panel - run.part_start(self.n_panels)) * PANEL)
             totals = sweep.totals + hit * TILE_VECTORS
             terms = <const vfloat*> (self.panel(panel) + sweep.n_words * TILE_VECTORS)
             lanes = survivors(totals, terms, probe)

@@ -147,27 +147,33 @@ cdef class Search(Request):
         run.part, run.n_parts = part, n_parts
         with nogil:
             while start < stop:
-                count = min(batch, stop - start)
-                for i in range(count):
-                    self.begin(run, run.collectors + i, start + i, stop, sink)
-                for i in range(n_finders):
+                count = 0
+                while count < batch and start < stop:
+                    count += self.begin(run, run.collectors + count, start, stop, sink)
+                    start += 1
+                for i in range(n_finders if count else 0):
                     if (<Finder> finders[i]).divisible or part == 0:
                         (<Finder> finders[i]).search(run, run.collectors, count)
                 for i in range(count):
                     self.finish(run, run.collectors + i, sink)
-                start += count
         self.filtering += run.filtering
         self.n_measured += run.n_measured
 
-    cdef inline void begin(
+    cdef inline int begin(
         self, Run run, Collector* collector, Py_ssize_t turn, Py_ssize_t stop, Sink sink
-    ) noexcept nogil:
+    ) except -1 nogil:
+        """Return whether the line needs the finders, which could rule nothing out for a tie."""
         cdef Py_ssize_t upcoming
         run.start(collector, self.order[turn] if self.order else turn)
         if self.order and turn + LOOKAHEAD < stop:
             upcoming = self.order[turn + LOOKAHEAD]
             prefetch_span(self.queries.row(self.query_of(upcoming)), self.queries.row_bytes)
             sink.expect(upcoming)
+        if not self.metric.ties_with_all(run, self.queries, collector.query):
+            return True
+        run.collect_ties(collector, NULL, self.data.n_rows if run.n_parts == 1 else 0)
+        self.finish(run, collector, sink)
+        return False
 
     cdef inline int finish(self, Run run, Collector* collector, Sink sink) except -1 nogil:
         tighten(collector)

@@ -118,7 +118,7 @@ cdef int verify(
     Run run, Collector* collector, const Shortlist* shortlist, int32_t* places, Py_ssize_t count
 ) except -1 nogil:
     """Measure and collect the eligible rows among up to TAKEN + LANES."""
-    cdef double[MEASURE_BATCH] keys
+    cdef double[MEASURE_BATCH + WIDE_LANES] keys
     cdef int32_t[TAKEN + LANES] rows
     cdef PyObject* table = shortlist.copies if shortlist.copies else <PyObject*> run.data
     cdef const int32_t* in_table = places if shortlist.copies else rows

@@ -89,19 +89,21 @@ cdef class Ragged(Sink):
 
 @cython.final
 cdef class Merge(Finder):
-    """Offers what threads found in their parts of the rows, each for all lines in order."""
+    """Offers what a thread found, for every line, in its part of the rows."""
     cdef Ragged found
-    cdef cnp.ndarray starts
+    cdef cnp.ndarray spans
 
     def __init__(self, Ragged found):
-        self.found, self.starts = found, np.concatenate([[0], np.cumsum(found.counts)])
+        stops = np.cumsum(found.counts)
+        self.found, self.spans = found, np.empty((len(stops), 2), np.int64)
+        self.spans[found.lines, 0], self.spans[found.lines, 1] = stops - found.counts, stops
 
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
-        cdef const int64_t* starts = <const int64_t*> cnp.PyArray_DATA(self.starts)
+        cdef const int64_t* spans = <const int64_t*> cnp.PyArray_DATA(self.spans)
         cdef Py_ssize_t i, pair
         cdef int32_t row
         for i in range(count):
-            for pair in range(starts[collectors[i].line], starts[collectors[i].line + 1]):
+            for pair in range(spans[2 * collectors[i].line], spans[2 * collectors[i].line + 1]):
                 row = self.found.pairs.rows[pair]
                 run.collect(collectors + i, self.found.pairs.keys + pair, &row, 1)
         return 0

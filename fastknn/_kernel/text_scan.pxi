@@ -134,8 +134,18 @@ cdef int scan_lanes(Run run, Lanes* lanes, const int32_t* rows, Py_ssize_t n_row
             key = distances[lane]
             run.collect_eligible(lanes.collectors[lane], &key, rows + i, 1)
             limits[lane] = lanes.collectors[lane].limit
+        if i % 64 == 63 and are_all_closed(run, lanes, rows[i]):
+            break
         run.spend(TEXT_LANES * lane_cost(32 * lanes.n_words, text.length))
     return 0
+
+
+cdef bint are_all_closed(Run run, const Lanes* lanes, Py_ssize_t row) noexcept nogil:
+    cdef Py_ssize_t lane
+    for lane in range(lanes.count):
+        if not run.is_closed(lanes.collectors[lane], row):
+            return False
+    return True
 
 
 cdef inline void lane_distances(

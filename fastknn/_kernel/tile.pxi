@@ -38,7 +38,9 @@ cdef struct Probe:
     double scale, offset  # for its Code to use
     Collector* collector
     Shortlist shortlist
-    bint may_guess
+    bint may_guess  # or give up, as its collector can be emptied
+    bint gave_up
+    Py_ssize_t n_verified  # when its shortlist overflowed
 
 
 cdef struct Hit:

@@ -46,6 +46,8 @@ cdef class Tree(Finder):
         self.hold(builder.rows)
         self.name, self.batch = "ball_tree" if balls else "kd_tree", 1
         self.shape, self.balls, self.error = builder.shape, balls, builder.error
+        if metric.has_relative_error and self.error < INFINITY:
+            self.error = 0  # or one wild row would blur them all
         self.coordinates, self.leaf_columns = builder.coordinates, builder.leaf_columns
         self.copies = builder.copies
         self.root = <const Node*> address(self.nodes)
@@ -124,7 +126,8 @@ cdef class Tree(Finder):
                 depth += stack[depth].gap <= walk.reach
                 node = near
             if node.axis == COPIES:
-                self.visit_copies(run, node, walk)
+                run.collect_ties(walk.collector, self.row_numbers + node.start, node.count)
+                update_reach(run, walk)
             else:
                 self.visit_leaf(geometry, run, node, walk)
         return run.spend_filtering(n_visited * self.node_cost)
@@ -199,23 +202,6 @@ cdef class Tree(Finder):
         if shortlist.copies:
             prefetch_span(self.copies.row(first), CHUNK * self.copies.row_bytes)
             prefetch_span(self.row_numbers + first, 4 * CHUNK)
-
-    cdef int visit_copies(self, Run run, const Node* leaf, Walk* walk) except -1 nogil:
-        """One distance serves them all, and only the lowest row numbers can be wanted."""
-        cdef const int32_t* rows = self.row_numbers + leaf.start
-        cdef Collector* collector = walk.collector
-        cdef Py_ssize_t n_offered = 0, i
-        cdef double[WIDE_LANES] key
-        run.measure(collector, run.data, rows, 1, key)
-        for i in range(leaf.count):
-            if n_offered == collector.capacity or key[0] > collector.limit:
-                break
-            if run.is_eligible(collector, rows[i]):
-                run.collect(collector, key, rows + i, 1)
-                n_offered += 1
-        tighten(collector)
-        update_reach(run, walk)
-        return run.spend(n_offered)
 
     def neighbourhoods(self, Search search, Py_ssize_t start, Py_ssize_t stop):
         """For each line, where in the tree's order its query belongs, as 16 bits."""
