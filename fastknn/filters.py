@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .inputs import Array, check_length
+from .inputs import Array, check_length, is_masked_array
 from .labels import number
 
 
@@ -43,6 +43,8 @@ class Filters:
 
 
 def _check_mask(mask: Any, n_rows: int) -> Array:
+    if is_masked_array(mask) and np.ma.is_masked(mask):
+        raise ValueError("mask has masked entries; fill them with True or False")
     array = np.array(mask, order="C")
     if array.dtype != bool:
         raise TypeError(f"mask must hold one bool for each row, not {array.dtype}")

@@ -86,7 +86,7 @@ class Index:
 
     @property
     def data(self) -> Array:
-        """The rows as stored, read-only."""
+        """The rows as stored, read-only. Floats that are all bytes may be stored as uint8."""
         view: Array = self._engine.data.array.view()
         view.flags.writeable = False
         return view

@@ -89,6 +89,10 @@ def refuse_cell(
     raise error(str(refusal)) if error else refusal
 
 
+def is_masked_array(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and hasattr(values, "mask")  # numpy.ma is slow to import
+
+
 def column_names(values: Any) -> Names:
     return (
         list(getattr(values, "column_names", values.columns))
@@ -137,7 +141,9 @@ def _to_array(values: Any, name: str, columns: Names) -> Array:
         raise TypeError(f"{name} must hold real numbers or bools, not dates or times")  # polars
     if hasattr(values, "toarray"):
         raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
-    if hasattr(values, "mask") and isinstance(values, np.ndarray):
+    if isinstance(values, list | tuple) and values and is_masked_array(values[0]):
+        values = np.ma.stack(values)
+    if is_masked_array(values):
         array: Array = np.asarray(values)
         hidden = np.ma.getmaskarray(values)
         gap = np.fromiter([np.ma.masked], object, 1)

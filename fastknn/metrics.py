@@ -8,13 +8,8 @@ import numpy as np
 from .inputs import Array, Table, align_columns, column_names, refuse_cell, row_labels
 
 LARGEST_VALUE = 8e307  # so that every difference is finite
+SMALLEST_P = 0.001  # the p-th root magnifies rounding 1 / p times
 ROWS_PER_SUM = 4096
-
-
-def _weighted_norm(kernel: Any, data: Array, p: float, factors: Any) -> Any:
-    return kernel.Minkowski(
-        data.shape[1], p, np.broadcast_to(factors, data.shape[1]), _origin(data)
-    )
 
 
 def _origin(data: Array) -> Array:
@@ -25,13 +20,20 @@ def _origin(data: Array) -> Array:
 
 def _minkowski(kernel: Any, data: Array, p: float = 2, w: Array | None = None) -> Any:
     plain = {1: kernel.Manhattan, 2: kernel.Euclidean, np.inf: kernel.Chebyshev}
-    if w is None:
-        return plain[p](data.shape[1]) if p in plain else _weighted_norm(kernel, data, p, 1.0)
+    n_columns = data.shape[1]
+    if w is None and p in plain:
+        return plain[p](n_columns)
+    w = np.ones(n_columns) if w is None else w
     with np.errstate(over="ignore"):
         factors = np.where(w > 0, w ** (1 / p), 0)
-    if np.isinf(factors).any():
-        raise ValueError("w ** (1 / p) overflows float64; scale w down")
-    return _weighted_norm(kernel, data, p, factors)
+    if np.isinf(factors).any() or (factors[w > 0] < 1e-300).any():
+        raise ValueError("w ** (1 / p) is beyond the range of float64; bring w nearer to 1")
+    return kernel.Minkowski(n_columns, p, w, factors, _origin(data))
+
+
+def _seuclidean(kernel: Any, data: Array, V: Array) -> Any:
+    with np.errstate(over="ignore"):
+        return kernel.Minkowski(data.shape[1], 2, 1 / V, 1 / np.sqrt(V), _origin(data))
 
 
 def _mahalanobis(kernel: Any, data: Array, VI: Array) -> Any:
@@ -98,7 +100,7 @@ METRICS = {
     "manhattan": Definition(_plain("Manhattan")),
     "chebyshev": Definition(_plain("Chebyshev")),
     "minkowski": Definition(_minkowski, ("p", "w")),
-    "seuclidean": Definition(lambda k, data, V: _weighted_norm(k, data, 2, 1 / np.sqrt(V)), ("V",)),
+    "seuclidean": Definition(_seuclidean, ("V",)),
     "mahalanobis": Definition(_mahalanobis, ("VI",)),
     "haversine": Definition(_plain("Haversine"), accept=_latitudes),
     "hamming": Definition(_plain("Hamming")),
@@ -143,8 +145,8 @@ def _check_param(name: str, value: Any, data: Table) -> Any:
         array = align_columns(array, column_names(value), data.columns, name)[0].reshape(shape)
     array = array.astype(np.float64)
     if name == "p":
-        if not array > 0:
-            raise ValueError(f"p must be above 0, not {value}")
+        if not array >= SMALLEST_P:
+            raise ValueError(f"p must be at least {SMALLEST_P}, not {value}")
         return float(array)
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .inputs import Table, align_columns, column_names, row_labels
+from .inputs import Table, align_columns, column_names, is_masked_array, row_labels
 
 
 def holds_strings(values: Any) -> bool:
@@ -51,7 +51,7 @@ def object_rows(values: Any, name: str, like: Table | None, strings: bool) -> Ta
         values, columns = np.asarray(values)[None], row_labels(values)
     elif single:
         values = [values]
-    elif isinstance(values, np.ndarray) and np.any(getattr(values, "mask", False)):
+    elif is_masked_array(values) and np.ma.is_masked(values):
         raise ValueError(f"{name} is masked at row {np.argwhere(np.ma.getmaskarray(values))[0, 0]}")
     elif not isinstance(values, Sequence):
         values = np.asarray(values)

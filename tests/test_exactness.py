@@ -130,3 +130,13 @@ def test_jobs_large_enough_for_the_planner_to_try_methods(level, rng, algorithm,
     queries, data = rows[:1000], rows[1000:]
     distances, indices = fastknn.search(data, queries, 5, algorithm=algorithm)
     oracle.check_nearest((distances[::125], indices[::125]), true_keys(queries[::125], data), 5)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "inner_product"])
+def test_queries_that_no_filter_can_help(level, rng, metric):
+    """Far-off queries, zeros and crowds of copies, among enough rows to make a screen give up."""
+    rows = awkward.normal(rng, 6012, 9)
+    rows[:3] *= 1e4
+    rows[3::5] = 0
+    rows[4::5] = rows[4]
+    check_every_method(rng, rows, 12, [1, 7], metric)

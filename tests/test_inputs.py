@@ -113,3 +113,10 @@ def test_rapidfuzz_keywords_reach_the_scorer():
     ratio = pytest.importorskip("rapidfuzz.fuzz").ratio
     found = search(["ABCD", "axyz"], "abcd", 2, ratio, processor=str.lower, score_cutoff=50)
     assert found.distances.tolist() == [100, 0]
+
+
+def test_masked_cells_are_seen_inside_a_list_and_in_a_mask(data):
+    with pytest.raises(ValueError, match="row 0, column 1"):
+        search(data, [np.ma.array(data[0], mask=[0, 1, 0])])
+    with pytest.raises(ValueError, match="masked entries"):
+        search(data, mask=np.ma.array(np.ones(50, bool), mask=np.arange(50) == 3))

@@ -140,3 +140,16 @@ def test_rapidfuzz_scorers_run_in_its_batch_code(rng, monkeypatch):
 def test_strings_come_in_any_sequence(container):
     found = search(container(["kitten", "sitting", "mitten"]), container(["sitten"]), 3)
     assert_array_equal(found, [[[1, 1, 2]], [[0, 2, 1]]])
+
+
+def test_rows_with_no_column_in_common_tie_at_cosine_distance_1(level, rng):
+    rows = rng.random((300, 40)) * (rng.random((300, 40)) < 0.3)
+    rows[:, :20], query = 0, np.append(rng.random(20), np.zeros(20))
+    for index in each_index(rows, "cosine"):
+        distances, indices = index.query(query, 50)
+        assert (distances == 1).all()
+        assert indices.tolist() == list(range(50))
+
+
+def test_whole_weights_on_whole_numbers_are_not_rounded():
+    assert search([[1, 1]], [0, 0], 1, "minkowski", w=[2, 7]).distances[0] == 3

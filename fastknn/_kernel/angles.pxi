@@ -1,19 +1,24 @@
 # Metrics between directions, which embed on the unit sphere.
 
+cdef inline double far_key(double product, double inverse_lengths) noexcept nogil:
+    return max(0.5, min(1 - product * inverse_lengths, 2))
+
+
 cdef class Cosine(Metric):
-    """Half the squared distance between unit vectors, so that a copy is at exactly 0.
+    """Up to 1/2, half the squared distance between unit vectors, so that a copy is at exactly 0.
+    Beyond, 1 less the cosine, so that rows with no column in common tie at exactly 1.
 
     A zero vector is at 1 from everything. It embeds as the origin, which is nearer than that.
     """
 
     def __init__(self, n_columns):
-        Metric.__init__(self, n_columns, L2, 2)
+        Metric.__init__(self, n_columns, L2, 2.5)
 
     cdef void centre(self, double* values) noexcept nogil:
         pass
 
-    cdef bint direction(self, Rows rows, Py_ssize_t row, double* out) noexcept nogil:
-        """Write the unit vector, and return whether there is one."""
+    cdef double vector(self, Rows rows, Py_ssize_t row, double* out) noexcept nogil:
+        """Write a row at a size that is safe to square. Return one over its length, or 0."""
         rows.widen(row, out)
         self.centre(out)
         cdef double total = dot(out, out, self.padded)
@@ -22,46 +27,59 @@ cdef class Cosine(Metric):
             multiply(out, gain_for(largest_magnitude(out, self.padded)), self.padded)
             self.centre(out)
             total = dot(out, out, self.padded)
-        if total:
-            multiply(out, 1 / sqrt(total), self.padded)
-        return total != 0
+        return 1 / sqrt(total) if total else 0
 
     cdef int load_query(self, Workspace work, Rows queries, Py_ssize_t number) except -1 nogil:
-        work.query[self.padded] = self.direction(queries, number, work.query)
+        """The query is kept twice: as a unit vector, and as it is in the second spare."""
+        work.inverse_length = self.vector(queries, number, work.second_spare)
+        memcpy(work.query, work.second_spare, self.padded * sizeof(double))
+        multiply(work.query, work.inverse_length, self.padded)
         return 0
 
     cdef double measure_one(self, Workspace work, Rows data, Py_ssize_t row) noexcept nogil:
-        if not (work.query[self.padded] and self.direction(data, row, work.spare)):
+        cdef double inverse = self.vector(data, row, work.spare), near, product
+        if not (inverse and work.inverse_length):
             return 1
-        return min(sum_terms(SQUARED_GAP, work.query, work.spare, self.padded, 1) / 2, 2)
+        near = sum_terms(SCALED_SQUARED_GAP, work.query, work.spare, self.padded, inverse) / 2
+        if near <= 0.5:
+            return near
+        product = dot(work.second_spare, work.spare, self.padded)
+        return far_key(product, inverse * work.inverse_length)
 
     cdef void measure(
         self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
     ) noexcept nogil:
         """The arithmetic of `measure_one`, on several rows at once and with no copy."""
-        cdef bint usual = work.query[self.padded] != 0
+        cdef double[MEASURE_BATCH] inverses, products
+        cdef bint usual = work.inverse_length != 0, any_far = False
         cdef Py_ssize_t i
-        sum_rows(SQUARED_GAP, work.zeros, data, rows, count, keys)
+        sum_rows(SQUARED_GAP, work.zeros, data, rows, count, inverses)
         for i in range(count):
-            usual &= is_safe_sum(keys[i])
+            usual &= is_safe_sum(inverses[i])
         if not usual:
             Metric.measure(self, work, data, rows, count, keys)
             return
-        for i from 0 <= i < count by WIDE_LANES:
-            store(keys + i, splat_double(1) / sqrt_double(load_f64(keys + i)))
+        for i in range(count):
+            keys[i] = inverses[i] = 1 / sqrt(inverses[i])
         sum_rows(SCALED_SQUARED_GAP, work.query, data, rows, count, keys)
-        for i from 0 <= i < count by WIDE_LANES:
-            store(keys + i, min_double(load_f64(keys + i) * splat_double(0.5), splat_double(2)))
+        for i in range(count):
+            keys[i] /= 2
+            any_far |= (keys[i] > 0.5) & (keys[i] < work.limit + 0.01)
+        if any_far:
+            sum_rows(PRODUCT, work.second_spare, data, rows, count, products)
+            for i in range(count):
+                if keys[i] > 0.5:
+                    keys[i] = far_key(products[i], inverses[i] * work.inverse_length)
 
     cdef double embed(self, Workspace work, Rows rows, Py_ssize_t row, double* out) noexcept nogil:
-        self.direction(rows, row, out)
+        multiply(out, self.vector(rows, row, out), self.padded)
         return 0
 
     cdef double reach(self, double key) noexcept nogil:
         return sqrt(2 * key)
 
     cdef bint ties_with_all(self, Workspace work, Rows queries, Py_ssize_t number) noexcept nogil:
-        return not self.direction(queries, number, work.spare)
+        return not self.vector(queries, number, work.spare)
 
 
 cdef class Correlation(Cosine):

@@ -30,6 +30,7 @@ cdef class Workspace:
     cdef double* spare
     cdef double* second_spare
     cdef const double* zeros
+    cdef double inverse_length  # of the query, for Cosine
     cdef double cost  # of one exact distance from this query
     cdef double limit  # keys above it are not wanted, so any other above it may stand for them
     cdef Pattern pattern  # a query that is a string
@@ -67,7 +68,7 @@ cdef class Metric:
         self.padded = round_up(n_columns, PADDING)
         self.geometry, self.is_tight = geometry, True
         self.least_key = -INFINITY if geometry in (NO_GEOMETRY, NEGATED_DOT) else 0
-        self.cost = passes * ((0.7 if passes <= 2 else 2) + 0.45 * self.padded / WIDE_LANES)
+        self.cost = passes * ((0.7 if passes < 3 else 2) + 0.45 * self.padded / WIDE_LANES)
 
     cdef int load_query(self, Workspace work, Rows queries, Py_ssize_t number) except -1 nogil:
         queries.widen(number, work.query)

@@ -75,9 +75,7 @@ cdef class InnerProduct(Metric):
 
 
 cdef class Linear(Metric):
-    """The p-norm of a linear map of the difference. The embedding is that map."""
-    cdef double p
-    cdef double stretch  # the most that the geometry's norm exceeds the p-norm by
+    """A norm of a linear map of the difference. The embedding is that map."""
     cdef object origin  # subtracted before embedding, so that an offset costs no precision
     cdef const double* origin_cells
 
@@ -89,38 +87,28 @@ cdef class Linear(Metric):
         """A bound on the error of `transform`, beyond a small share of each output."""
         return 0
 
-    cdef void measure(
-        self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
-    ) noexcept nogil:
-        cdef double too_far = pow(unrounded(work.limit), self.p) * (1 + RELATIVE_ERROR)
-        cdef Py_ssize_t i
-        for i in range(count):
-            keys[i] = p_norm(
-                self.transform(work, self.gaps(work, data, rows[i])), self.p, self.padded, too_far
-            )
-
     cdef double embed(self, Workspace work, Rows rows, Py_ssize_t row, double* out) noexcept nogil:
         cdef double error, size
         rows.widen(row, work.spare)
         subtract(work.spare, self.origin_cells, self.padded)
         error = self.rounding(work.spare)
         memcpy(out, self.transform(work, work.spare), self.padded * sizeof(double))
-        size = sum_powers(out, 1, self.padded)
+        size = sum_powers(out, NULL, 1, self.padded)
         if not size < LARGEST_VALUE:
             memset(out, 0, self.padded * sizeof(double))
             return INFINITY
         return error + 8 * UNIT_ROUNDOFF * size + UNDERFLOW_ERROR
 
-    cdef double reach(self, double key) noexcept nogil:
-        return key * self.stretch
-
 
 cdef class Minkowski(Linear):
-    """The p-norm of the differences, each times its column's factor."""
-    cdef object factors
+    """The weighted p-norm of the differences. `factors` are the p-th roots of the weights."""
+    cdef double p
+    cdef double stretch  # the most that the geometry's norm exceeds the p-norm by
+    cdef object factors, weights
+    cdef const double* weight_cells  # NULL if the powers cannot be summed as they are
     cdef const double* factor_cells
 
-    def __init__(self, n_columns, double p, factors, origin):
+    def __init__(self, n_columns, double p, weights, factors, origin):
         cdef double filter_p = 1 if p < 1.5 else 2 if p < 8 else INFINITY
         cdef bint needs_pow = p < INFINITY and not is_cheap_power(p)
         Metric.__init__(
@@ -133,6 +121,28 @@ cdef class Minkowski(Linear):
         self.factors, self.origin = self.padded_copy(factors), self.padded_copy(origin)
         self.factor_cells = <const double*> address(self.factors)
         self.origin_cells = <const double*> address(self.origin)
+        self.weights = self.padded_copy(weights)
+        used = self.weights[self.factors > 0]
+        if p < INFINITY and ((used > 2.0**-100) & (used < 2.0**100)).all():
+            self.weight_cells = <const double*> address(self.weights)
+
+    cdef void measure(
+        self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
+    ) noexcept nogil:
+        cdef double too_far = pow(unrounded(work.limit), self.p) * (1 + RELATIVE_ERROR), total = 0
+        cdef double* gaps
+        cdef Py_ssize_t i
+        for i in range(count):
+            gaps = self.gaps(work, data, rows[i])
+            if self.weight_cells:
+                total = sum_powers(gaps, self.weight_cells, self.p, self.padded)
+            if is_safe_sum(total):
+                keys[i] = INFINITY if total > too_far else root(total, self.p)
+            else:
+                keys[i] = rescaled_norm(self.transform(work, gaps), self.p, self.padded)
+
+    cdef double reach(self, double key) noexcept nogil:
+        return key * self.stretch
 
     cdef double* transform(self, Workspace work, double* vector) noexcept nogil:
         cdef Py_ssize_t j
@@ -149,13 +159,14 @@ cdef class Mahalanobis(Linear):
 
     def __init__(self, n_columns, factor, origin):
         Metric.__init__(self, n_columns, L2, 3 + n_columns / 2)
-        self.p = 2
-        self.stretch = 1
         self.factor, self.origin = self.padded_copy(factor), self.padded_copy(origin)
         self.column_sizes = self.padded_copy(np.abs(factor).sum(axis=0))
         self.factor_cells = <const double*> address(self.factor)
         self.origin_cells = <const double*> address(self.origin)
         self.column_size_cells = <const double*> address(self.column_sizes)
+
+    cdef double measure_one(self, Workspace work, Rows data, Py_ssize_t row) noexcept nogil:
+        return length(self.transform(work, self.gaps(work, data, row)), self.padded)
 
     cdef double* transform(self, Workspace work, double* vector) noexcept nogil:
         cdef Py_ssize_t i

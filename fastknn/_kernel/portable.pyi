@@ -45,7 +45,9 @@ class PackedHamming(Metric): ...
 
 @disjoint_base
 class Minkowski(Metric):
-    def __init__(self, n_columns: int, p: float, factors: ArrayLike, origin: ArrayLike) -> None: ...
+    def __init__(
+        self, n_columns: int, p: float, weights: ArrayLike, factors: ArrayLike, origin: ArrayLike
+    ) -> None: ...
 
 @disjoint_base
 class Mahalanobis(Metric):

@@ -201,7 +201,7 @@ cdef class Screen(Finder):
             divisor, shorter = shorter, shorter * STAGE_GROWTH
         for i in range(count):
             self.aim(run, probes[i])
-        while divisor:
+        while divisor and count:
             stop = first + parts_of(total, divisor)
             self.sweep_stage(run, probes, count, sweep, start, stop)
             for i in range(count):
@@ -211,6 +211,7 @@ cdef class Screen(Finder):
                     settle(run, probes[i].collector, &probes[i].shortlist, 0)
                     tighten(probes[i].collector)
             start, divisor = stop, divisor // STAGE_GROWTH
+            count = drop_given_up(probes, count)
         return 0
 
     cdef inline void aim(self, Run run, Probe* probe) noexcept nogil:
@@ -235,11 +236,17 @@ cdef class Screen(Finder):
         cdef Collector* collector = probe.collector
         cdef Py_ssize_t rank = safe_rank(collector.k, share_seen if probe.may_guess else 1)
         cdef Py_ssize_t wanted = max(rank - collector.size, rank - rank // STAGE_GROWTH)
+        cdef Py_ssize_t before = run.n_measured, n_near
         verify_lowest(run, collector, &probe.shortlist, wanted + (collector.own_row >= 0))
         tighten(collector)
         if rank < collector.k:
             guess_limit(collector, rank)
         self.aim(run, probe)
+        # Among a crowd of its own copies, a scan in row order ends almost at once.
+        if collector.limit == run.metric.least_key and probe.may_guess and run.n_parts == 1:
+            n_near = run.n_measured - before + probe.shortlist.size
+            probe.gave_up |= n_near > about(wanted) + 4 + share_seen * self.n_rows / 32
+            self.aim(run, probe)
         return 0
 
     cdef int sweep_stage(
@@ -294,6 +301,15 @@ cdef class Screen(Finder):
                 shortlist.size = append_lanes(shortlist, shortlist.size, &bounds, &places, chosen)
                 lanes ^= chosen << v * LANES
         return run.spend(n_hits * HIT_COST)
+
+
+cdef Py_ssize_t drop_given_up(Probe** probes, Py_ssize_t count) noexcept nogil:
+    """Move them behind the rest, where they idle, and return how many are left."""
+    cdef Py_ssize_t n_left = 0, i
+    for i in range(count):
+        probes[n_left], probes[i] = probes[i], probes[n_left]
+        n_left += not probes[n_left].gave_up
+    return n_left
 
 
 cdef uint64_t eligible_lanes(

@@ -172,7 +172,7 @@ cdef double gain_for(double magnitude) noexcept nogil:
 
 
 cdef inline bint is_safe_sum(double total) noexcept nogil:
-    return SMALLEST_SAFE_SUM < total < INFINITY
+    return (SMALLEST_SAFE_SUM < total) & (total < INFINITY)
 
 
 cdef inline uint32_t unsafe_lanes(vdouble totals) noexcept nogil:
@@ -218,33 +218,33 @@ cdef inline vdouble raise_to(vdouble bases, double p) noexcept nogil:
     return powers
 
 
-cdef inline double sum_powers(const double* values, double p, Py_ssize_t padded) noexcept nogil:
+cdef inline double sum_powers(
+    const double* values, const double* weights, double p, Py_ssize_t padded
+) noexcept nogil:
+    """The sum of weight * |value|**p. With NULL, all weights are 1."""
     cdef vdouble[PARTS] sums
-    cdef Py_ssize_t start, part
+    cdef vdouble powers
+    cdef Py_ssize_t start, part, j
     for part in range(PARTS):
         sums[part] = splat_double(0)
     for start from 0 <= start < padded by PADDING:
         for part in range(PARTS):
-            sums[part] += raise_to(abs_double(load(values + start + part * WIDE_LANES)), p)
+            j = start + part * WIDE_LANES
+            powers = raise_to(abs_double(load(values + j)), p)
+            sums[part] += powers * load(weights + j) if weights else powers
     return sum_lanes(fold_parts(GAP, sums))
 
 
-cdef double p_norm(double* values, double p, Py_ssize_t padded, double too_far) noexcept nogil:
-    """Like `length`, for any p > 0. A sum of powers over `too_far` may give infinity."""
-    cdef double total, largest
+cdef inline double root(double total, double p) noexcept nogil:
+    return total if p == 1 else sqrt(total) if p == 2 else pow(total, 1 / p)
+
+
+cdef double rescaled_norm(double* values, double p, Py_ssize_t padded) noexcept nogil:
+    """The p-norm at any scale. Overwrites `values`."""
+    cdef double largest = largest_magnitude(values, padded)
     cdef Py_ssize_t j
-    if p == 1:
-        return sum_powers(values, 1, padded)
-    if p == 2:
-        return length(values, padded)
-    if p == INFINITY:
-        return largest_magnitude(values, padded)
-    total = sum_powers(values, p, padded)
-    if is_safe_sum(total):
-        return INFINITY if total > too_far else pow(total, 1 / p)
-    largest = largest_magnitude(values, padded)
-    if largest == 0 or largest == INFINITY:
+    if p == INFINITY or largest == 0 or largest == INFINITY:
         return largest
     for j in range(padded):
         values[j] /= largest
-    return largest * pow(sum_powers(values, p, padded), 1 / p)
+    return largest * root(sum_powers(values, NULL, p, padded), p)
