@@ -153,11 +153,8 @@ def _classify(
         warn_if_short(k, job.n_eligible, stacklevel=3)
     k = min(k, len(job.index))
     rule = Rule(k, job.tie_power, seed, min(least, k + 1), use_all, knn1=knn1)
-    rows, prob, doubt = (
-        np.empty(n_queries, np.int64),
-        np.empty(n_queries),
-        np.empty(n_queries, bool),
-    )
+    rows, prob = np.empty(n_queries, np.int64), np.empty(n_queries)
+    doubt = np.empty(n_queries, bool)
 
     def record(queries: Ints, tally: Tally) -> None:
         rows[queries], _, prob[queries], doubt[queries] = rule.elect(tally, queries)

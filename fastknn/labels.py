@@ -84,14 +84,15 @@ class Labels(Classes):
         labels = np.asarray(self._values[rows])
         if self._scalar_type is None:
             return labels
-        narrow = np.array(labels.tolist(), dtype=None if len(rows) else self._scalar_type)
+        values = labels.tolist()
+        narrow = np.array(values, dtype=None if values else self._scalar_type)
         # NumPy rounds a mix of negative and huge integers to floats, and drops trailing NULs.
-        return narrow if narrow.tolist() == labels.tolist() else labels
+        return narrow if narrow.tolist() == values else labels
 
     def _read(self, cl: Any) -> Any:
         if isinstance(cl, (list, tuple, range)):
             # As objects, or NumPy would turn [1, "1"] into one label and NaN into "nan".
-            values = np.fromiter(cl, object, len(cl))
+            values = kernel.object_array(cl if type(cl) is list else list(cl))
             kind = self._inspect(values)
             if kind is not None and issubclass(kind, (str, bytes, int, float, np.generic)):
                 self._scalar_type = kind

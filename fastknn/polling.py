@@ -36,7 +36,9 @@ def poll(
     job: Job, rule: Rule, classes: Classes, record: Record, weigh: Weigh | None = None
 ) -> None:
     """Call `record(queries, tally)`, from any thread, until each query has been recorded once."""
-    most_lines = max(1, SEARCH_SLOTS * job.workers // rule.capacity)
+    most_lines = max(1, SEARCH_SLOTS // rule.capacity)
+    if job.n_queries > most_lines:  # counting the CPUs would show in a tiny job
+        most_lines *= job.workers
     for run in job.nearest_runs(
         rule.k, most_lines, capacity=rule.capacity, tolerance=rule.tolerance
     ):
@@ -68,7 +70,8 @@ def poll_found(
 
     step = max(1, COUNT_SLOTS // keys.shape[1])
     blocks = [slice(start, start + step) for start in range(0, len(queries), step)]
-    if crowds := [crowd for crowd in run_blocks(settle, blocks, job.workers) if crowd]:
+    workers = job.workers if len(blocks) > 1 else 1
+    if crowds := [crowd for crowd in run_blocks(settle, blocks, workers) if crowd]:
         crowded, floor, radius = map(np.concatenate, zip(*crowds, strict=True))
         for lines, tally in crowd_tallies(job, crowded, floor, radius, classes, weigh):
             record(crowded[lines], tally)

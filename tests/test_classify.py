@@ -345,3 +345,16 @@ def test_memory_does_not_grow_with_queries_times_ties():
         tracemalloc.stop()
     assert set(prob) == {4 / 20_000}
     assert peak < 64e6  # the voters alone would take 192 MB
+
+
+@pytest.mark.parametrize("k", [1, 3])
+@pytest.mark.parametrize("copies", [1, 20])
+def test_negative_distances_vote(k, copies):
+    rows = np.random.default_rng(0).uniform(2, 9, (30, 4)).repeat(copies, axis=0)
+    cl, test = np.random.default_rng(1).integers(0, 3, len(rows)), rows[::7] + 0.1
+    distances = cdist(test, rows, "dice")
+    assert distances.max() < 0
+    labels, prob = knn(rows, test, cl, k, prob=True, metric="dice")
+    for label, share, line in zip(labels, prob, distances, strict=True):
+        votes = np.bincount(cl[line <= np.sort(line)[k - 1]])
+        assert (votes[label], share) == (votes.max(), votes.max() / votes.sum())

@@ -5,7 +5,9 @@ Ragged data is flat, with `offsets`: line i is the slice `offsets[i]:offsets[i +
 """
 
 cimport numpy as cnp
-from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint64_t
+from cpython.object cimport Py_EQ, PyObject_RichCompareBool
+from libc.math cimport INFINITY
+from libc.stdint cimport INT64_MAX, UINT64_MAX, int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memcmp, memcpy
 
@@ -44,6 +46,10 @@ cdef inline uint64_t mix(uint64_t state, uint64_t value) noexcept nogil:
 # Who votes
 
 
+cdef inline double widen(double key, double factor) noexcept nogil:
+    return max(key, key * factor)  # a key may be negative, and then ties only with its equals
+
+
 def cut(
     const double[:, ::1] keys, const int64_t[:, ::1] rows, Py_ssize_t k,
     double above, double rounding, double below,
@@ -65,10 +71,10 @@ def cut(
             while n > 0 and rows[line, n - 1] < 0:
                 n -= 1
             if n > 0:
-                floor[line] = keys[line, n - 1] * below
-                radius[line] = keys[line, n - 1] * above
+                floor[line] = min(keys[line, n - 1], keys[line, n - 1] * below)
+                radius[line] = widen(keys[line, n - 1], above)
                 if k > 1 and rows[line, 2 * k - 2] >= 0:
-                    radius[line] = min(radius[line], keys[line, 2 * k - 2] * rounding)
+                    radius[line] = min(radius[line], widen(keys[line, 2 * k - 2], rounding))
             while n < capacity and rows[line, n] >= 0 and keys[line, n] <= radius[line]:
                 n += 1
             crowded[line] = n == capacity
@@ -98,18 +104,20 @@ cdef inline int64_t add(
     """Add `new` to the line `entries[start:stop]` and return the line's new end.
 
     `places` holds one more than each code's latest position, so it needs no reset between lines.
+    `entries[stop]` must exist: it is blanked every time, as a branch on labels mispredicts.
     """
-    if places[new.code] <= start:
-        entries[stop] = new
-        places[new.code] = stop + 1
-        return stop + 1
-    cdef Entry* entry = &entries[places[new.code] - 1]
+    cdef int64_t place = places[new.code]
+    cdef int64_t is_first = place <= start
+    entries[stop] = Entry(INT64_MAX, new.code, 0, 0, 0, 0)
+    place += is_first * (stop + 1 - place)
+    places[new.code] = place
+    cdef Entry* entry = &entries[place - 1]
     entry.row = min(entry.row, new.row)
     entry.votes += new.votes
     entry.tied += new.tied
     entry.weight += new.weight
     entry.tied_weight += new.tied_weight
-    return stop
+    return stop + is_first
 
 
 cdef int64_t count_codes(const int32_t[::1] codes) except -1:
@@ -130,7 +138,7 @@ def count(
     """Return the tally (entries, offsets) of the voters. `floor` and `weights` may be None."""
     cdef Py_ssize_t n_lines = offsets.shape[0] - 1, line
     cdef int64_t n_codes = count_codes(codes), stop = 0, i
-    entries_array = np.empty(min(rows.shape[0], n_lines * n_codes), ENTRY)
+    entries_array = np.empty(min(rows.shape[0], n_lines * n_codes + 1), ENTRY)
     starts_array = np.zeros(n_lines + 1, np.int64)
     cdef Entry[::1] entries = entries_array
     cdef int64_t[::1] starts = starts_array, places = np.zeros(n_codes, np.int64)
@@ -311,22 +319,24 @@ def elect(
     cdef Entry nobody = Entry(-1, -1, 0, 0, 0, 0)
     cdef const Entry* best
     cdef const Entry* entry
-    cdef uint64_t stream, rank, best_rank = 0
+    cdef uint64_t stream, rank, best_rank
     cdef int64_t i, votes
-    cdef double weight
+    cdef double weight, heaviest
+    cdef bint wins
     with nogil:
         for line in range(n_lines):
             stream = mix(mix(seed, TIE_STREAM), queries[line])
-            best, votes, weight = &nobody, 0, 0
+            votes, weight, heaviest = 0, 0, -INFINITY
+            for i in range(offsets[line], offsets[line + 1]):
+                votes += entries[i].votes
+                weight += entries[i].weight
+                heaviest = max(heaviest, entries[i].weight if entries[i].votes else -INFINITY)
+            best, best_rank = &nobody, UINT64_MAX
             for i in range(offsets[line], offsets[line + 1]):
                 entry = &entries[i]
-                votes += entry.votes
-                weight += entry.weight
-                if entry.votes == 0 or (best != &nobody and entry.weight < best.weight):
-                    continue
                 rank = mix(stream, entry.row) if at_random else <uint64_t>entry.code
-                if best == &nobody or entry.weight > best.weight or rank < best_rank:
-                    best, best_rank = entry, rank
+                wins = (entry.votes > 0) & (not entry.weight < heaviest) & (rank <= best_rank)
+                best, best_rank = (entry if wins else best), (rank if wins else best_rank)
             rows[line], codes[line], shares[line] = best.row, best.code, best.weight / weight
             doubt[line] = least > 0 and votes - best.votes > min(k, votes) - least
     return rows_array, codes_array, shares_array, doubt_array
@@ -373,25 +383,34 @@ cdef inline uint64_t hash_bytes(const uint8_t* data, Py_ssize_t size) noexcept n
     return mix(state, word)
 
 
+cdef object empty_table(n_items):
+    """For open addressing: a slot holds one more than the first item with its value, or 0."""
+    return np.zeros(2 << n_items.bit_length(), np.int32)  # unused pages stay untouched
+
+
+cdef inline bint assign(int32_t* slot, int32_t* codes, int32_t item, int32_t unused) noexcept nogil:
+    """Give the item its slot's code, or else the `unused` one and return True."""
+    if slot[0]:
+        codes[item] = codes[slot[0] - 1]
+        return False
+    slot[0], codes[item] = item + 1, unused
+    return True
+
+
 def number_bytes(const uint8_t[:, ::1] items):
     """Number the distinct lines of `items` in order of first appearance."""
     cdef Py_ssize_t n = items.shape[0], width = items.shape[1], i
     codes_array = np.empty(n, np.int32)
     cdef int32_t[::1] codes = codes_array
-    cdef uint64_t mask = (<uint64_t>1 << (<object>n).bit_length() + 1) - 1, slot
-    # Open addressing: one more than the first line with each value. Unused pages stay untouched.
-    cdef int32_t[::1] table = np.zeros(mask + 1, np.int32)
+    cdef int32_t[::1] table = empty_table(n)
+    cdef uint64_t mask = table.shape[0] - 1, slot
     cdef int32_t n_codes = 0
     with nogil:
         for i in range(n):
             slot = hash_bytes(&items[i, 0], width) & mask
             while table[slot] and memcmp(&items[table[slot] - 1, 0], &items[i, 0], width):
                 slot = (slot + 1) & mask
-            if table[slot]:
-                codes[i] = codes[table[slot] - 1]
-            else:
-                table[slot], codes[i] = i + 1, n_codes
-                n_codes += 1
+            n_codes += assign(&table[slot], &codes[0], i, n_codes)
     return codes_array
 
 
@@ -399,15 +418,32 @@ def number_objects(cnp.ndarray[object] items):
     """Number the distinct objects in order of first appearance."""
     codes_array = np.empty(len(items), np.int32)
     cdef int32_t[::1] codes = codes_array
-    cdef dict seen = {}
+    # Reading all the hashes first lets the objects' cache misses overlap.
+    cdef int64_t[::1] hashes = np.empty(len(items), np.int64)
     cdef Py_ssize_t i
     for i in range(len(items)):
-        item = items[i]
-        code = seen.get(item)
-        if code is None:
-            code = seen[item] = len(seen)
-        codes[i] = code
+        hashes[i] = hash(items[i])
+    cdef int32_t[::1] table = empty_table(len(items))
+    cdef uint64_t mask = table.shape[0] - 1, slot
+    cdef int32_t n_codes = 0, seen
+    for i in range(len(items)):
+        slot = mix(0, hashes[i]) & mask
+        while table[slot]:
+            seen = table[slot] - 1
+            if hashes[seen] == hashes[i] and PyObject_RichCompareBool(items[seen], items[i], Py_EQ):
+                break
+            slot = (slot + 1) & mask
+        n_codes += assign(&table[slot], &codes[0], i, n_codes)
     return codes_array
+
+
+def object_array(list items):
+    """Return the items as an array, several times sooner than `np.fromiter`."""
+    cdef cnp.ndarray[object] array = np.empty(len(items), object)
+    cdef Py_ssize_t i
+    for i in range(len(items)):
+        array[i] = items[i]
+    return array
 
 
 def inspect_objects(cnp.ndarray[object] items):
