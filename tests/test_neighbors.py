@@ -480,3 +480,22 @@ def test_smote_takes_our_nearest_neighbors():
     smote = pytest.importorskip("imblearn.over_sampling").SMOTE
     samplers = (smote(k_neighbors=m, random_state=0) for m in both("NearestNeighbors"))
     assert_array_equal(*(sampler.fit_resample(X, Y == 0)[0] for sampler in samplers))
+
+
+def test_a_sparse_frame_goes_to_the_parent():
+    frame = pd.DataFrame(X).astype(pd.SparseDtype(float, 0))
+    assert_array_equal(*(m.fit(frame, Y).predict(QUERIES) for m in both("KNeighborsClassifier")))
+    dense = pd.DataFrame(X, columns=["sparse", "b", "c", "d"])
+    assert ours.NearestNeighbors().fit(dense).index_ is not None
+
+
+def test_a_refit_on_an_array_forgets_the_frame():
+    model = ours.KNeighborsClassifier().fit(pd.DataFrame(X, columns=list("abcd")), Y)
+    model.fit(X[:, :2], Y)
+    assert model.n_features_in_ == 2
+    assert not hasattr(model, "feature_names_in_")
+
+
+def test_a_vote_that_cannot_be_reached_is_doubt():
+    model = ours.KNeighborsClassifier(min_votes=2**70).fit(X, Y)
+    assert model.predict(QUERIES).tolist() == [None] * len(QUERIES)

@@ -132,3 +132,8 @@ def test_bad_candidates(ks):
 def test_groups_are_not_silently_ignored():
     with pytest.raises(ValueError, match="GroupKFold"):
         KNeighborsClassifierCV().fit(X, Y, groups=Y)
+
+
+def test_several_scorers_are_refused():
+    with pytest.raises(ValueError, match="one scorer"):
+        KNeighborsClassifierCV(scoring=["accuracy", "f1_macro"]).fit(X, Y)

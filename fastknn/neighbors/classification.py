@@ -199,7 +199,8 @@ class KNeighborsClassifier(KEngine, neighbors.KNeighborsClassifier):
         else:
             power = 0 if callable(self.metric) else 1 if self.metric == "sqeuclidean" else 2
         use_all, at_random = self.use_all is None or bool(self.use_all), self.tie_break == "random"
-        return Rule(self.n_neighbors, power, self.seed_, self.min_votes, use_all, at_random)
+        least = min(self.min_votes, self.n_neighbors + 1)
+        return Rule(self.n_neighbors, power, self.seed_, least, use_all, at_random)
 
     def _prepare_vote(self, X: Any) -> tuple[int, Rule, Counter]:
         """Return the number of queries, the rule, and what counts the votes for one output."""
@@ -324,6 +325,5 @@ def _outputs(classifier: Any) -> list[tuple[NDArray[Any], Ints]]:
 
 def _spread(table: Floats, queries: Ints, tally: Tally) -> None:
     """Write a tally's weights into a table with a row for each query and a column for each code."""
-    table[np.repeat(queries, np.diff(tally.offsets)), tally.entries["code"]] = tally.entries[
-        "weight"
-    ]
+    lines = np.repeat(queries, np.diff(tally.offsets))
+    table[lines, tally.entries["code"]] = tally.entries["weight"]

@@ -118,15 +118,20 @@ class Engine(BaseEstimator):
 
     def _validate_training(self, X: Any, y: Any) -> tuple[NDArray[Any], Any]:
         supervised = get_tags(self).target_tags.required
+        self.__dict__.pop("feature_names_in_", None)
         if self.metric == "levenshtein":
             rows = as_strings(X)
             self.__dict__.pop("n_features_in_", None)
-            self.__dict__.pop("feature_names_in_", None)
             if supervised:
                 y = validate_data(self, y=y, multi_output=True)
                 check_consistent_length(rows, y)
             return rows, y
         # The index looks for NaN and infinity itself, in a pass that it makes anyway.
+        if _is_plain(X, 2, "fiub") and (
+            not supervised or (_is_plain(y, 1, "iubU") and len(y) == len(X))
+        ):
+            self.n_features_in_ = X.shape[1]
+            return X, y
         if supervised:
             rows, y = validate_data(self, X, y, multi_output=True, ensure_all_finite=False)
         else:
@@ -273,7 +278,17 @@ def _radii(radius: Any, job: Job) -> Floats:
 
 
 def _is_dense(X: Any) -> bool:
-    return not (sparse.issparse(X) or isinstance(X, (BaseEstimator, BallTree, KDTree)))
+    if sparse.issparse(X) or isinstance(X, (BaseEstimator, BallTree, KDTree)):
+        return False
+    # pandas offers this accessor only if every column is sparse. A column may have its name.
+    return not hasattr(getattr(X, "sparse", None), "to_coo")
+
+
+def _is_plain(array: Any, ndim: int, kinds: str) -> bool:
+    """Whether `validate_data` would return this as it is."""
+    if type(array) is not np.ndarray:
+        return False
+    return array.ndim == ndim and array.dtype.kind in kinds and array.size > 0
 
 
 def _faithful(X: Any, rows: NDArray[Any]) -> NDArray[Any]:

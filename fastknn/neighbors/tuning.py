@@ -50,15 +50,14 @@ class TunedK(BaseEstimator):
         best = int(np.nanargmax(means))
         self.n_neighbors_, self.best_score_ = ks[best], float(means[best])
         self.best_estimator_ = model.set_params(n_neighbors=ks[best])
+        ranks = rankdata(np.where(np.isnan(means), np.inf, -means), "min")
         self.cv_results_ = {
             "param_n_neighbors": np.array(ks),
             "params": [{"n_neighbors": k} for k in ks],
             **{f"split{fold}_test_score": column for fold, column in enumerate(scores.T)},
             "mean_test_score": means,
             "std_test_score": scores.std(axis=1),
-            "rank_test_score": rankdata(np.where(np.isnan(means), np.inf, -means), "min").astype(
-                int
-            ),
+            "rank_test_score": ranks.astype(int),
         }
         for name in _COPIED_ATTRIBUTES:
             self.__dict__.pop(name, None)
@@ -96,6 +95,8 @@ class TunedK(BaseEstimator):
         return self._plain(**params)
 
     def _scorer(self, model: Any) -> Callable[..., float]:
+        if isinstance(self.scoring, list | tuple | set | dict):
+            raise ValueError(f"scoring must be one scorer, which chooses k, not {self.scoring!r}")
         scorer: Callable[..., float] = check_scoring(model, self.scoring)
         return scorer
 
