@@ -45,8 +45,19 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"fastknn: error: {message} (see {self.prog} --help)\n")
 
 
+class _WithoutPandas:
+    """Arrow imports pandas if it can, only to recognise its types. That doubles a short job."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("the fastknn command does without pandas", name=name)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status. Without `argv`, the process is the command's."""
     arguments = vars(_parser().parse_args(argv))
+    if argv is None and "scheduler" not in arguments:  # Dask compares its machines' libraries
+        sys.meta_path.insert(0, _WithoutPandas())
     try:
         with _messages_on_stderr(quiet := arguments.pop("quiet", False)), _stopping_on_sigterm():
             _run(arguments, progress=not quiet)

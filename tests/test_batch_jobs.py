@@ -16,6 +16,7 @@ import fastknn
 from fastknn.batch import classify_files, grid, search_files
 from fastknn.batch.rows import _Mapped
 from fastknn.batch.work import ReferenceBlock
+from fastknn.vote import Rule
 
 RNG = np.random.default_rng(0)
 TIED = RNG.integers(0, 3, (400, 3)).astype(float)
@@ -43,9 +44,9 @@ def tiles(monkeypatch):
     """The tiles that have been searched in this process."""
     searched, job = [], ReferenceBlock.job
 
-    def spy(block, query_rows):
+    def spy(block, query_rows, **options):
         searched.append((block.rows, query_rows))
-        return job(block, query_rows)
+        return job(block, query_rows, **options)
 
     monkeypatch.setattr(ReferenceBlock, "job", spy)
     return searched
@@ -107,6 +108,16 @@ def test_search_has_the_bits_of_the_library(metric, params, cut):
     files = save("a.csv", SMOOTH[20:]), save("b.npy", SMOOTH[:20]), "out.parquet"
     search_files(*files, k=5, metric=metric, metric_params=params, **SMALL)
     assert_neighbors(*fastknn.search(SMOOTH[20:], SMOOTH[:20], 5, metric, **params))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
+def test_a_row_is_left_out_even_if_it_is_not_among_its_nearest(metric, cut):
+    rows = TIED[:150]
+    search_files(save("a.npy", rows), None, "out.parquet", k=2, metric=metric, **SMALL)
+    values = cdist(rows, rows) if metric == "euclidean" else rows @ rows.T
+    keys = (values if metric == "euclidean" else -values) + np.diag(np.full(len(rows), np.inf))
+    nearest = np.argsort(keys, kind="stable")[:, :2]
+    assert_neighbors(np.take_along_axis(values, nearest, 1), nearest)
 
 
 def test_k_above_the_rows_of_a_block(monkeypatch):
@@ -231,9 +242,9 @@ def test_leftovers_of_another_job_are_not_used(change, caplog):
 def test_an_input_that_changes_during_the_job_is_refused(monkeypatch):
     job = ReferenceBlock.job
 
-    def meddle(block, query_rows):
+    def meddle(block, query_rows, **options):
         os.utime("a.csv", (0, 0))
-        return job(block, query_rows)
+        return job(block, query_rows, **options)
 
     monkeypatch.setattr(ReferenceBlock, "job", meddle)
     with pytest.raises(ValueError, match="changed while the job ran"):
@@ -273,3 +284,30 @@ def test_a_long_job_is_cut_finely_and_within_memory(n, m, width):
     assert max(map(len, plan.reference)) * width * 4 < 10**9 / 4
     assert sum(map(len, plan.reference)) == n
     assert plan.spans.parts == 1 or m < 10**6  # else the disk would hold many copies of the result
+
+
+@pytest.mark.parametrize("most_entries", [1, 200])
+def test_tallies_that_outgrow_the_memory_are_counted_in_runs(most_entries, cut, monkeypatch):
+    monkeypatch.setattr(grid, "_FEWEST_ENTRIES", most_entries)
+    monkeypatch.setattr(grid, "_BYTES_PER_ENTRY", 10**9)
+    sizes, elect = [], Rule.elect
+
+    def spy(rule, tally, queries):
+        if len(queries) > 1 and tally.entries["votes"].sum() >= 8 * len(queries):  # a crowd
+            sizes.append(len(tally.entries))
+        return elect(rule, tally, queries)
+
+    rows, labels = TIED[:60, :1], np.arange(60) % 40
+    expected = fastknn.knn_cv(rows, labels, prob=True, random_state=0)
+    monkeypatch.setattr(Rule, "elect", spy)
+    classify_files(save("a.parquet", rows, kind=labels), None, "out.parquet", label="kind")
+    found = pd.read_parquet("out.parquet")
+    assert found["label"].tolist() == expected.labels.tolist()
+    assert found["prob"].tolist() == expected.prob.tolist()
+    assert max(sizes, default=1) <= most_entries
+
+
+def test_row_names_that_pandas_saved_again_are_no_features():
+    Path("a.csv").write_text(",Unnamed: 0.1,Unnamed: 0,x\n0,0,0,0\n1,1,1,7\n2,2,2,1\n")
+    search_files("a.csv", output="out.parquet")
+    assert_neighbors(np.array([1.0, 6.0, 1.0]), np.array([[2], [2], [0]]))

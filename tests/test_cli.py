@@ -27,11 +27,11 @@ SPY = """
 import os, time
 from fastknn.batch.work import ReferenceBlock
 
-def spy(block, query_rows, job=ReferenceBlock.job):
+def spy(block, query_rows, job=ReferenceBlock.job, **options):
     with open("tiles.log", "a") as log:
         log.write(f"{os.getpid()} {block.rows.start}:{query_rows.start}\\n")
     time.sleep(0.02)
-    return job(block, query_rows)
+    return job(block, query_rows, **options)
 
 ReferenceBlock.job = spy
 """
@@ -235,3 +235,10 @@ def test_dask_cluster_that_loses_a_worker(run):
         assert (job.communicate(timeout=120)[1], job.returncode) == (b"", 0)
     assert logged_tiles()[-1][0] == str(survivor.pid)
     assert Path("out.csv").read_text() == run(*LONG_JOB)[1]
+
+
+def test_a_job_in_a_pipe_spends_no_time_importing_pandas_or_tqdm():
+    script = "import sys, fastknn.cli as c; print(c.main(), {'pandas', 'tqdm'} & set(sys.modules))"
+    arguments = ["classify", "a.csv", "--label", "kind", "-o", "out.parquet"]
+    done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True)
+    assert done.stdout.split() == [b"0", b"set()"]

@@ -3,7 +3,7 @@
     jobs         `search_files` and `classify_files`, with their `options`
     runner       runs what is undone, here or on an executor, and hands the parts to `output`
     questions    turns merged findings into rows of output: neighbours, or labels
-    sweep        searches tile by tile, merging and saving as it goes
+    sweep, ties  search tile by tile, merging and saving as they go
     work, grid   what a worker knows, and the cut into tiles
     rows         random access to an input, whose `columns` are read from `tables`
     workspace    the folder of finished work

@@ -9,17 +9,19 @@ from dataclasses import dataclass
 
 from .rows import Rows
 
-# Shares of the memory. The rest is for tied voters and the allocator's slack.
+# Shares of the memory. The rest is for the search for tied voters and the allocator's slack.
 _REFERENCE_SHARE, _QUERY_SHARE = 0.6, 0.25
 BLOCKS_FORMATTED_AT_ONCE = 3  # of queries, which then have the reference's share too
 _INDEX_BYTES_PER_CELL, _INDEX_BYTES_PER_ROW = 16, 128  # at the peak of a build
 _BYTES_PER_NEIGHBOR = 300  # while it is merged, and then while it is formatted
+_BYTES_PER_ENTRY, _FEWEST_ENTRIES = 300, 1 << 16  # of a tally, with the copies that a merge makes
 
 # A kill loses a tile and the index under it. A tile is kept to a fraction of a second until there
 # are _ENOUGH_TILES; a long job gets up to _MOST_CHAINS that can run at once, for clusters.
 _ENOUGH_TILES, _MOST_CHAINS = 32, 256
-_CELLS_PER_TILE, _CELLS_PER_SCREENED_TILE, _CELLS_PER_CHAIN = 5e7, 3e9, 1e12
+_CELLS_PER_TILE, _CELLS_PER_SCREENED_TILE, _CELLS_PER_CHAIN = 5e7, 1e10, 1e12
 _SCREENED = ("euclidean", "sqeuclidean", "cosine", "correlation", "inner_product")
+_ROWS_PER_NEIGHBOR = 256  # times 4 for each column: what a query costs in a tree, generously
 _QUICK_BUILD_CELLS, _QUICK_BUILD_ROWS = 1 << 26, 1 << 22
 _FEWEST_QUERIES, _FEWEST_NEIGHBORS = 1 << 8, 1 << 15  # in a block; fewer would starve the kernel
 _MOST_QUERIES = 1 << 17
@@ -51,6 +53,7 @@ class Grid:
     queries: Split  # rows into blocks
     reference: Split  # rows into blocks
     spans: Split  # reference blocks into spans
+    most_entries: int  # of the tally for one block of queries
 
 
 def plan_grid(reference: Rows, queries: Rows, metric: str, capacity: int, memory: int) -> Grid:
@@ -58,20 +61,25 @@ def plan_grid(reference: Rows, queries: Rows, metric: str, capacity: int, memory
     n, m, width = reference.count, queries.count, reference.width
     neighbor_size = _BYTES_PER_NEIGHBOR + 4 * (reference.tag_size + queries.tag_size)
     query_size = _row_size(queries) + capacity * neighbor_size
-    cells = n * m * width
+    blocks = split_reference(reference, memory).parts
+    in_trees = blocks * capacity * _ROWS_PER_NEIGHBOR * 4 ** min(width, 32)
+    cells = (min(n, in_trees) if metric == "euclidean" else n) * m * width
     per_tile = _CELLS_PER_SCREENED_TILE if metric in _SCREENED else _CELLS_PER_TILE
     chains = max(min(cells / per_tile, _ENOUGH_TILES), min(cells / _CELLS_PER_CHAIN, _MOST_CHAINS))
     chains = max(1, int(chains))
 
     most = min(_rows_in(memory, _QUERY_SHARE, query_size), _MOST_QUERIES)
-    fewest = max(_FEWEST_QUERIES, _FEWEST_NEIGHBORS // max(capacity, 16))
+    # If one index can serve the whole job, small blocks of queries are cheaper than more indexes.
+    fewest = max(_FEWEST_QUERIES, 0 if blocks == 1 else _FEWEST_NEIGHBORS // max(capacity, 16))
     query_blocks = max(_ceil(m, most), min(chains, m // fewest))
     cuts = min(n, _ceil(chains, max(1, query_blocks)))
-    blocks = max(split_reference(reference, memory).parts, cuts)
+    blocks = max(blocks, cuts)
     # Each span saves a result for every query.
     disk = max(n * width * reference.dtype.itemsize, _SPARE_DISK)
     spans = max(1, min(cuts, disk // max(1, 16 * m * capacity)))
-    return Grid(Split(m, query_blocks), Split(n, blocks), Split(blocks, spans))
+    entry_size = _BYTES_PER_ENTRY + 4 * reference.tag_size
+    entries = max(int(_QUERY_SHARE * memory // entry_size), _FEWEST_ENTRIES)
+    return Grid(Split(m, query_blocks), Split(n, blocks), Split(blocks, spans), entries)
 
 
 def split_reference(reference: Rows, memory: int) -> Split:

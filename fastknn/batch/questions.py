@@ -9,12 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastknn import vote
-from fastknn.labels import Classes
-from fastknn.polling import crowd_tallies
 
 from .sweep import NearestSweep, Sweep
-from .work import ReferenceBlock, Work, numbers
-from .workspace import Arrays
+from .ties import TieSweep
+from .work import Work, numbers
 
 
 class Score(NamedTuple):
@@ -89,29 +87,29 @@ class Labels(Question):
 
     @property
     def sweeps(self) -> list[Sweep]:
-        work, rule = self.work, self.rule
-        return [NearestSweep(work, rule.k, rule.capacity, rule.tolerance), TieSweep(work, rule.k)]
+        rule = self.rule
+        return [NearestSweep(self.work, rule.k, rule.capacity, rule.tolerance), self._ties]
+
+    @property
+    def _ties(self) -> TieSweep:
+        return TieSweep(self.work, self.rule.k)
 
     def answer(self, query_block: int, sweeps_done: int) -> Answer | None:
-        work, rule = self.work, self.rule
-        if sweeps_done == 1 and work.workspace.has(_crowd(query_block)):
+        work, rule, ties = self.work, self.rule, self._ties
+        if sweeps_done == 1 and ties.has_crowd(query_block):
             return None
-        nearest, ties = self.sweeps
-        found = nearest.result(query_block)
+        found = self.sweeps[0].result(query_block)
         cut = rule.cut(found["keys"], found["rows"])
-        crowded = np.flatnonzero(cut.crowded)
-        if len(crowded) and sweeps_done == 1:
-            crowd = {"lines": crowded, "floor": cut.floor[crowded], "radius": cut.radius[crowded]}
-            work.workspace.save(_crowd(query_block), crowd)
+        if sweeps_done == 1 and cut.crowded.any():
+            ties.save_crowd(query_block, cut)
             return None
 
         queries = numbers(work.grid.queries[query_block])
         tally = vote.count(cut.voters, work.reference.label_codes(cut.voters.rows), cut.floor)
         outcome = rule.elect(tally, queries)
-        if len(crowded):
-            settled = rule.elect(_tally(ties.result(query_block)), queries[crowded])
-            for whole, part in zip(outcome, settled, strict=True):
-                whole[crowded] = part
+        for lines, tally in ties.tallies(query_block) if cut.crowded.any() else ():
+            for whole, part in zip(outcome, rule.elect(tally, queries[lines]), strict=True):
+                whole[lines] = part
         winners = work.reference.tags("label", outcome.rows)
         labels = winners.take(pa.array(np.arange(len(queries)), mask=outcome.doubt))
         columns = [work.queries.tags("id", queries), labels, pa.array(outcome.prob)]
@@ -123,40 +121,3 @@ class Labels(Question):
         truth = self.work.queries.tags("label", queries)
         right = pc.equal(labels.cast(pa.large_string()), truth.cast(pa.large_string()))
         return Score(len(truth) - truth.null_count, right.true_count, labels.null_count)
-
-
-@dataclass(frozen=True)
-class TieSweep(Sweep):
-    """Counts the votes for the queries that have more tied voters than `NearestSweep` holds."""
-
-    title = "ties"
-
-    def search(self, block: ReferenceBlock, query_block: int) -> Arrays:
-        crowd = self.work.workspace.load(_crowd(query_block))
-        job = block.job(self.work.grid.queries[query_block])
-        classes = Classes(block.label_codes)
-        runs = crowd_tallies(job, crowd["lines"], crowd["floor"], crowd["radius"], classes)
-        lines, tallies = zip(*runs, strict=True)
-        ends = np.concatenate([[0], *(np.diff(tally.offsets) for tally in tallies)]).cumsum()
-        joined = vote.Tally(np.concatenate([tally.entries for tally in tallies]), ends)
-        entries, offsets = joined.take(np.concatenate(lines).argsort())
-        kept = np.flatnonzero(entries["votes"])  # a query's own row leaves an empty entry
-        entries = entries[kept]
-        entries["row"] += block.rows.start
-        return {"entries": entries, "offsets": kept.searchsorted(offsets)}
-
-    def merge(self, earlier: Arrays, later: Arrays) -> Arrays:
-        # Every block numbers its labels in its own way, so number them afresh, together.
-        first, second = _tally(earlier), _tally(later)
-        rows = np.concatenate((first.entries["row"], second.entries["row"]))
-        codes = self.work.reference.label_codes(rows)
-        first.entries["code"], second.entries["code"] = np.split(codes, [len(first.entries)])
-        return first.merge(second)._asdict()
-
-
-def _crowd(query_block: int) -> str:
-    return f"crowd-{query_block}"
-
-
-def _tally(arrays: Arrays) -> vote.Tally:
-    return vote.Tally(arrays["entries"], arrays["offsets"])

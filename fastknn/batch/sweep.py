@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from .work import ReferenceBlock, Work
+from .work import ReferenceBlock, Work, numbers
 from .workspace import Arrays
 
 
@@ -74,9 +74,18 @@ class NearestSweep(Sweep):
     tolerance: float
 
     def search(self, block: ReferenceBlock, query_block: int) -> Arrays:
-        job = block.job(self.work.grid.queries[query_block])
-        keys, rows = job.nearest(self.k, capacity=self.capacity, tolerance=self.tolerance)
-        return {"keys": keys, "rows": np.where(rows < 0, rows, rows + block.rows.start)}
+        queries = self.work.grid.queries[query_block]
+        spare = int(block.holds_own_rows(queries))  # one more neighbour is cheaper than a filter
+        keys, rows = block.job(queries).nearest(
+            self.k + spare, capacity=self.capacity + spare, tolerance=self.tolerance
+        )
+        if block.rows.start:
+            np.add(rows, block.rows.start, out=rows, where=rows >= 0)
+        if spare:
+            kept = rows != numbers(queries)[:, np.newaxis]
+            kept[kept.all(axis=1), -1] = False
+            keys, rows = (table[kept].reshape(-1, self.capacity) for table in (keys, rows))
+        return {"keys": keys, "rows": rows}
 
     def merge(self, earlier: Arrays, later: Arrays) -> Arrays:
         keys, rows = (np.hstack((earlier[name], later[name])) for name in ("keys", "rows"))

@@ -41,11 +41,16 @@ class ReferenceBlock:
             self._index = lazy_index(data, work.metric, workers=work.workers, **work.metric_params)
         self._index.expect(n_queries, k, work.workers)
 
-    def job(self, query_rows: range) -> Job:
-        """Prepare a search for consecutive queries."""
+    def holds_own_rows(self, query_rows: range) -> bool:
+        """Tell whether some of these queries must skip their own row here."""
+        overlap = query_rows.start < self.rows.stop and self.rows.start < query_rows.stop
+        return self._work.leave_self_out and overlap
+
+    def job(self, query_rows: range, skip_own_rows: bool = False) -> Job:
+        """Prepare a search for consecutive queries. Skipping costs a pass over the block."""
         work, rows = self._work, self.rows
         groups = own = None
-        if work.leave_self_out and query_rows.start < rows.stop and rows.start < query_rows.stop:
+        if skip_own_rows and self.holds_own_rows(query_rows):
             # Each row is a group. Queries from other blocks get groups that have no row.
             groups, own = np.arange(len(rows)), numbers(query_rows) - rows.start
             own[own < 0] = len(rows)

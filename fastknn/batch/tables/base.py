@@ -1,5 +1,6 @@
 """What every input format offers: named columns, read in batches of Arrow arrays."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,9 @@ import pyarrow as pa
 from . import cells
 
 Batch = list[pa.Array]
+
+# With what pandas and readr call an unnamed first column, which moves right at every save.
+_ROW_NAME = re.compile(r"id|index|unnamed: 0(\.\d+)*|\.\.\.1")
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ def canonical(name: str) -> str:
 def is_row_name(name: str, position: int) -> bool:
     """Tell whether a column's name marks it as naming the rows rather than describing them."""
     name = canonical(name)
-    return name in ("id", "index") or (position == 0 and name in ("", "unnamed: 0", "...1"))
+    return bool(_ROW_NAME.fullmatch(name)) if name else position == 0
 
 
 class Table(ABC):
