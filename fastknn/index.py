@@ -16,6 +16,7 @@ from .space import MetricLike, Space
 from .storage import dtype_for, with_room
 
 PICKLE_FORMAT = 1
+LARGE_K = 32
 
 
 class Index:
@@ -51,27 +52,44 @@ class Index:
         self._storage = space.table.array  # longer than the data once `add` has made room
         # Replaced whole, under the lock, so that a query sees all of a change or none of it.
         self._engine = space.kernel.Engine(space.metric, space.data, ())
+        self._large_k_engine: Any = None
         self._changing = threading.Lock()
         self._n_expected = self._n_planned = 0.0  # queries
 
     def expect(self, n_queries: float, k: int, workers: int | None, queries: Any = None) -> Any:
         """For fastknn's own front ends: plan again if so many more queries multiply the total."""
         if self._n_planned == math.inf:
-            return self._engine
+            return self._engine if k < LARGE_K else self._for_large_k(n_queries, k, workers)
         with self._changing:
             self._n_expected += n_queries
             if self._n_expected > 4 * self._n_planned:
-                space, n_rows = self._space, len(self)
-                many = _many_queries(n_rows)
+                many = _many_queries(len(self))
                 load = plan.Load(many if n_queries == math.inf else self._n_expected, k)
                 if n_queries >= self._n_expected / 2:  # then they speak for most
                     load = load._replace(queries=queries)
-                site = Site(space, space.data, np.arange(n_rows, dtype=np.int32), workers)
-                site.finders = {finder.name: finder for finder in self._engine.finders}
-                finder = plan.build(site, self._algorithm, load)
-                self._engine = space.kernel.Engine(space.metric, space.data, [finder])
+                self._engine = self._planned(self._engine, load, workers)
                 self._n_planned = math.inf if load.n_queries >= many else load.n_queries
             return self._engine
+
+    def _for_large_k(self, n_queries: float, k: int, workers: int | None) -> Any:
+        """A tree slows faster than a screen as k grows, so a long job gets a plan of its own."""
+        engine, known = self._engine, self._large_k_engine
+        if known is not None and known.data is engine.data:
+            return known
+        is_tree = [finder.name for finder in engine.finders] == ["kd_tree"]
+        if is_tree and n_queries * engine.query_cost > 3 * plan.TRIAL_WORTHY:
+            engine = self._planned(engine, plan.Load(4 * n_queries, k), workers)
+            self._large_k_engine = engine
+        return engine
+
+    def _planned(self, engine: Any, load: plan.Load, workers: int | None) -> Any:
+        """The best engine for the same rows, with what is already built if that is it."""
+        space, rows = self._space, np.arange(len(engine.data.array), dtype=np.int32)
+        site = Site(space, engine.data, rows, workers)
+        site.finders = {finder.name: finder for finder in engine.finders}
+        return space.kernel.Engine(
+            space.metric, site.data, [plan.build(site, self._algorithm, load)]
+        )
 
     def __len__(self) -> int:
         return len(self._engine.data.array)
@@ -230,7 +248,7 @@ class Index:
             finders.append(plan.build(site, self._algorithm, load))
             engine = space.kernel.Engine(space.metric, data, finders)
             space.table, space.data = space.table._replace(array=data.array), data
-            self._storage, self._engine = storage, engine
+            self._storage, self._engine, self._large_k_engine = storage, engine, None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the rows and settings to one file, which `fastknn.load` opens on any machine."""

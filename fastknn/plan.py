@@ -42,6 +42,9 @@ def choose(site: Site, names: list[str], load: Load) -> tuple[str, float]:
     if costs[names[0]].total(n_queries) > 2 * SETUP_COST:
         costs |= {name: typical_costs(site, name, n_rows, load.k) for name in names[1:]}
 
+    for name in site.finders.keys() & costs:
+        costs[name] = costs[name]._replace(build=SETUP_COST)
+
     def cheapest() -> str:
         return min(costs, key=lambda name: costs[name].total(n_queries))
 
@@ -78,7 +81,7 @@ def _varying_cost(site: Site, name: str, typical: Costs, best: float, load: Load
     n_rows, k = len(site.rows), min(load.k, len(site.rows))
     affordable = (best - typical.build) / load.n_queries - typical.sure
     budget = best / typical.build / 16  # in builds on all the rows
-    if n_rows <= 2 * FIRST_SAMPLE and budget >= 1:
+    if name in site.finders or (n_rows <= 2 * FIRST_SAMPLE and budget >= 1):
         return _trial(site, name, n_rows, load._replace(k=k))
     largest = n_rows * min(max(1 / 6, FIRST_SAMPLE / n_rows), budget, 1)
     sample_k = max(1, min(k, int(min(FIRST_SAMPLE, largest / 4)) // 32))

@@ -56,3 +56,13 @@ def test_omp_num_threads_caps_the_default_threads(monkeypatch):
     for setting, expected in [("1", 1), ("1,4", 1), ("9999", uncapped), ("", uncapped)]:
         monkeypatch.setenv("OMP_NUM_THREADS", setting)
         assert default_workers() == expected
+
+
+def test_a_second_plan_for_a_large_k_answers_alike_and_follows_add(rng):
+    data, queries = rng.normal(size=(60_000, 6)), rng.normal(size=(6000, 6))
+    index = Index(data)
+    expected = Index(data, algorithm="brute").query(queries, 40)
+    np.testing.assert_equal(index.query(queries, 40), expected)
+    assert index._large_k_engine is not None
+    index.add(queries[0])
+    assert index.query(queries, 40).indices[0, 0] == len(data)

@@ -220,6 +220,11 @@ cdef class Finder:
         self.row_numbers = <const int32_t*> address(self.rows)
         self.n_rows = len(rows)
 
+    @cython.final
+    cdef inline Py_ssize_t binding_k(self, Run run) noexcept nogil:
+        """The request's k, or 0 if it leaves none of these rows out."""
+        return run.request.k if run.request.k < self.n_rows else 0
+
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
         """Offer each collector every eligible row that can be in its answer, once."""
         return 0

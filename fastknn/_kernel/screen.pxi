@@ -16,35 +16,6 @@ cdef enum:
 cdef double HIT_COST = 10
 
 
-cdef struct Encoder:
-    # Memory for Code.locate and Code.encode_row.
-    double* points
-    uint32_t* words
-    double[TILE_QUERIES] errors
-
-
-cdef inline Py_ssize_t word_bytes(Code code) noexcept nogil:
-    return round_up(4 * (code.n_words + PADDING), CACHE_LINE)
-
-
-cdef inline Py_ssize_t point_bytes(Code code) noexcept nogil:
-    return round_up(sizeof(double) * (TILE_QUERIES * code.padded + code.n_spare), CACHE_LINE)
-
-
-cdef cnp.ndarray shuffled(rows):
-    """Stride through the rows by the golden ratio, which spreads every prefix evenly."""
-    cdef Py_ssize_t count = len(rows), stride = round(count * 0.6180339887), place = 0, i
-    cdef cnp.ndarray result = np.empty(count, np.int32)
-    cdef const int32_t* source = <const int32_t*> address(rows)
-    cdef int32_t* target = <int32_t*> address(result)
-    while gcd(stride, count) != 1:
-        stride += 1
-    for i in range(count):
-        target[i] = source[place]
-        place += stride - (count if place + stride >= count else 0)
-    return result
-
-
 cdef inline Py_ssize_t safe_rank(Py_ssize_t k, double share) noexcept nogil:
     """A number that the top k rarely reach within a random `share` of the rows."""
     cdef double expected = k * share
@@ -52,73 +23,22 @@ cdef inline Py_ssize_t safe_rank(Py_ssize_t k, double share) noexcept nogil:
 
 
 @cython.final
-cdef class Screen(Finder):
-    cdef Code code
-    cdef cnp.ndarray memory, rising_rows
-    cdef vword* panels
-    cdef Py_ssize_t n_panels, run_length
+cdef class Screen(Panels):
+    cdef cnp.ndarray rising_rows
+    cdef Py_ssize_t run_length
     cdef double row_cost
 
     def __init__(self, Code code, Rows data, rows, spread):
-        cdef Py_ssize_t panel_bytes = panel_vectors(code.n_words) * VECTOR_BYTES
-        self.hold(shuffled(rows))
+        Panels.__init__(self, code, data, rows, spread)
         self.rising_rows = np.ascontiguousarray(rows, np.int32)
-        self.name, self.divisible, self.code = code.name, True, code
+        self.name, self.divisible = code.name, True
         self.batch = max(1, min(SCREEN_BATCH, (1 << 22) // word_bytes(code)))
-        self.n_panels = parts_of(self.n_rows, PANEL)
-        self.run_length = max(1, min(RUN_BYTES // panel_bytes, LONGEST_RUN))
+        self.run_length = max(1, min(RUN_BYTES // self.panel_bytes, LONGEST_RUN))
         self.row_cost = tile_cost(code.step, code.n_words)
-        self.memory = aligned_bytes(self.n_panels * panel_bytes)
-        self.panels = <vword*> address(self.memory)
-        spread(
-            lambda start, stop: self.encode_panels(data, start, stop),
-            self.n_panels, PANEL * (encoding_cost(code.metric) + code.locate_cost),
-        )
-
-    cdef inline vword* panel(self, Py_ssize_t number) noexcept nogil:
-        return self.panels + number * panel_vectors(self.code.n_words)
-
-    def encode_panels(self, Rows data, Py_ssize_t start, Py_ssize_t stop):
-        cdef Workspace work = Workspace(self.code.metric)
-        cdef cnp.ndarray scratch = aligned_bytes(point_bytes(self.code) + word_bytes(self.code))
-        cdef Encoder encoder
-        cdef Py_ssize_t first = start * PANEL, last = min(stop * PANEL, self.n_rows), i
-        cdef Py_ssize_t ahead = max(data.rows_in_flight // 2, TILE_QUERIES)
-        encoder.points = <double*> address(scratch)
-        encoder.words = <uint32_t*> (<char*> encoder.points + point_bytes(self.code))
-        with nogil:
-            if last % PANEL:
-                memset(self.panel(stop - 1), 0, panel_vectors(self.code.n_words) * VECTOR_BYTES)
-            while first < last:
-                for i in range(first + ahead, min(first + ahead + TILE_QUERIES, last)):
-                    data.fetch(self.row_numbers[i])
-                self.encode_rows(work, data, first, min(TILE_QUERIES, last - first), &encoder)
-                first += TILE_QUERIES
-
-    cdef void encode_rows(
-        self, Workspace work, Rows data, Py_ssize_t first, Py_ssize_t count, Encoder* encoder
-    ) noexcept nogil:
-        cdef Py_ssize_t n_words = self.code.n_words, i, word
-        cdef const uint32_t* words = encoder.words
-        cdef uint32_t* lane
-        cdef float* columns
-        cdef Terms terms = Terms(0, 0, 0)
-        self.code.locate(
-            work, data, self.row_numbers + first, count, False, encoder.points, encoder.errors
-        )
-        for i in range(count):
-            self.code.encode_row(
-                encoder.points + i * self.code.padded, encoder.errors[i], encoder.words, &terms
-            )
-            lane = <uint32_t*> self.panel((first + i) // PANEL) + (first + i) % PANEL
-            for word in range(n_words):
-                lane[word * PANEL] = words[word]
-            columns = <float*> lane + n_words * PANEL
-            columns[0], columns[PANEL], columns[2 * PANEL] = terms.scale, terms.first, terms.second
 
     cdef inline Py_ssize_t shortlist_room(self, Run run) noexcept nogil:
-        cdef Py_ssize_t k = run.request.k if run.request.k < self.n_rows else 0
-        return min(512 + min(self.n_rows // 64, 4096) + 4 * k, self.n_rows) + 2 * PANEL
+        cdef Py_ssize_t room = 512 + min(self.n_rows // 64, 4096) + 4 * self.binding_k(run)
+        return min(room, self.n_rows) + 2 * PANEL
 
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
         cdef Py_ssize_t list_bytes = round_up(4 * (self.shortlist_room(run) + LANES), CACHE_LINE)
@@ -223,11 +143,11 @@ cdef class Screen(Finder):
 
     cdef int relieve(self, Run run, Probe* probe, Py_ssize_t n_seen) except -1 nogil:
         """Make room in a full shortlist, and give up if scanning would be cheaper."""
-        cdef Py_ssize_t before = run.n_measured, k = run.request.k
+        cdef Py_ssize_t before = run.n_measured
         settle(run, probe.collector, &probe.shortlist, probe.shortlist.size // 2)
         probe.n_verified += run.n_measured - before
         cdef double share = max(0.125, 1.5 * run.cost / (run.cost + 20 + run.data.fetch_cost))
-        if probe.n_verified > share * n_seen + (4 * k if k < self.n_rows else 0):
+        if probe.n_verified > share * n_seen + 4 * self.binding_k(run):
             probe.gave_up = probe.may_guess
         self.aim(run, probe)
         return 0
@@ -253,7 +173,7 @@ cdef class Screen(Finder):
         self, Run run, Probe** probes, Py_ssize_t count, Sweep* sweep,
         Py_ssize_t start, Py_ssize_t stop,
     ) except -1 nogil:
-        cdef Py_ssize_t panel_lines = panel_vectors(sweep.n_words) * VECTOR_BYTES // CACHE_LINE
+        cdef Py_ssize_t panel_lines = self.panel_bytes // CACHE_LINE
         cdef Py_ssize_t n_tiles = parts_of(count, TILE_QUERIES), tile, n_hits
         while start < stop:
             sweep.panels, sweep.n_panels = self.panel(start), min(self.run_length, stop - start)
@@ -316,9 +236,9 @@ cdef uint64_t eligible_lanes(
     Run run, const Collector* collector, const int32_t* rows, uint64_t lanes
 ) noexcept nogil:
     cdef uint64_t eligible = 0
+    cdef int lane
     while lanes:
-        eligible |= <uint64_t> run.is_eligible(
-            collector, rows[lowest_bit(lanes)]
-        ) << lowest_bit(lanes)
+        lane = lowest_bit(lanes)
+        eligible |= <uint64_t> run.is_eligible(collector, rows[lane]) << lane
         lanes &= lanes - 1
     return eligible

@@ -5,7 +5,7 @@
 # distances don't bear that out, it walks again and verifies leaf by leaf.
 
 cdef enum:
-    DESCENTS = 16
+    DESCENTS = 16  # queries taken down the tree together, to order them
 
 
 cdef struct Walk:
@@ -62,7 +62,7 @@ cdef class Tree(Finder):
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
         cdef Py_ssize_t padded = round_up(self.shape.n_axes, PADDING), i
         cdef Walk walk
-        walk.room = 256 + (2 * run.request.k if run.request.k < self.n_rows else 0)
+        walk.room = 256 + 2 * self.binding_k(run)
         walk.padding = self.leaf_stretch * self.leaf_stretch
         cdef Py_ssize_t list_size = walk.room + CHUNK + LANES
         walk.point = <double*> reserve(&run.finder_memory, 16 * padded + 8 * list_size, False)
@@ -168,9 +168,8 @@ cdef class Tree(Finder):
             cutoff *= cutoff if geometry == L2 else 1
             any_lanes = 0
             for v in range(CHUNK_VECTORS):
-                lanes[v] = lanes_at_most(
-                    bounds[v], splat_float(cutoff)
-                ) & first_lanes(count - start - v * LANES)
+                lanes[v] = lanes_at_most(bounds[v], splat_float(cutoff))
+                lanes[v] &= first_lanes(count - start - v * LANES)
                 any_lanes |= lanes[v]
             if any_lanes:
                 self.shortlist_chunk(geometry, leaf, walk, leaf.start + start, bounds, lanes)

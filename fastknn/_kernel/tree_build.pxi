@@ -163,7 +163,7 @@ cdef class TreeBuilder:
         cdef double[SPLIT_SAMPLE + SORT_OVERRUN] values
         cdef int64_t[SPLIT_SAMPLE + SORT_OVERRUN] labels
         cdef Py_ssize_t n_axes = self.shape.n_axes, axis = 0, i, j
-        cdef vdouble share = splat_double(1.0 / SPLIT_SAMPLE), origin, mean, deviation
+        cdef vdouble share = splat_double(1.0 / SPLIT_SAMPLE), origin, offset, mean, deviation
         cdef double* deviations = shoot.point
         cdef double split = 0
         for i in range(SPLIT_SAMPLE):
@@ -177,9 +177,8 @@ cdef class TreeBuilder:
             for i in range(SPLIT_SAMPLE):
                 mean += (load_some(sample[i] + j, n_axes - j) - origin) * share
             for i in range(SPLIT_SAMPLE):
-                deviation += abs_double(
-                    load_some(sample[i] + j, n_axes - j) - origin - mean
-                ) * share
+                offset = load_some(sample[i] + j, n_axes - j) - origin
+                deviation += abs_double(offset - mean) * share
             store(deviations + j, deviation)
         for j in range(1, n_axes):
             axis = j if deviations[j] > deviations[axis] else axis
