@@ -1,10 +1,11 @@
 """Exact k-nearest-neighbour search and classification."""
 
-from .classify import knn, knn1, knn_cv
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from .config import __version__, show_config
 from .index import Index, load
 from .one_call import knearest, search
-from .plot import plot_k_scores, plot_neighbors
 from .results import Neighbors, RadiusNeighbors
 
 __all__ = [
@@ -22,3 +23,18 @@ __all__ = [
     "search",
     "show_config",
 ]
+
+if TYPE_CHECKING:
+    from .classify import knn, knn1, knn_cv
+    from .plot import plot_k_scores, plot_neighbors
+else:
+
+    def __getattr__(name: str) -> object:
+        """Import the vote and the pictures on first use, as a search needs neither."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = import_module(".plot" if name.startswith("plot_") else ".classify", __name__)
+        return globals().setdefault(name, getattr(module, name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
+from harness import run_python
 from rapidfuzz.distance import Levenshtein
 from scipy.spatial.distance import cdist
 
@@ -358,3 +359,12 @@ def test_negative_distances_vote(k, copies):
     for label, share, line in zip(labels, prob, distances, strict=True):
         votes = np.bincount(cl[line <= np.sort(line)[k - 1]])
         assert (votes[label], share) == (votes.max(), votes.max() / votes.sum())
+
+
+def test_names_that_load_on_first_use_behave_like_the_others():
+    found = run_python("""
+        import sys
+        print("fastknn.vote" in sys.modules, "knn" in dir(fastknn), hasattr(fastknn, "knn2"))
+        print(all(callable(getattr(fastknn, name)) for name in fastknn.__all__ if name[0] != "_"))
+    """)
+    assert found.split() == ["False", "True", "False", "True"]
