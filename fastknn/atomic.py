@@ -14,6 +14,8 @@ def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
     Until then it lives in the folder `scratch`, on the same file system, or else beside `path`.
     """
     path = path.resolve()  # write through a symbolic link, as open() would
+    if path.exists() and not path.is_file():  # renaming would destroy a device or a pipe
+        raise FileExistsError(f"{path} exists and is not a file")
     draft = (scratch or path.parent) / f".{os.urandom(8).hex()}.draft"
     try:
         with draft.open("xb") as file:

@@ -1,6 +1,8 @@
 """The `fastknn` command. Anything heavy is imported only after the arguments are parsed."""
 
 import argparse
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -58,10 +60,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(argv))
     if argv is None and "scheduler" not in arguments:  # Dask compares its machines' libraries
         sys.meta_path.insert(0, _WithoutPandas())
+        atexit.register(gc.freeze)  # spares the exit a collection of every module's objects
     try:
         with _messages_on_stderr(quiet := arguments.pop("quiet", False)), _stopping_on_sigterm():
             _run(arguments, progress=not quiet)
-            sys.stdout.flush()
+            print(end="", flush=True)  # a broken pipe shows here; stdout may be None
     except BrokenPipeError:
         # Python flushes stdout again as it exits, and would complain then.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

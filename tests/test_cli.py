@@ -242,3 +242,17 @@ def test_a_job_in_a_pipe_spends_no_time_importing_pandas_or_tqdm():
     arguments = ["classify", "a.csv", "--label", "kind", "-o", "out.parquet"]
     done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True)
     assert done.stdout.split() == [b"0", b"set()"]
+
+
+def test_only_a_job_without_an_output_file_needs_stdout(run, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", None)
+    assert run("search", "b.npy", "-o", "out.csv") == (0, "", "")
+    status, _, error = run("search", "b.npy")
+    assert status == 1
+    assert "name an output file" in error
+
+
+def test_a_column_cannot_count_twice(run):
+    status, _, error = run("search", "a.csv", "--columns", "x,y,X")
+    assert status == 1
+    assert "twice" in error

@@ -148,3 +148,11 @@ def test_a_header_that_lies_is_refused(path, change):
     forge(path, HEADER | {"arrays": [ARRAY | change]})
     with pytest.raises(ValueError, match="damaged"):
         fastknn.load(path)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a named pipe")
+def test_saving_never_replaces_a_pipe_or_a_device(path):
+    os.mkfifo(path)
+    with pytest.raises(FileExistsError, match="not a file"):
+        fastknn.Index([[1.0]]).save(path)
+    assert path.is_fifo()

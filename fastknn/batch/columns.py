@@ -85,6 +85,8 @@ def _select(table: Table, reading: Reading) -> Selection:
     }
     if reading.columns is not None:
         features = _find_all(table, list(reading.columns))
+        if len(set(features)) < len(features):
+            raise ValueError(f"--columns names a column twice: {','.join(reading.columns)}")
         if tags.get("label") in features:
             raise ValueError(f"the label column {reading.label!r} cannot be a feature too")
     else:

@@ -33,6 +33,8 @@ class Output:
     def check(self, inputs: list[Path]) -> None:
         """Refuse a destination that cannot be written, or not without loss."""
         if (path := self.path) is None:
+            if not hasattr(sys.stdout, "buffer"):  # closed, or a notebook's
+                raise ValueError("standard output cannot take CSV here; name an output file")
             return
         if path.suffix.lower() not in (".csv", ".parquet"):
             raise ValueError(f"the output {path} must be named .csv or .parquet")
