@@ -14,6 +14,7 @@ import numpy as np
 
 from ._kernel import tally as kernel
 from .labels import Classes, number
+from .metrics import METRICS
 from .threads import default_workers, run_blocks
 from .vote import Rule, Tally, Voters, count
 
@@ -150,12 +151,16 @@ def crowd_tallies(
     weigh: Weigh | None = None,
 ) -> Iterator[tuple[Ints, Tally]]:
     """Count every row within `radius` of the queries. Yield positions in `queries`, and tallies."""
-    # A weight may depend on all of a query's voters, so a weighted vote cannot be withdrawn.
-    if weigh is None or not _skips_rows(job):
+    # A shared poll counts the skipped rows and withdraws them. But a weight may depend on all of a
+    # query's voters, and a foreign metric may give NaN for a pair that is skipped.
+    metric = job.index.settings["metric"]
+    is_compiled = isinstance(metric, str) and metric in METRICS
+    if not _skips_rows(job) or (weigh is None and is_compiled):
         yield from SharedPolls(job, queries, floor, radius, classes, weigh)
         return
     for lines, voters in voter_runs(job, queries, radius):
-        yield lines, count(voters, classes.encode(voters.rows), floor[lines], weigh(voters))
+        weights = weigh(voters) if weigh else None
+        yield lines, count(voters, classes.codes.take(voters.rows), floor[lines], weights)
 
 
 class SharedPolls:

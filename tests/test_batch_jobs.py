@@ -4,6 +4,7 @@ import errno
 import logging
 import multiprocessing
 import os
+import re
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -311,3 +312,14 @@ def test_row_names_that_pandas_saved_again_are_no_features():
     Path("a.csv").write_text(",Unnamed: 0.1,Unnamed: 0,x\n0,0,0,0\n1,1,1,7\n2,2,2,1\n")
     search_files("a.csv", output="out.parquet")
     assert_neighbors(np.array([1.0, 6.0, 1.0]), np.array([[2], [2], [0]]))
+
+
+def test_nan_from_a_metric_is_located_unless_it_is_of_a_row_and_itself():
+    rows = TIED[:300] + 1
+    rows[250] = 0  # Bray-Curtis divides by the sum of both rows
+    search_files(save("a.npy", rows), None, "out.parquet", metric="braycurtis", **SMALL)
+    assert_neighbors(*fastknn.search(rows, metric="braycurtis"))
+    with pytest.raises(ValueError, match="NaN") as caught:
+        search_files("a.npy", "a.npy", "nan.csv", metric="braycurtis", **SMALL)
+    query, row, first_query, first_row = map(int, re.findall(r"\d+", str(caught.value)))
+    assert (first_query + query, first_row + row) == (250, 250)

@@ -368,3 +368,9 @@ def test_names_that_load_on_first_use_behave_like_the_others():
         print(all(callable(getattr(fastknn, name)) for name in fastknn.__all__ if name[0] != "_"))
     """)
     assert found.split() == ["False", "True", "False", "True"]
+
+
+def test_a_crowded_row_is_not_compared_with_itself():
+    rows = np.arange(30.0)[:, None]  # Bray-Curtis puts 0 at 1 from all others, and NaN from itself
+    labels, prob = knn_cv(rows, np.arange(30) < 11, prob=True, metric="braycurtis")
+    assert (labels[0], prob[0]) == (False, 19 / 29)

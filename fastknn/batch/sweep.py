@@ -8,6 +8,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from fastknn.metrics import METRICS
+
 from .work import ReferenceBlock, Work, numbers
 from .workspace import Arrays
 
@@ -75,10 +77,16 @@ class NearestSweep(Sweep):
 
     def search(self, block: ReferenceBlock, query_block: int) -> Arrays:
         queries = self.work.grid.queries[query_block]
-        spare = int(block.holds_own_rows(queries))  # one more neighbour is cheaper than a filter
-        keys, rows = block.job(queries).nearest(
-            self.k + spare, capacity=self.capacity + spare, tolerance=self.tolerance
-        )
+        # One more neighbour is cheaper than a filter, but SciPy may give NaN for a row and itself.
+        spare = int(block.holds_own_rows(queries) and self.work.metric in METRICS)
+        job = block.job(queries, skip_own_rows=not spare)
+        try:
+            keys, rows = job.nearest(
+                self.k + spare, capacity=self.capacity + spare, tolerance=self.tolerance
+            )
+        except ValueError as error:
+            origin = f"query {queries.start} and row {block.rows.start}"
+            raise ValueError(f"{error} (counting from {origin})") from None
         if block.rows.start:
             np.add(rows, block.rows.start, out=rows, where=rows >= 0)
         if spare:
