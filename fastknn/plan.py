@@ -91,7 +91,8 @@ def _varying_cost(site: Site, name: str, typical: Costs, best: float, load: Load
     growth = (k / sample_k) ** 0.4 if name == "kd_tree" else typical.varying / usual
     cost += (growth - 1) * min(cost, 2 * usual)
     # A tree is hard to judge from samples, so one that has a chance is built and tried whole.
-    if name == "kd_tree" and cost < affordable * (3 if budget >= 1 else 1):
+    is_cheap_to_try = budget >= 1 and site.metric.n_axes <= 32
+    if name == "kd_tree" and cost < affordable * (3 if is_cheap_to_try else 1):
         return _trial(site, name, n_rows, load._replace(k=k))
     return cost
 

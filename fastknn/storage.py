@@ -60,10 +60,11 @@ def _is_fresh(array: Array, given: Any) -> bool:
 def with_room(array: Array, n_rows: int, dtype: np.dtype[Any]) -> Array:
     """A copy at the start of an array of `n_rows`."""
     copy = np.empty((n_rows, *array.shape[1:]), dtype)
+    byte_cost = 0.3 if array.nbytes > 2**24 else 0.06  # large copies fault in fresh pages
     spread(
         lambda start, stop: np.copyto(copy[start:stop], array[start:stop]),
         len(array),
-        0.3 * array[:1].nbytes,
+        byte_cost * array[:1].nbytes,
     )
     return copy
 
