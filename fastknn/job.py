@@ -208,6 +208,7 @@ class Job:
         """Call `answer(start, stop)` on blocks that cover the lines."""
         n_lines, n_neighbors = self._count(subset), min(k or plan.TYPICAL_K, self.filters.n_kept)
         cost = n_lines * (self._engine.query_cost + COST_PER_NEIGHBOR * n_neighbors)
+        cost += self._engine.batch_cost
         n_threads = threads_for(cost, self._workers)
         if n_threads > 1 and self._should_split_rows(n_lines, n_threads, n_neighbors):
             parts = run_blocks(

@@ -20,6 +20,7 @@ COST_PER_THREAD = 1.5e5  # less work than this does not repay starting one
 LONGEST_BLOCK = 4e7  # keeps Ctrl-C and progress bars prompt
 BLOCKS_PER_THREAD = 8  # so that threads finish together
 SHORTEST_BLOCK = 2e5
+WHOLE_TILES = 12  # queries, on every instruction set
 
 
 @cache
@@ -51,7 +52,9 @@ def cut(count: int, cost: float, n_threads: int, unit: int = 1) -> list[tuple[in
         wanted = max(wanted, min(BLOCKS_PER_THREAD * n_threads, cost / SHORTEST_BLOCK))
     rounds = max(1, math.ceil(min(wanted, count / unit) / n_threads))
     n_blocks = max(1, min(rounds * n_threads, count))
-    return list(pairwise(count * block // n_blocks for block in range(n_blocks + 1)))
+    step = WHOLE_TILES if count >= 8 * WHOLE_TILES * n_blocks else 1
+    starts = [count * block // n_blocks // step * step for block in range(n_blocks)]
+    return list(pairwise([*starts, count]))
 
 
 def run_blocks(

@@ -114,6 +114,7 @@ class Engine:
     data: Rows
     finders: tuple[Finder, ...]
     query_cost: float
+    batch_cost: float
     batch: int
     def __init__(self, metric: Metric, data: Rows, finders: Iterable[Finder]) -> None: ...
     def quick(

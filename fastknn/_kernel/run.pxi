@@ -212,6 +212,7 @@ cdef class Finder:
     cdef readonly Py_ssize_t batch  # how many queries it likes to take at once
     cdef readonly bint divisible  # whether threads can share its rows
     cdef public double query_cost  # in rough nanoseconds
+    cdef double batch_cost  # of reading its memory, which a batch of queries shares
     cdef readonly cnp.ndarray rows  # their numbers as int32, in the finder's own order
     cdef const int32_t* row_numbers
 

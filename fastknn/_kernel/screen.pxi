@@ -8,7 +8,7 @@
 cdef enum:
     # Found by experiment.
     STAGE_GROWTH = 4
-    RUN_BYTES = 192 * 1024  # of panels, kept in the cache while each probe passes over them
+    RUN_BYTES = 128 * 1024  # of panels, kept in the cache while each probe passes over them
     LONGEST_RUN = 64  # panels
     SCREEN_BATCH = 64 * TILE_QUERIES
 
@@ -34,6 +34,7 @@ cdef class Screen(Panels):
         self.name, self.divisible = code.name, True
         self.batch = max(1, min(SCREEN_BATCH, (1 << 22) // word_bytes(code)))
         self.run_length = max(1, min(RUN_BYTES // self.panel_bytes, LONGEST_RUN))
+        self.batch_cost = 0.022 * self.n_panels * self.panel_bytes
         self.row_cost = tile_cost(code.step, code.n_words)
 
     cdef inline Py_ssize_t shortlist_room(self, Run run) noexcept nogil:
@@ -179,7 +180,7 @@ cdef class Screen(Panels):
             sweep.panels, sweep.n_panels = self.panel(start), min(self.run_length, stop - start)
             # Between them, the tiles fetch the next run.
             sweep.upcoming = <const char*> self.panel(start + sweep.n_panels)
-            sweep.upcoming_lines = parts_of(panel_lines, n_tiles) if n_tiles > 2 else 0
+            sweep.upcoming_lines = parts_of(panel_lines, n_tiles) if count > 1 else 0
             for tile in range(n_tiles):
                 sweep.probes = probes + tile * TILE_QUERIES
                 n_hits = sweep_panels(self.code.step, count - tile * TILE_QUERIES == 1, sweep)

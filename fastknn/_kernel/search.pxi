@@ -16,7 +16,7 @@ cdef class Engine:
     cdef readonly Metric metric
     cdef readonly Rows data
     cdef readonly tuple finders
-    cdef readonly double query_cost
+    cdef readonly double query_cost, batch_cost
     cdef readonly Py_ssize_t batch
 
     def __init__(self, Metric metric not None, Rows data not None, finders):
@@ -25,6 +25,7 @@ cdef class Engine:
         self.batch = 1
         for finder in self.finders:
             self.query_cost += finder.query_cost
+            self.batch_cost += finder.batch_cost
             self.batch = max(self.batch, finder.batch)
 
     def quick(self, queries, k, workers, double largest):
@@ -45,7 +46,7 @@ cdef class Engine:
             cnp.PyArray_Newshape(array, &as_row, cnp.NPY_CORDER) if single else array
         )
         shape[0], shape[1] = table.n_rows, k
-        if table.n_rows * (self.query_cost + 50.0 * shape[1]) > QUICK_COST:
+        if table.n_rows * (self.query_cost + 50.0 * shape[1]) + self.batch_cost > QUICK_COST:
             return None
         if not table.within(largest, 0, table.n_rows):
             return None
