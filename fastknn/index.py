@@ -74,6 +74,8 @@ class Index:
     def _for_large_k(self, n_queries: float, k: int, workers: int | None) -> Any:
         """A tree slows faster than a screen as k grows, so a long job gets a plan of its own."""
         engine, known = self._engine, self._large_k_engine
+        if 2 * k >= len(engine.data.array) and self._algorithm == "auto":  # nothing to rule out
+            return self._planned(engine, plan.Load(0, k), workers)
         if known is not None and known.data is engine.data:
             return known
         is_tree = [finder.name for finder in engine.finders] == ["kd_tree"]

@@ -19,11 +19,15 @@ cdef class Euclidean(SquaredEuclidean):
         self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
     ) noexcept nogil:
         cdef Py_ssize_t first, i
+        cdef double limit = unrounded(work.limit), too_far = max(limit * limit, SMALLEST_SAFE_SUM)
         cdef uint32_t unsafe
         cdef vdouble sums
         SquaredEuclidean.measure(self, work, data, rows, count, keys)
         for first from 0 <= first < count by WIDE_LANES:
             sums = load_f64(keys + first)
+            if not wide_lanes_at_most(sums, splat_double(too_far)):
+                store(keys + first, splat_double(INFINITY))
+                continue
             store(keys + first, sqrt_double(sums))
             unsafe = unsafe_lanes(sums) & first_lanes(count - first)
             while unsafe:

@@ -39,7 +39,7 @@ cdef class Rows:
         self.n_rows = array.shape[0]
         self.n_columns = array.shape[1] if array.ndim == 2 else 1
         self.row_bytes = self.n_columns * cnp.PyArray_ITEMSIZE(array)
-        self.fetch_cost = self.row_bytes * (0.06 if self.n_rows * self.row_bytes > 2e7 else 0.015)
+        self.fetch_cost = self.row_bytes * (0.09 if self.n_rows * self.row_bytes > 2e7 else 0.015)
         if self.n_rows * self.row_bytes > CACHED_BYTES:
             self.fetch_bytes = min(self.row_bytes, PREFETCH_BYTES)
         self.rows_in_flight = min(
