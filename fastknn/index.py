@@ -88,7 +88,7 @@ class Index:
         """The best engine for the same rows, with what is already built if that is it."""
         space, rows = self._space, np.arange(len(engine.data.array), dtype=np.int32)
         site = Site(space, engine.data, rows, workers)
-        site.finders = {finder.name: finder for finder in engine.finders}
+        site.finders = {each.name: each for each in engine.finders if each.n_rows == len(rows)}
         return space.kernel.Engine(
             space.metric, site.data, [plan.build(site, self._algorithm, load)]
         )

@@ -106,3 +106,10 @@ def test_many_small_adds_rebuild_each_row_a_few_times(rng, monkeypatch):
         index.add(rows)
     assert sum(built) < 20 * len(data)  # A rebuild at each add would come to 500 times.
     oracle.check_nearest(index.query(data[::999], 3), true_keys(data[::999], data), 3)
+
+
+def test_a_full_ranking_sees_the_rows_of_every_add(rng):
+    data = rng.random((310, 2))
+    index = Index(data[:300])
+    index.add(data[300:])
+    oracle.check_nearest(index.query(data[:2].tolist(), 310), true_keys(data[:2], data), 310)
