@@ -3,9 +3,10 @@
 They live for one call, so there is no pool to break in a fork, and none to start for a small job.
 """
 
+import _thread
 import math
 import os
-import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -21,6 +22,8 @@ LONGEST_BLOCK = 4e7  # keeps Ctrl-C and progress bars prompt
 BLOCKS_PER_THREAD = 8  # so that threads finish together
 SHORTEST_BLOCK = 2e5
 WHOLE_TILES = 12  # queries, on every instruction set
+
+_UNDONE = object()
 
 
 @cache
@@ -69,43 +72,47 @@ def run_blocks(
     """
     if workers <= 1 or len(blocks) <= 1:
         return [function(block) for block in blocks]
-    results: list[Any] = [None] * len(blocks)
+    results: list[Any] = [_UNDONE] * len(blocks)
     errors: list[BaseException] = []
     numbers = iter(range(len(blocks)))
 
     def fail(error: BaseException) -> None:
         errors.append(error)
+        deque(numbers, maxlen=0)  # no further block starts
         cancel()
 
-    def work() -> None:
-        try:
-            for number in numbers:
-                if errors:
-                    return
-                results[number] = function(blocks[number])
-        except BaseException as error:
-            fail(error)
+    def work(busy: _thread.LockType) -> None:
+        with busy:
+            try:
+                for number in numbers:
+                    results[number] = function(blocks[number])
+            except BaseException as error:
+                fail(error)
 
-    threads = [threading.Thread(target=work) for _ in range(min(workers, len(blocks)) - 1)]
+    locks = [_thread.allocate_lock() for _ in range(min(workers, len(blocks)))]
     try:
-        with suppress(RuntimeError):  # the system has no more threads: go on with fewer
-            for thread in threads:
-                thread.start()
-        work()
-        _join(threads)
+        # `threading.Thread.start` would wait for ever for a thread that has no memory to begin.
+        # Here one that comes late, or never, just finds its blocks done by the others.
+        with suppress(RuntimeError):  # the system has no more threads
+            for lock in locks[1:]:
+                _thread.start_new_thread(work, (lock,))
+        work(locks[0])
+        _wait_for(locks)
     except BaseException as error:
         fail(error)
-        _join(threads)
+        _wait_for(locks[1:])
     if errors:
         del errors[1:]
         raise errors.pop()  # leaves no cycle through the traceback to keep the job's memory
+    if any(result is _UNDONE for result in results):
+        raise MemoryError("a thread ran out of memory before it could report its error")
     return results
 
 
-def _join(threads: list[threading.Thread]) -> None:
-    for thread in threads:
-        if thread.is_alive():
-            thread.join()
+def _wait_for(locks: list[_thread.LockType]) -> None:
+    for lock in locks:
+        with lock:
+            pass
 
 
 def spread(

@@ -109,7 +109,7 @@ LONG_CALLS = {
 def test_ctrl_c_stops_a_long_call_and_leaves_the_index_working(call, workers):
     """The delay is counted in CPU time, which a busy machine does not stretch."""
     cpu_seconds, n_threads, nearest = run_python(f"""
-        import os, signal, threading, time
+        import _thread, os, signal, time
         os.environ["OMP_NUM_THREADS"] = "{workers}"
         data = np.random.default_rng(0).random((50_000, 64), np.float32)
         index, many = fastknn.Index(data), np.tile(data[::-1] + 0.5, (10, 1))
@@ -119,7 +119,9 @@ def test_ctrl_c_stops_a_long_call_and_leaves_the_index_working(call, workers):
         try:
             {LONG_CALLS[call]}
         except KeyboardInterrupt:
-            print(time.process_time() - due, threading.active_count(), index.query(data[7])[1][0])
+            late = time.process_time() - due
+            time.sleep(0.2)  # A thread that has finished its work takes a moment to go.
+            print(late, 1 + _thread._count(), index.query(data[7])[1][0])
     """).split()
     assert float(cpu_seconds) < 0.5 * workers
     assert (n_threads, nearest) == ("1", "7")
@@ -158,6 +160,20 @@ def test_a_failed_allocation_under_a_memory_cap_is_a_memory_error(algorithm):
         print(failures, index.query(data[7]).indices[0])
     """)
     assert (n_failures, nearest) == (12, 7)
+
+
+@linux_only
+@pytest.mark.memory
+def test_a_thread_with_no_memory_to_begin_does_not_hang_the_call():
+    (total,) = measure("""
+        import resource, time
+        from fastknn.threads import run_blocks
+        run_blocks(abs, [1, 2], 2)
+        time.sleep(0.1)  # The C library keeps that thread's stack, so the next one does start.
+        resource.setrlimit(resource.RLIMIT_AS, (status("VmSize"), -1))
+        print(sum(run_blocks(abs, [-1, -2], 2)))
+    """)
+    assert total == 3
 
 
 @linux_only
