@@ -151,5 +151,17 @@ def test_rows_with_no_column_in_common_tie_at_cosine_distance_1(level, rng):
         assert indices.tolist() == list(range(50))
 
 
+@pytest.mark.parametrize("metric", ["cosine", "correlation"])
+def test_an_angle_does_not_depend_on_what_was_measured_before(level, rng, metric):
+    """Over more rows than a thread remembers, with runs of near and of far ones, and a zero."""
+    rows = rng.normal(size=(9000, 21)) + 3 * rng.normal(size=(9, 21)).repeat(1000, axis=0)
+    rows[4500] = 0
+    queries = rows[::1100]
+    table = np.vstack([true_keys(query[None], rows[::-1], metric)[:, ::-1] for query in queries])
+    for index in each_index(rows, metric):
+        for k in (5, 4000):
+            oracle.check_nearest(index.query(queries, k, workers=1), table, k)
+
+
 def test_whole_weights_on_whole_numbers_are_not_rounded():
     assert search([[1, 1]], [0, 0], 1, "minkowski", w=[2, 7]).distances[0] == 3

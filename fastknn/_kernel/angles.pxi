@@ -1,5 +1,19 @@
 # Metrics between directions, which embed on the unit sphere.
 
+cdef enum:
+    CENTRED = LESS_ORIGIN | LESS_MEAN
+    MEMO_SLOTS = 4096
+
+
+cdef struct Memo:
+    # The queries of one thread often meet the same rows, which need be gauged only once.
+    const void* rows[MEMO_SLOTS]
+    Adjustment adjustments[MEMO_SLOTS]
+
+
+cdef double FORMULAS_AGREE = 1e-6  # far more than Cosine's two can differ by
+
+
 cdef inline double far_key(double product, double inverse_lengths) noexcept nogil:
     return max(0.5, min(1 - product * inverse_lengths, 2))
 
@@ -12,7 +26,7 @@ cdef class Cosine(Metric):
     """
 
     def __init__(self, n_columns):
-        Metric.__init__(self, n_columns, L2, 2.5)
+        Metric.__init__(self, n_columns, L2, 1.8)
 
     cdef void centre(self, double* values) noexcept nogil:
         pass
@@ -34,42 +48,23 @@ cdef class Cosine(Metric):
         work.inverse_length = self.vector(queries, number, work.second_spare)
         memcpy(work.query, work.second_spare, self.padded * sizeof(double))
         multiply(work.query, work.inverse_length, self.padded)
+        if work.n_gauged > MEMO_SLOTS // 8:
+            reserve(&work.memo, sizeof(Memo), True)
         return 0
 
     cdef double measure_one(self, Workspace work, Rows data, Py_ssize_t row) noexcept nogil:
-        cdef double inverse = self.vector(data, row, work.spare), near, product
+        cdef double inverse = self.vector(data, row, work.spare)
         if not (inverse and work.inverse_length):
             return 1
-        near = sum_terms(SCALED_SQUARED_GAP, work.query, work.spare, self.padded, inverse) / 2
-        if near <= 0.5:
-            return near
-        product = dot(work.second_spare, work.spare, self.padded)
-        return far_key(product, inverse * work.inverse_length)
+        cdef double product = dot(work.second_spare, work.spare, self.padded)
+        multiply(work.spare, inverse, self.padded)
+        cdef double near = sum_terms(SQUARED_GAP, work.query, work.spare, self.padded) / 2
+        return near if near <= 0.5 else far_key(product, inverse * work.inverse_length)
 
     cdef void measure(
         self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
     ) noexcept nogil:
-        """The arithmetic of `measure_one`, on several rows at once and with no copy."""
-        cdef double[MEASURE_BATCH] inverses, products
-        cdef bint usual = work.inverse_length != 0, any_far = False
-        cdef Py_ssize_t i
-        sum_rows(SQUARED_GAP, work.zeros, data, rows, count, inverses)
-        for i in range(count):
-            usual &= is_safe_sum(inverses[i])
-        if not usual:
-            Metric.measure(self, work, data, rows, count, keys)
-            return
-        for i in range(count):
-            keys[i] = inverses[i] = 1 / sqrt(inverses[i])
-        sum_rows(SCALED_SQUARED_GAP, work.query, data, rows, count, keys)
-        for i in range(count):
-            keys[i] /= 2
-            any_far |= (keys[i] > 0.5) & (keys[i] < work.limit + 0.01)
-        if any_far:
-            sum_rows(PRODUCT, work.second_spare, data, rows, count, products)
-            for i in range(count):
-                if keys[i] > 0.5:
-                    keys[i] = far_key(products[i], inverses[i] * work.inverse_length)
+        measure_angles(self, 0, work, data, rows, count, keys)
 
     cdef double embed(self, Workspace work, Rows rows, Py_ssize_t row, double* out) noexcept nogil:
         multiply(out, self.vector(rows, row, out), self.padded)
@@ -87,7 +82,7 @@ cdef class Correlation(Cosine):
     cdef const double* one_cells
 
     def __init__(self, n_columns):
-        Metric.__init__(self, n_columns, L2, 5)
+        Metric.__init__(self, n_columns, L2, 2.8)
         self.ones = self.padded_copy(np.ones(n_columns))
         self.one_cells = <const double*> address(self.ones)
 
@@ -103,7 +98,113 @@ cdef class Correlation(Cosine):
     cdef void measure(
         self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
     ) noexcept nogil:
-        Metric.measure(self, work, data, rows, count, keys)
+        measure_angles(self, CENTRED, work, data, rows, count, keys)
+
+
+cdef inline bint gauge(
+    int centring, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count,
+    Adjustment* adjustments,
+) noexcept nogil:
+    """Find what makes a unit vector of each row. False if one is zero or needs rescaling."""
+    cdef double[MEASURE_BATCH] sums
+    cdef Py_ssize_t whole = round_up(count, WIDE_LANES), i
+    cdef int usual = True
+    memset(adjustments + count, 0, (whole - count) * sizeof(Adjustment))
+    if centring:
+        for i in range(count):
+            adjustments[i].origin = first_cell(data, rows[i])
+        sum_adjusted_rows(CELL, work.query, data, rows, count, LESS_ORIGIN, adjustments, sums)
+        for i in range(count):
+            adjustments[i].mean = sums[i] / data.n_columns
+    sum_adjusted_rows(SQUARED_CELL, work.query, data, rows, count, centring, adjustments, sums)
+    for i in range(count):
+        usual &= is_safe_sum(sums[i])
+    for i from 0 <= i < count by WIDE_LANES:
+        store(sums + i, splat_double(1) / sqrt_double(load_some(sums + i, count - i)))
+    for i in range(count):
+        adjustments[i].factor = sums[i]
+    return usual
+
+
+cdef inline bint recall_or_gauge(
+    int centring, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count,
+    Adjustment* adjustments,
+) noexcept nogil:
+    cdef Memo* memo = <Memo*> work.memo.start
+    cdef Adjustment[MEASURE_BATCH] fresh
+    cdef int32_t[MEASURE_BATCH] missing, places
+    cdef Py_ssize_t n_missing = 0, slot, i
+    memset(adjustments + count, 0, (round_up(count, WIDE_LANES) - count) * sizeof(Adjustment))
+    if not memo:
+        work.n_gauged += count
+        return gauge(centring, work, data, rows, count, adjustments)
+    for i in range(count):
+        slot = rows[i] & (MEMO_SLOTS - 1)
+        adjustments[i] = memo.adjustments[slot]
+        missing[n_missing], places[n_missing] = rows[i], i
+        n_missing += memo.rows[slot] != data.row(rows[i])
+    if n_missing and not gauge(centring, work, data, missing, n_missing, fresh):
+        return False
+    for i in range(n_missing):
+        slot = missing[i] & (MEMO_SLOTS - 1)
+        memo.rows[slot] = data.row(missing[i])
+        memo.adjustments[slot] = adjustments[places[i]] = fresh[i]
+    return True
+
+
+cdef inline double first_cell(Rows data, Py_ssize_t row) noexcept nogil:
+    if data.cell_type == FLOAT64:
+        return (<const double*> data.row(row))[0]
+    if data.cell_type == FLOAT32:
+        return (<const float*> data.row(row))[0]
+    return (<const uint8_t*> data.row(row))[0]
+
+
+cdef inline void measure_angles(
+    Cosine metric, int centring, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count,
+    double* keys,
+) noexcept nogil:
+    """The arithmetic of `measure_one` on several rows at once, by just one formula if it can."""
+    cdef Adjustment[MEASURE_BATCH] adjustments
+    cdef double[MEASURE_BATCH] near
+    cdef int any_near = True, any_far = False
+    cdef double wanted = work.limit + FORMULAS_AGREE
+    cdef Py_ssize_t i
+    if not (
+        work.inverse_length and recall_or_gauge(centring, work, data, rows, count, adjustments)
+    ):
+        Metric.measure(metric, work, data, rows, count, keys)
+        return
+    cdef bint far_first = work.was_far and wanted > 0.5
+    if far_first:
+        far_keys(centring, work, data, rows, count, adjustments, keys)
+        any_near = False
+        for i in range(count):
+            any_near |= keys[i] < 0.5 + FORMULAS_AGREE
+    if not any_near:
+        return
+    sum_adjusted_rows(
+        SQUARED_GAP, work.query, data, rows, count, centring | TIMES_FACTOR, adjustments, near
+    )
+    for i in range(count):
+        near[i] /= 2
+        any_far |= (near[i] > 0.5) & (near[i] < wanted)
+    if any_far and not far_first:
+        far_keys(centring, work, data, rows, count, adjustments, keys)
+    for i in range(count):
+        keys[i] = keys[i] if any_far & (near[i] > 0.5) else near[i]
+    work.was_far = any_far
+
+
+cdef inline void far_keys(
+    int centring, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count,
+    const Adjustment* adjustments, double* keys,
+) noexcept nogil:
+    cdef double inverse_length = work.inverse_length
+    cdef Py_ssize_t i
+    sum_adjusted_rows(PRODUCT, work.second_spare, data, rows, count, centring, adjustments, keys)
+    for i in range(count):
+        keys[i] = far_key(keys[i], adjustments[i].factor * inverse_length)
 
 
 cdef class Haversine(Metric):

@@ -24,8 +24,8 @@ cdef class Jaccard(Metric):
 
     cdef double measure_one(self, Workspace work, Rows data, Py_ssize_t row) noexcept nogil:
         data.widen(row, work.spare)
-        cdef double either = sum_terms(ANY_NONZERO, work.query, work.spare, self.padded, 1)
-        return sum_terms(ONE_NONZERO, work.query, work.spare, self.padded, 1) / max(either, 1)
+        cdef double either = sum_terms(ANY_NONZERO, work.query, work.spare, self.padded)
+        return sum_terms(ONE_NONZERO, work.query, work.spare, self.padded) / max(either, 1)
 
 
 cdef class PackedHamming(Metric):

@@ -29,22 +29,26 @@ cdef class Workspace:
     cdef double* query  # as the metric's `load_query` left it
     cdef double* spare
     cdef double* second_spare
-    cdef const double* zeros
-    cdef double inverse_length  # of the query, for Cosine
     cdef double cost  # of one exact distance from this query
     cdef double limit  # keys above it are not wanted, so any other above it may stand for them
     cdef Pattern pattern  # a query that is a string
 
+    # For Cosine:
+    cdef double inverse_length  # of the query
+    cdef bint was_far  # the last rows measured
+    cdef Buffer memo
+    cdef Py_ssize_t n_gauged
+
     def __cinit__(self, Metric metric, *_):
         cdef Py_ssize_t size = metric.padded + PADDING
-        self.query = <double*> reserve(&self.vectors, 4 * size * sizeof(double), True)
+        self.query = <double*> reserve(&self.vectors, 3 * size * sizeof(double), True)
         self.spare = self.query + size
         self.second_spare = self.spare + size
         self.cost = metric.cost
-        self.zeros = self.second_spare + size
 
     def __dealloc__(self):
         free(self.vectors.block)
+        free(self.memo.block)
         free_pattern(&self.pattern)
 
 
