@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from .index import lazy_index
 from .inputs import check_integer
 from .labels import Labels, with_doubt
-from .polling import poll
-from .vote import Rule, make_seed, warn_if_short
+from .one_call import plain_definition, quick_scan
+from .polling import elect
+from .vote import Rule, make_seed, voter_bounds, warn_if_short
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -18,9 +17,11 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
     from .job import Job
-    from .vote import Floats, Ints, RandomState, Tally
+    from .space import MetricLike
+    from .vote import Floats, RandomState
 
-_NAMES = ("train", "test")
+    # The metric, mask, groups, query_groups, workers, progress and index_options.
+    _Search: TypeAlias = tuple[MetricLike, Any, Any, Any, int | None, bool, dict[str, Any]]
 
 
 class Prediction(NamedTuple):
@@ -66,18 +67,8 @@ def knn(
         have dtype object, and doubt is None.
     """
     _refuse_none(test)
-    k = check_integer(k, "k")
-    index = lazy_index(train, metric, workers=workers, names=_NAMES, **index_options)
-    job = index.job(
-        test,
-        mask=mask,
-        groups=groups,
-        query_groups=query_groups,
-        workers=workers,
-        progress=progress,
-    )
-    prediction = _classify(job, cl, k, l, use_all, random_state)
-    return prediction if prob else prediction.labels
+    search = metric, mask, groups, query_groups, workers, progress, index_options
+    return _classify(train, test, cl, search, random_state, k, l, prob, use_all)
 
 
 def knn1(
@@ -99,16 +90,8 @@ def knn1(
     All rows within 0.01% of the nearest squared distance vote. The arguments are those of `knn`.
     """
     _refuse_none(test)
-    index = lazy_index(train, metric, workers=workers, names=_NAMES, **index_options)
-    job = index.job(
-        test,
-        mask=mask,
-        groups=groups,
-        query_groups=query_groups,
-        workers=workers,
-        progress=progress,
-    )
-    return _classify(job, cl, 1, 0, True, random_state, knn1=True).labels
+    search = metric, mask, groups, query_groups, workers, progress, index_options
+    return _classify(train, test, cl, search, random_state, knn1=True)  # type: ignore[no-any-return]
 
 
 def knn_cv(
@@ -132,11 +115,8 @@ def knn_cv(
     A row's duplicates vote. With `groups`, one value for each row, its whole group is left out.
     The other arguments and the result are those of `knn`.
     """
-    k = check_integer(k, "k")
-    index = lazy_index(train, metric, workers=workers, names=_NAMES, **index_options)
-    job = index.job(None, mask=mask, groups=groups, workers=workers, progress=progress)
-    prediction = _classify(job, cl, k, l, use_all, random_state)
-    return prediction if prob else prediction.labels
+    search = metric, mask, groups, None, workers, progress, index_options
+    return _classify(train, None, cl, search, random_state, k, l, prob, use_all)
 
 
 def _refuse_none(test: Any) -> None:
@@ -145,20 +125,52 @@ def _refuse_none(test: Any) -> None:
 
 
 def _classify(
-    job: Job, cl: Any, k: int, l: int, use_all: bool, random_state: RandomState, knn1: bool = False
-) -> Prediction:
-    labels, n_queries = Labels(cl, len(job.index)), job.n_queries
+    train: Any,
+    test: Any,
+    cl: Any,
+    search: _Search,
+    random_state: RandomState,
+    k: int = 1,
+    l: int = 0,
+    prob: bool = False,
+    use_all: bool = True,
+    knn1: bool = False,
+) -> Any:
+    metric, mask, groups, query_groups, workers, progress, index_options = search
+    k, found = check_integer(k, "k"), None
+    is_plain = mask is groups is query_groups is None and not progress
+    if is_plain and (definition := plain_definition(metric, index_options)):
+        n_slots, tolerance = voter_bounds(k, definition.tie_power, knn1)
+        found = quick_scan(definition, train, test, k, workers, n_slots, tolerance)
+    if found and definition:
+        job, n_rows, tie_power = None, len(train), definition.tie_power
+    else:
+        job = _job(train, test, search)
+        n_rows, tie_power = len(job.index), job.tie_power
+
+    labels = Labels(cl, n_rows)
     least, seed = check_integer(l, "l", minimum=0), make_seed(random_state)
-    if n_queries:
+    if job and job.n_queries:
         warn_if_short(k, job.n_eligible, stacklevel=3)
-    k = min(k, len(job.index))
-    rule = Rule(k, job.tie_power, seed, min(least, k + 1), use_all, knn1=knn1)
-    rows, prob = np.empty(n_queries, np.int64), np.empty(n_queries)
-    doubt = np.empty(n_queries, bool)
+    k = min(k, n_rows)
+    rule = Rule(k, tie_power, seed, min(least, k + 1), use_all, True, knn1)
+    if found:
+        outcome, n_crowded = rule.decide(*found, labels.for_table(found[1]))
+    if not found or n_crowded:
+        outcome = elect(job or _job(train, test, search), rule, labels, found)
+    winners = labels.take(outcome.rows)
+    winners = with_doubt(winners, outcome.doubt) if least else winners
+    return Prediction(winners, outcome.prob) if prob else winners
 
-    def record(queries: Ints, tally: Tally) -> None:
-        rows[queries], _, prob[queries], doubt[queries] = rule.elect(tally, queries)
 
-    poll(job, rule, labels, record)
-    winners = labels.take(rows)
-    return Prediction(with_doubt(winners, doubt) if least else winners, prob)
+def _job(train: Any, test: Any, search: _Search) -> Job:
+    metric, mask, groups, query_groups, workers, progress, index_options = search
+    index = lazy_index(train, metric, workers=workers, names=("train", "test"), **index_options)
+    return index.job(
+        test,
+        mask=mask,
+        groups=groups,
+        query_groups=query_groups,
+        workers=workers,
+        progress=progress,
+    )

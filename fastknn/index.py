@@ -86,6 +86,12 @@ class Index:
 
     def _planned(self, engine: Any, load: plan.Load, workers: int | None) -> Any:
         """The best engine for the same rows, with what is already built if that is it."""
+        if (
+            self._algorithm == "auto"
+            and load.n_queries
+            and (scan := engine.scanning(load.n_queries))
+        ):
+            return scan
         space, rows = self._space, np.arange(len(engine.data.array), dtype=np.int32)
         site = Site(space, engine.data, rows, workers)
         site.finders = {each.name: each for each in engine.finders if each.n_rows == len(rows)}
@@ -156,9 +162,7 @@ class Index:
         Returns:
             `distances` and `indices`, each of shape (queries, k), or (k,) for one bare row.
         """
-        found = None
-        if mask is groups is query_groups is None and self._space.takes_plain_arrays:
-            found = self._engine.quick(queries, k, workers, self._space.largest)
+        found = self.quick(queries, k, workers) if mask is groups is query_groups is None else None
         if found is None:
             k = check_integer(k, "k")
             job = self.job(
@@ -177,6 +181,17 @@ class Index:
         if self._space.sign < 0:
             negate(found[0])
         return tuple.__new__(Neighbors, found)
+
+    def quick(self, queries: Any, k: Any, workers: Any) -> tuple[Array, Array] | None:
+        """For fastknn's own front ends: keys and rows, if the job is small and needs no `Job`."""
+        engine = self._engine
+        is_due_a_plan = self._n_expected > 4 * self._n_planned
+        if is_due_a_plan or not (engine.finders or self._algorithm == "auto"):
+            return None
+        found: tuple[Array, Array] | None = engine.quick(queries, k, workers, self._space.largest)
+        if found:
+            self._n_expected += found[1].size // k
+        return found
 
     def query_radius(
         self,

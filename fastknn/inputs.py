@@ -13,6 +13,7 @@ Names = list[Hashable] | None
 
 MOST_ROWS = 2**31 - 1
 MOST_COLUMNS = 2**24
+KERNEL_DTYPES = frozenset(map(np.dtype, (np.float64, np.float32, np.uint8)))
 
 
 class Table(NamedTuple):
@@ -36,6 +37,8 @@ class RowError(ValueError):
 
 
 def check_integer(value: Any, name: str, minimum: int = 1) -> int:
+    if type(value) is int and value >= minimum:
+        return value
     if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     number = operator.index(value)
@@ -176,6 +179,8 @@ def _to_array(values: Any, name: str, columns: Names) -> Array:
 def _storable(table: Table, name: str) -> Array:
     """The narrowest of the kernel's dtypes that holds every value, C-contiguous."""
     array = table.array
+    if array.dtype in KERNEL_DTYPES and array.flags.c_contiguous and array.flags.aligned:
+        return array
     kind, size = array.dtype.kind, array.dtype.itemsize
     if kind in "OUST" and array.size:
         array = _from_objects(Table(array.astype(object), table.columns), name)
@@ -195,8 +200,6 @@ def _storable(table: Table, name: str) -> Array:
         dtype: type = np.uint8
     else:
         dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
-    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
-        return array
     return np.array(array, dtype, order="C")
 
 

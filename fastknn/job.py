@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .index import Index
 
 Report = Callable[[int], None] | None  # told how many more queries are done
+Consume = Callable[[Array, Array, Array], None]
 
 COST_PER_NEIGHBOR = 30
 FEWEST_TO_SORT = 1024  # queries, for which the order of visiting a tree matters
@@ -69,24 +70,27 @@ class Job:
 
         Unused slots hold infinity and -1.
         """
+        shape = self._count(subset), capacity or k
+        check_result_size(shape[0] * shape[1])
+        keys, rows = np.empty(shape), np.empty(shape, np.int64)
+        search = self._search(k, subset, capacity=shape[1], tolerance=tolerance)
         with self._progress_bar() if self._progress and subset is None else nullcontext() as report:
-            return self._nearest(k, capacity or k, tolerance, subset, report, is_sorted=False)
+            self._run(search, lambda *block: search.fill(keys, rows, *block), k, subset, report)
+        return keys, rows
 
-    def nearest_runs(
-        self, k: int, most_lines: int, *, capacity: int | None = None, tolerance: float = 0.0
-    ) -> Iterator[tuple[Array, Array, Array]]:
-        """Like `nearest`, in runs of query numbers, keys and rows, in the fastest order."""
-        if self.n_queries <= most_lines:
-            yield (
-                np.arange(self.n_queries),
-                *self.nearest(k, capacity=capacity, tolerance=tolerance),
-            )
-            return
-        order = self._tree_order(self._search(k, None), None)
-        order = np.arange(self.n_queries) if order is None else order
+    def stream(
+        self, k: int, capacity: int, tolerance: float, most_lines: int, consume: Consume
+    ) -> None:
+        """Like `nearest`, but pass runs of query numbers, keys and rows on, from any thread."""
+        search = self._search(k, None, capacity=capacity, tolerance=tolerance)
+        step = max(most_lines, search.batch)
+
+        def answer(start: int, stop: int) -> None:
+            for first in range(start, stop, step):
+                consume(*search.take(first, min(first + step, stop)))
+
         with self._progress_bar() if self._progress else nullcontext() as report:
-            for run in np.array_split(order, -(-self.n_queries // most_lines)):
-                yield run, *self._nearest(k, capacity or k, tolerance, run, report, is_sorted=True)
+            self._run(search, answer, k, None, report)
 
     def within(
         self,
@@ -107,7 +111,7 @@ class Job:
                 self._refuse_hopeless(radii, k, subset)
         search = self._search(k, subset, radii=radii, most_found=max_total, ordered=ordered)
         with self._progress_bar() if self._progress and subset is None else nullcontext() as report:
-            blocks = self._run(search, search.gather, k, subset, report, is_sorted=False)
+            blocks = self._run(search, search.gather, k, subset, report)
         offsets = np.zeros(n_lines + 1, np.int64)
         for block in blocks:
             offsets[1:][block.lines] = block.counts
@@ -118,24 +122,6 @@ class Job:
         n_threads = threads_for(2 * total, self._workers)
         run_blocks(lambda block: block.move_to(offsets, keys, rows), blocks, n_threads)
         return RadiusNeighbors(keys, rows, offsets)
-
-    def _nearest(
-        self,
-        k: int,
-        capacity: int,
-        tolerance: float,
-        subset: Array | None,
-        report: Report,
-        is_sorted: bool,
-    ) -> tuple[Array, Array]:
-        shape = self._count(subset), capacity
-        check_result_size(shape[0] * capacity)
-        keys, rows = np.empty(shape), np.empty(shape, np.int64)
-        search = self._search(k, subset, capacity=capacity, tolerance=tolerance)
-        self._run(
-            search, lambda *block: search.fill(keys, rows, *block), k, subset, report, is_sorted
-        )
-        return keys, rows
 
     def _refuse_hopeless(self, radii: Array, k: int | None, subset: Array | None) -> None:
         """Fail at once if a sample shows that half the queries alone would fill the memory."""
@@ -203,7 +189,6 @@ class Job:
         k: int | None,
         subset: Array | None,
         report: Report,
-        is_sorted: bool,
     ) -> list[Any]:
         """Call `answer(start, stop)` on blocks that cover the lines."""
         n_lines, n_neighbors = self._count(subset), min(k or plan.TYPICAL_K, self.filters.n_kept)
@@ -219,7 +204,7 @@ class Job:
             )
             search.merge_from(parts)
             n_threads, cost = 1, 0
-        elif n_lines >= FEWEST_TO_SORT and not is_sorted:
+        elif n_lines >= FEWEST_TO_SORT:
             search.visit_in(self._tree_order(search, subset))
 
         def answer_block(block: tuple[int, int]) -> Any:

@@ -6,7 +6,6 @@ Numbering 100,000 strings takes a good part of a search's time, and most rows ne
 from __future__ import annotations
 
 import sys
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,10 +19,13 @@ if TYPE_CHECKING:
 
 # Below this many rows, converting a whole series is quicker than asking it for some rows.
 SHORT_SERIES = 4096
+FEWEST_TO_SPARE = 512  # labels, below which it is quicker to convert them all than to pick some
 
 
 def number(values: NDArray[Any]) -> Codes:
     """Give equal values (or equal rows of a table of numbers) the same small code."""
+    if values.dtype.kind in "biu" and values.ndim == 1 and (ranked := kernel.rank_integers(values)):
+        return ranked[1]
     if values.dtype.kind in "OTVc" or values.dtype.type is np.longdouble:
         return kernel.number_objects(values.astype(object, copy=False))
     if values.dtype.kind == "f":
@@ -31,6 +33,13 @@ def number(values: NDArray[Any]) -> Codes:
     width = values[:1].nbytes
     items = np.ascontiguousarray(values).view(np.uint8).reshape(len(values), width)
     return kernel.number_bytes(items)
+
+
+def example_rows(codes: Codes) -> Ints:
+    """Return a position of each code that `number` gave."""
+    examples = np.empty(codes.max() + 1, np.int64)
+    examples[codes] = np.arange(len(codes))
+    return examples
 
 
 def with_doubt(labels: NDArray[Any], doubt: NDArray[np.bool_], mark: Any = None) -> NDArray[Any]:
@@ -55,6 +64,10 @@ class Classes:
         """Return codes for the rows. They are comparable within one call only."""
         return self.codes.take(rows)
 
+    def for_table(self, rows: Ints) -> Codes:
+        """Return the codes of all training rows, or else those of the table's cells."""
+        return self.codes
+
 
 class Labels(Classes):
     """The `cl` of `knn`: an array, a sequence, or a pandas or polars series."""
@@ -67,33 +80,49 @@ class Labels(Classes):
             raise ValueError(
                 f"{names[0]} has {len(self._values)} labels, but {names[1]} has {n_rows} rows"
             )
+        self._codes: Codes | None = None
         self._n_encoded = 0
 
-    @cached_property
+    @property
     def codes(self) -> Codes:  # type: ignore[override]
-        return _number_labels(self._values)
+        if self._codes is None:
+            self._codes = _number_labels(self._values)
+        return self._codes
 
     def encode(self, rows: Ints) -> Codes:
-        self._n_encoded += len(rows)
-        if 2 * self._n_encoded >= len(self._values):
-            return self.codes.take(rows)
-        return _number_labels(self._values[rows])
+        codes = self.for_table(rows[None])
+        return codes.take(rows) if codes.ndim == 1 else codes[0]
+
+    def for_table(self, rows: Ints) -> Codes:
+        self._n_encoded += rows.size
+        if 2 * self._n_encoded + FEWEST_TO_SPARE >= len(self._values):
+            return self.codes
+        # An unused slot holds -1, which polars would refuse.
+        return _number_labels(self._values[np.maximum(rows.ravel(), 0)]).reshape(rows.shape)
 
     def take(self, rows: Ints) -> NDArray[Any]:
         """Return the labels of the rows."""
-        labels = np.asarray(self._values[rows])
         if self._scalar_type is None:
-            return labels
+            return np.asarray(self._values[rows])
+        if self._codes is None or len(rows) < FEWEST_TO_SPARE:
+            return self._narrow(self._values[rows])
+        codes = number(self._codes.take(rows))
+        return self._narrow(self._values[rows[example_rows(codes)]]).take(codes)
+
+    def _narrow(self, labels: NDArray[np.object_]) -> NDArray[Any]:
         values = labels.tolist()
         narrow = np.array(values, dtype=None if values else self._scalar_type)
         # NumPy rounds a mix of negative and huge integers to floats, and drops trailing NULs.
         return narrow if narrow.tolist() == values else labels
 
     def _read(self, cl: Any) -> Any:
+        if type(cl) is np.ndarray and cl.ndim == 1 and cl.dtype.kind in "biuSU":
+            return cl  # none can be missing
         if isinstance(cl, (list, tuple, range)):
             # As objects, or NumPy would turn [1, "1"] into one label and NaN into "nan".
-            values = kernel.object_array(cl if type(cl) is list else list(cl))
-            kind = self._inspect(values)
+            values, kind = kernel.object_array(cl if type(cl) is list else list(cl))
+            if kind not in (str, int):
+                self._inspect(values)
             if kind is not None and issubclass(kind, (str, bytes, int, float, np.generic)):
                 self._scalar_type = kind
             return values
@@ -116,16 +145,15 @@ class Labels(Classes):
             self._refuse_missing(values != values)
         return values
 
-    def _inspect(self, labels: NDArray[np.object_]) -> type | None:
+    def _inspect(self, labels: NDArray[np.object_]) -> None:
         try:
-            missing, kind = kernel.inspect_objects(labels)
+            missing = kernel.first_missing(labels)
         except TypeError as error:
             raise TypeError(
                 f"{self._name} must hold one hashable label for each row: {error}"
             ) from None
         if missing >= 0:
             raise self._missing_label(missing)
-        return kind
 
     def _refuse_missing(self, missing: NDArray[np.bool_]) -> None:
         if missing.any():
@@ -137,6 +165,8 @@ class Labels(Classes):
 
 def _number_labels(labels: Any) -> Codes:
     """Like `number`, but let a series do the work, as it need not make Python strings."""
+    if type(labels) is np.ndarray:
+        return number(labels)
     if hasattr(labels, "factorize"):
         return np.asarray(labels.factorize()[0], np.int32)
     if hasattr(labels, "to_physical"):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ._kernel.tally import object_array
 from .inputs import Table, align_columns, column_names, is_masked_array, row_labels
 
 
@@ -58,10 +59,17 @@ def object_rows(values: Any, name: str, like: Table | None, strings: bool) -> Ta
         values = values.astype(object) if values.dtype.kind in "UT" else values
     if like and isinstance(values, np.ndarray) and values.ndim == 2:
         values, columns = align_columns(values, columns, like.columns, name)
-    if strings and not all(issubclass(kind, str) for kind in set(map(type, values))):
+    is_flat_array = isinstance(values, np.ndarray) and values.dtype == object and values.ndim == 1
+    items = values.tolist() if is_flat_array else values
+    rows, kind = object_array(items if type(items) is list else list(items))
+    if (
+        strings
+        and kind is not str
+        and not all(issubclass(each, str) for each in set(map(type, rows)))
+    ):
         row = next(row for row, item in enumerate(values) if not isinstance(item, str))
         raise TypeError(f"{name} must hold strings, but row {row} is {values[row]!r:.60}")
-    return Table(np.fromiter(values, object, len(values)), columns, single)
+    return Table(rows, columns, single)
 
 
 def _depth(value: Any) -> int:

@@ -5,9 +5,15 @@ from typing import Any
 from ._kernel import current_kernel
 from .index import lazy_index
 from .inputs import Array, check_integer
-from .metrics import METRICS
+from .metrics import METRICS, Definition
 from .results import Neighbors, negate
 from .space import MetricLike
+
+_PLAIN_METRICS = {
+    name: definition
+    for name, definition in METRICS.items()
+    if not definition.params and name != "levenshtein"
+}
 
 
 def search(
@@ -26,11 +32,12 @@ def search(
     **metric_params: Any,
 ) -> Neighbors:
     """`Index(data, metric).query(queries, k)`, planned for the least time in all."""
-    is_plain = algorithm == "auto" and not (similarity or metric_params)
-    if is_plain and mask is groups is query_groups is None:
-        found = _quick_scan(data, queries, k, metric, workers)
-        if found:
-            return Neighbors(*found)
+    is_plain = algorithm == "auto" and mask is groups is query_groups is None and not similarity
+    definition = is_plain and plain_definition(metric, metric_params)
+    if definition and (found := quick_scan(definition, data, queries, k, workers)):
+        if definition.similarity:
+            negate(found[0])
+        return tuple.__new__(Neighbors, found)
     index = lazy_index(
         data, metric, algorithm=algorithm, similarity=similarity, workers=workers, **metric_params
     )
@@ -58,10 +65,11 @@ def knearest(
     **metric_params: Any,
 ) -> list[int]:
     """The numbers of the k rows of `data` nearest to `vec`, or of all rows if there are fewer."""
-    if algorithm == "auto" and mask is None and not (similarity or metric_params):
-        found = _quick_scan(data, vec, k, metric, workers)
-        if found and found[1].ndim == 1:
-            return found[1].tolist()  # type: ignore[no-any-return]
+    is_plain = algorithm == "auto" and mask is None and vec is not None and not similarity
+    if is_plain and (definition := plain_definition(metric, metric_params)):
+        found = quick_scan(definition, data, vec, k, workers)
+        if found and found[1].size == k:
+            return found[1].ravel().tolist()
     k = check_integer(k, "k")
     index = lazy_index(
         data,
@@ -80,18 +88,34 @@ def knearest(
     return job.nearest(k)[1][0].tolist() if k else []
 
 
-def _quick_scan(
-    data: Any, queries: Any, k: Any, metric: MetricLike, workers: Any
-) -> tuple[Array, Array] | None:
-    """Answer a tiny job on arrays that need no conversion. None leaves it to the general way."""
-    name = "euclidean" if metric is None else metric
-    definition = METRICS.get(name) if isinstance(name, str) else None
-    if not definition or definition.params or definition.accept or name == "levenshtein":
+def plain_definition(metric: MetricLike, options: dict[str, Any]) -> Definition | None:
+    """The metric that numbers would get, if it is compiled and there is nothing to set."""
+    if options and (len(options) > 1 or options.get("algorithm") != "auto"):
         return None
+    if metric is None:
+        return METRICS["euclidean"]
+    return _PLAIN_METRICS.get(metric) if isinstance(metric, str) else None
+
+
+def quick_scan(
+    definition: Definition,
+    data: Any,
+    queries: Any,
+    k: Any,
+    workers: Any,
+    capacity: int | None = None,
+    tolerance: float = 0.0,
+) -> tuple[Array, Array] | None:
+    """Like `Index.quick` with no index. None leaves the job, and any error, to the general way."""
     kernel = current_kernel()
     found: tuple[Array, Array] | None = kernel.quick_scan(
-        lambda: definition.build(kernel, data), data, queries, k, workers, definition.largest
+        lambda: definition.build(kernel, data),
+        data,
+        queries,
+        k,
+        workers,
+        definition.largest,
+        capacity,
+        tolerance,
     )
-    if found and definition.similarity:
-        negate(found[0])
     return found

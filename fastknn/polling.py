@@ -16,83 +16,139 @@ from ._kernel import tally as kernel
 from .labels import Classes, number
 from .metrics import METRICS
 from .threads import default_workers, run_blocks
-from .vote import Rule, Tally, Voters, count
+from .vote import Outcome, Rule, Tally, Voters, count
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from .job import Job
-    from .vote import Cut, Floats, Ints
+    from .job import Consume, Job
+    from .vote import Codes, Cut, Floats, Ints
 
+    Crowd: TypeAlias = tuple[Ints, Floats, Floats]  # queries, with their floors and radii
+    Found: TypeAlias = tuple[Floats, Ints]  # a search's keys and rows
     Record: TypeAlias = Callable[[Ints, Tally], None]
     Weigh: TypeAlias = Callable[[Voters], Floats]
 
-SEARCH_SLOTS = 2**20  # of one search, for each thread: 16 MB
-COUNT_SLOTS = 2**17  # of one count, whose arrays then stay in the cache
+COUNT_SLOTS = 2**16  # of one count, whose arrays then stay in the cache
+MAX_CROWD = 2**17  # queries that are sorted into polls at once
+FEWEST_PAIRS_TO_SHARE = 2**16  # of a crowded query and a row; fewer do not repay that sorting
 MAX_VOTERS = 2**19  # of one radius search
 MAX_ENTRIES = 2**17  # of one tally of crowded queries
 
 
+def elect(job: Job, rule: Rule, classes: Classes, found: Found | None = None) -> Outcome:
+    """Decide every query's unweighted vote. `found` is as in `poll`."""
+    outcome = Outcome.blank(job.n_queries)
+    crowds: list[Crowd] = []
+
+    def settle(queries: Ints, keys: Floats, rows: Ints) -> None:
+        part, n_crowded = rule.decide(keys, rows, classes.for_table(rows), queries)
+        outcome.put(queries, part)
+        if n_crowded:
+            crowded = part.rows < 0
+            cut = rule.cut(keys[crowded], rows[crowded])
+            crowds.append((queries[crowded], cut.floor, cut.radius))
+
+    _search(job, rule, found, settle)
+    for queries, tally in _count_crowds(job, crowds, classes, None):
+        outcome.put(queries, rule.elect(tally, queries))
+    return outcome
+
+
+def elect_table(
+    found: Found, weights: Floats | None, workers: int | None, rule: Rule, codes: Codes
+) -> Outcome:
+    """Like `elect`, when each query's voters are exactly its line of the keys and rows found."""
+    keys, rows = found
+    if rows.size <= COUNT_SLOTS:
+        return rule.decide_table(keys, rows, codes, weights, None)
+    outcome, codes = Outcome.blank(len(rows)), np.ascontiguousarray(codes, np.int32)
+
+    def settle(block: slice, queries: Ints) -> None:
+        part = None if weights is None else weights.reshape(rows.shape)[block]
+        outcome.put(block, rule.decide_table(keys[block], rows[block], codes, part, queries))
+
+    _in_blocks(settle, rows, workers)
+    return outcome
+
+
 def poll(
-    job: Job, rule: Rule, classes: Classes, record: Record, weigh: Weigh | None = None
-) -> None:
-    """Call `record(queries, tally)`, from any thread, until each query has been recorded once."""
-    most_lines = max(1, SEARCH_SLOTS // rule.capacity)
-    if job.n_queries > most_lines:  # counting the CPUs would show in a tiny job
-        most_lines *= job.workers
-    for run in job.nearest_runs(
-        rule.k, most_lines, capacity=rule.capacity, tolerance=rule.tolerance
-    ):
-        poll_found(job, *run, rule, classes, record, weigh)
-        del run  # before the next search allocates
-
-
-def poll_found(
     job: Job,
-    queries: Ints,
-    keys: Floats,
-    rows: Ints,
     rule: Rule,
     classes: Classes,
     record: Record,
     weigh: Weigh | None = None,
+    found: Found | None = None,
 ) -> None:
-    """Finish `poll` from a search that was made for this rule, or for a larger k."""
+    """Call `record(queries, tally)`, from any thread, until each query has been recorded once.
 
-    def settle(block: slice) -> tuple[Ints, Floats, Floats] | None:
-        cut = rule.cut(keys[block], rows[block])
-        tally, numbers = count_cut(cut, classes, weigh), queries[block]
-        if not cut.crowded.any():
-            record(numbers, tally)
-            return None
-        settled = ~cut.crowded
-        record(numbers[settled], Tally(tally.entries, tally.offsets[np.append(settled, True)]))
-        return numbers[cut.crowded], cut.floor[cut.crowded], cut.radius[cut.crowded]
+    `found` spares the search: its keys and rows, for this rule or for a larger k.
+    """
+    crowds: list[Crowd] = []
 
-    step = max(1, COUNT_SLOTS // keys.shape[1])
-    blocks = [slice(start, start + step) for start in range(0, len(queries), step)]
-    workers = job.workers if len(blocks) > 1 else 1
-    if crowds := [crowd for crowd in run_blocks(settle, blocks, workers) if crowd]:
-        crowded, floor, radius = map(np.concatenate, zip(*crowds, strict=True))
-        for lines, tally in crowd_tallies(job, crowded, floor, radius, classes, weigh):
-            record(crowded[lines], tally)
+    def settle(queries: Ints, keys: Floats, rows: Ints) -> None:
+        cut = rule.cut(keys, rows)
+        tally = count_cut(cut, classes, weigh)
+        if cut.crowded.any():
+            crowds.append((queries[cut.crowded], cut.floor[cut.crowded], cut.radius[cut.crowded]))
+            settled = ~cut.crowded
+            queries, tally = (
+                queries[settled],
+                Tally(tally.entries, tally.offsets[np.r_[settled, True]]),
+            )
+        record(queries, tally)
+
+    _search(job, rule, found, settle)
+    for queries, tally in _count_crowds(job, crowds, classes, weigh):
+        record(queries, tally)
 
 
 def poll_table(
     rows: Ints, weights: Floats | None, workers: int | None, classes: Classes, record: Record
 ) -> None:
     """Like `poll`, when each query's voters are exactly its line of `rows`."""
-    step = max(1, COUNT_SLOTS // rows.shape[1])
 
-    def settle(start: int) -> None:
-        block = rows[start : start + step]
-        voters = Voters.from_table(np.empty(0), block)  # no keys, as nothing counts as tied
-        part = None if weights is None else weights[start * rows.shape[1] :][: block.size]
-        tally = count(voters, classes.encode(voters.rows), None, part)
-        record(np.arange(start, start + len(block), dtype=np.int64), tally)
+    def settle(block: slice, queries: Ints) -> None:
+        voters = Voters.from_table(np.empty(0), rows[block])  # no keys, as nothing counts as tied
+        part = None if weights is None else weights.reshape(rows.shape)[block].ravel()
+        record(queries, count(voters, classes.encode(voters.rows), None, part))
 
-    starts = range(0, len(rows), step)
-    run_blocks(settle, starts, 1 if len(starts) == 1 else workers or default_workers())
+    _in_blocks(settle, rows, workers)
+
+
+def _search(job: Job, rule: Rule, found: Found | None, settle: Consume) -> None:
+    if found is None:
+        job.stream(rule.k, rule.capacity, rule.tolerance, COUNT_SLOTS // rule.capacity, settle)
+    else:
+        keys, rows = found
+        _in_blocks(lambda at, queries: settle(queries, keys[at], rows[at]), rows, job.workers)
+
+
+def _in_blocks(settle: Callable[[slice, Ints], None], table: Ints, workers: int | None) -> None:
+    """Call `settle` on blocks of the table's lines, given as a slice and as numbers."""
+    step = max(1, COUNT_SLOTS // table.shape[1])
+
+    def settle_from(start: int) -> None:
+        stop = min(start + step, len(table))
+        settle(slice(start, stop), np.arange(start, stop, dtype=np.int64))
+
+    starts = range(0, len(table), step)
+    run_blocks(settle_from, starts, 1 if len(starts) == 1 else workers or default_workers())
+
+
+def _count_crowds(
+    job: Job, crowds: list[Crowd], classes: Classes, weigh: Weigh | None
+) -> Iterator[tuple[Ints, Tally]]:
+    """Yield runs of the crowded queries' numbers, with their tallies."""
+    if not crowds:
+        return
+    queries, floor, radius = map(np.concatenate, zip(*crowds, strict=True))
+    for start in range(0, len(queries), MAX_CROWD):
+        run = slice(start, start + MAX_CROWD)
+        for lines, tally in crowd_tallies(
+            job, queries[run], floor[run], radius[run], classes, weigh
+        ):
+            yield queries[run][lines], tally
 
 
 def count_cut(cut: Cut, classes: Classes, weigh: Weigh | None) -> Tally:
@@ -155,7 +211,8 @@ def crowd_tallies(
     # query's voters, and a foreign metric may give NaN for a pair that is skipped.
     metric = job.index.settings["metric"]
     is_compiled = isinstance(metric, str) and metric in METRICS
-    if not _skips_rows(job) or (weigh is None and is_compiled):
+    may_share = not _skips_rows(job) or (weigh is None and is_compiled)
+    if may_share and (not is_compiled or len(queries) * len(job.index) >= FEWEST_PAIRS_TO_SHARE):
         yield from SharedPolls(job, queries, floor, radius, classes, weigh)
         return
     for lines, voters in voter_runs(job, queries, radius):

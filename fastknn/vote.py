@@ -10,6 +10,8 @@ as in R's package `class`. A vote takes three steps, each on many queries (lines
     tally = count(cut.voters, codes[cut.voters.rows], cut.floor)
     outcome = rule.elect(tally, query_numbers)
 
+`rule.decide` takes all three in one pass, for callers who need no tally.
+
 The lines marked in `cut.crowded` have more voters than `nearest` could hold. Theirs come from
 `job.within(cut.radius[crowded])`, which may visit the reference a block at a time: tallies have
 one entry for each label, not for each voter, and `merge` in any order.
@@ -22,6 +24,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -93,6 +96,14 @@ class Outcome(NamedTuple):
     prob: Floats
     doubt: NDArray[np.bool_]
 
+    @classmethod
+    def blank(cls, n_lines: int) -> Outcome:
+        rows, codes = np.empty(n_lines, np.int64), np.empty(n_lines, np.int64)
+        return cls(rows, codes, np.empty(n_lines), np.empty(n_lines, bool))
+
+    def put(self, lines: Ints | slice, part: Outcome) -> None:
+        self.rows[lines], self.codes[lines], self.prob[lines], self.doubt[lines] = part
+
 
 class Rule(NamedTuple):
     """The settings of a vote."""
@@ -108,25 +119,20 @@ class Rule(NamedTuple):
     @property
     def capacity(self) -> int:
         """How many of the nearest rows `cut` needs."""
-        return 2 * self.k + SPARE_SLOTS
+        return voter_bounds(self.k, self.tie_power, self.knn1)[0]
 
     @property
     def tolerance(self) -> float:
         """How far beyond the k-th key a voter may lie, as a fraction of that key."""
-        exact = self.k == 1 and not self.knn1
-        return self._on_keys(ROUNDING_TOLERANCE if exact else TIE_TOLERANCE)
+        return voter_bounds(self.k, self.tie_power, self.knn1)[1]
 
     def cut(self, keys: Floats, rows: Ints) -> Cut:
         """Find the voters among the sorted nearest rows, whose unused slots hold row -1."""
-        if keys.shape != rows.shape or keys.shape[1] < 2 * self.k:
-            raise ValueError(f"keys and rows must have one shape and {2 * self.k} columns or more")
         voters, floor, radius, crowded = kernel.cut(
             np.ascontiguousarray(keys),
             np.ascontiguousarray(rows),
             self.k,
-            1 + self.tolerance,
-            1 + self._on_keys(ROUNDING_TOLERANCE),
-            1 + self._on_keys(-TIE_TOLERANCE),
+            self._factors(keys, rows),
         )
         return Cut(Voters(*voters), floor, radius, crowded)
 
@@ -140,16 +146,51 @@ class Rule(NamedTuple):
     def elect(self, tally: Tally, queries: Ints) -> Outcome:
         """Trim and decide a finished tally. `queries` holds the lines' numbers in the whole job."""
         self.trim(tally, queries)
-        return Outcome(
-            *kernel.elect(*tally, queries, self.k, self.least, self.seed, self.random_ties)
-        )
+        return Outcome(*kernel.elect(*tally, queries, self))
 
-    def _on_keys(self, tolerance: float) -> float:
-        if self.tie_power == 0:
+    def decide(
+        self, keys: Floats, rows: Ints, codes: Codes, queries: Ints | None = None
+    ) -> tuple[Outcome, int]:
+        """Return the outcome of a search, and how many lines are crowded and so have no winner.
+
+        `codes` has a value for each reference row, or else for each cell of `rows`.
+        """
+        factors = self._factors(keys, rows)
+        outcome, n_crowded = kernel.decide(keys, rows, codes, None, queries, self, factors)
+        return tuple.__new__(Outcome, outcome), n_crowded
+
+    def decide_table(
+        self, keys: Floats, rows: Ints, codes: Codes, weights: Floats | None, queries: Ints | None
+    ) -> Outcome:
+        """Like `decide`, when each query's voters are exactly its line of `rows`."""
+        outcome, _ = kernel.decide(keys, rows, codes, weights, queries, self, None)
+        return tuple.__new__(Outcome, outcome)
+
+    def _factors(self, keys: Floats, rows: Ints) -> tuple[float, float, float]:
+        if keys.shape != rows.shape or keys.shape[1] < 2 * self.k:
+            raise ValueError(f"keys and rows must have one shape and {2 * self.k} columns or more")
+        above, rounding, below = _tolerances(self.tie_power, self.k == 1 and not self.knn1)
+        return 1 + above, 1 + rounding, 1 + below
+
+
+def voter_bounds(k: int, tie_power: int, knn1: bool) -> tuple[int, float]:
+    """A rule's `capacity` and `tolerance`, for a search that is made before its seed is drawn."""
+    return 2 * k + SPARE_SLOTS, _tolerances(tie_power, k == 1 and not knn1)[0]
+
+
+@cache
+def _tolerances(tie_power: int, exact: bool) -> tuple[float, float, float]:
+    """As fractions of a key: above the k-th, above the (2k - 1)-th, and below the k-th."""
+
+    def on_keys(tolerance: float) -> float:
+        if tie_power == 0:
             return 0.0
         # A few ulps outward, so that a square root cannot untie squares of 10,000 and 10,001.
         slack = 2**-50 if tolerance > 0 else -(2**-50)
-        return float((1 + tolerance) ** (1 / self.tie_power) - 1 + slack)
+        return float((1 + tolerance) ** (1 / tie_power) - 1 + slack)
+
+    rounding = on_keys(ROUNDING_TOLERANCE)
+    return rounding if exact else on_keys(TIE_TOLERANCE), rounding, on_keys(-TIE_TOLERANCE)
 
 
 def count(

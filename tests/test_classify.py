@@ -56,7 +56,8 @@ def tiny_budgets(monkeypatch):
     """Return a switch that sends small inputs down the paths meant for huge ones."""
 
     def shrink():
-        monkeypatch.setattr(polling, "SEARCH_SLOTS", 500)
+        monkeypatch.setattr(polling, "MAX_CROWD", 50)
+        monkeypatch.setattr(polling, "FEWEST_PAIRS_TO_SHARE", 0)
         monkeypatch.setattr(polling, "COUNT_SLOTS", 200)
         monkeypatch.setattr(polling, "MAX_VOTERS", 38)
         monkeypatch.setattr(polling, "MAX_ENTRIES", 300)
@@ -177,7 +178,7 @@ def test_runs_in_the_order_of_a_tree_keep_each_querys_draw(monkeypatch):
     train, cl = rng.integers(0, 30, (5000, 2)), rng.integers(0, 4, 5000)
     options = {"k": 4, "prob": True, "use_all": False, "random_state": 0, "algorithm": "kd_tree"}
     expected = knn(train, train + 0.5, cl, **options), knn_cv(train, cl, **options)
-    monkeypatch.setattr(polling, "SEARCH_SLOTS", 5000)
+    monkeypatch.setattr(polling, "COUNT_SLOTS", 5000)
     assert_same(knn(train, train + 0.5, cl, **options), expected[0])
     assert_same(knn_cv(train, cl, **options), expected[1])
 

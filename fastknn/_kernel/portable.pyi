@@ -118,8 +118,15 @@ class Engine:
     batch: int
     def __init__(self, metric: Metric, data: Rows, finders: Iterable[Finder]) -> None: ...
     def quick(
-        self, queries: object, k: object, workers: object, largest: float
+        self,
+        queries: object,
+        k: object,
+        workers: object,
+        largest: float,
+        capacity: int | None = ...,
+        tolerance: float = ...,
     ) -> tuple[_Array, _Array] | None: ...
+    def scanning(self, n_queries: float) -> Engine | None: ...
 
 def quick_scan(
     build_metric: Callable[[], Metric],
@@ -128,6 +135,8 @@ def quick_scan(
     k: object,
     workers: object,
     largest: float,
+    capacity: int | None,
+    tolerance: float,
 ) -> tuple[_Array, _Array] | None: ...
 
 @final
@@ -163,4 +172,5 @@ class Search:
     def visit_in(self, order: _Array | None) -> None: ...
     def merge_from(self, parts: Iterable[Ragged]) -> None: ...
     def fill(self, keys: _Array, rows: _Array, start: int, stop: int) -> None: ...
+    def take(self, start: int, stop: int) -> tuple[_Array, _Array, _Array]: ...
     def gather(self, start: int, stop: int, part: int = ..., n_parts: int = ...) -> Ragged: ...

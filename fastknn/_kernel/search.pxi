@@ -28,56 +28,97 @@ cdef class Engine:
             self.batch_cost += finder.batch_cost
             self.batch = max(self.batch, finder.batch)
 
-    def quick(self, queries, k, workers, double largest):
-        """The k nearest for a small array that needs no conversion; None for anything else."""
-        if type(queries) is not cnp.ndarray or type(k) is not int or not 0 < k <= self.data.n_rows:
+    cpdef quick(self, queries, k, workers, double largest, capacity=None, double tolerance=0):
+        """Keys and rows for a small job that needs no conversion; None for anything else.
+
+        `queries` is None for a self-search. The last two arguments are those of `Search`;
+        unless they are given, a bare row gets flat arrays.
+        """
+        cdef bint is_own = queries is None
+        if self.data.cell_type == OBJECT and not is_own:
             return None
-        if not self.finders or not (workers is None or type(workers) is int and workers > 0):
+        if type(k) is not int or not 0 < k <= self.data.n_rows - is_own:
             return None
-        cdef cnp.ndarray array = <cnp.ndarray> queries
-        cdef bint single = array.ndim == 1 and self.data.n_columns > 1
-        cdef cnp.npy_intp[2] shape = [1, self.data.n_columns]
-        cdef cnp.PyArray_Dims as_row = cnp.PyArray_Dims(&shape[0], 2)
-        if not ((single or array.ndim == 2) and is_number_table(array)):
+        if not (workers is None or type(workers) is int and workers > 0):
             return None
-        if array.shape[array.ndim - 1] != self.data.n_columns:
+        cdef Rows table = self.data if is_own else plain_rows(queries, self.data.n_columns)
+        if table is None:
             return None
-        cdef Rows table = Rows(
-            cnp.PyArray_Newshape(array, &as_row, cnp.NPY_CORDER) if single else array
-        )
-        shape[0], shape[1] = table.n_rows, k
-        if table.n_rows * (self.query_cost + 50.0 * shape[1]) + self.batch_cost > QUICK_COST:
+        cdef Engine engine = self if self.finders else self.scanning(table.n_rows)
+        cdef Py_ssize_t n_nearest = k
+        if engine is None or (
+            table.n_rows * (engine.query_cost + 50.0 * n_nearest) + engine.batch_cost > QUICK_COST
+        ):
             return None
-        if not table.within(largest, 0, table.n_rows):
+        if not (is_own or suits(self.metric, table, largest)):
             return None
-        cdef Search search = Search.__new__(Search, self, table, k)
+        cdef Search search = Search.__new__(Search, engine, table, k)
+        search.hold_ties(capacity or k, tolerance)
+        search.skips_own_row = is_own
+        cdef bint single = not (is_own or capacity) and (<cnp.ndarray> queries).ndim == 1
+        cdef cnp.npy_intp[2] shape = [table.n_rows, search.capacity]
         keys = cnp.PyArray_EMPTY(2 - single, shape + single, cnp.NPY_FLOAT64, False)
         rows = cnp.PyArray_EMPTY(2 - single, shape + single, cnp.NPY_INT64, False)
-        search.answer(0, table.n_rows, Table.of(keys, rows, k), 0, 1)
+        search.answer(0, table.n_rows, Table.of(keys, rows, search.capacity), 0, 1)
         return keys, rows
 
+    cpdef Engine scanning(self, double n_queries):
+        """An engine that scans the rows, if so few queries cannot repay a plan; else None."""
+        if self.metric.geometry == NO_GEOMETRY or self.data.cell_type == OBJECT:
+            return None
+        if self.metric.cost * self.data.n_rows * n_queries > QUICK_SCAN_COST:
+            return None
+        scan = Scan(self.metric, cnp.PyArray_Arange(0, self.data.n_rows, 1, cnp.NPY_INT32))
+        return Engine(self.metric, self.data, (scan,))
 
-def quick_scan(build_metric, data, queries, k, workers, double largest):
-    """Like `Engine.quick` with no index, for a job too small to repay any planning."""
-    if type(data) is not cnp.ndarray or type(queries) is not cnp.ndarray:
+
+def quick_scan(
+    build_metric, data, queries, k, workers, double largest, capacity, double tolerance
+):
+    """Like `Engine.quick`, from data that has not been checked."""
+    cdef Rows table = plain_rows(data, 0)
+    if table is None or not table.n_rows * table.n_columns:
         return None
-    cdef cnp.ndarray array = <cnp.ndarray> data
-    if not (array.ndim == 2 and is_number_table(array) and cnp.PyArray_SIZE(array)):
+    cdef Rows asked = table if queries is None else plain_rows(queries, table.n_columns)
+    if asked is None:
         return None
-    cdef Rows table = Rows(array)
-    cdef Metric metric = build_metric()
-    cdef Py_ssize_t n_queries = max(1, cnp.PyArray_SIZE(<cnp.ndarray> queries) // table.n_columns)
-    if metric.cost * table.n_rows * n_queries > QUICK_SCAN_COST:
+    cdef Engine engine = Engine(build_metric(), table, ()).scanning(max(asked.n_rows, 1))
+    if engine is None or not suits(engine.metric, table, largest):
         return None
-    if not table.within(largest, 0, table.n_rows):
+    return engine.quick(queries, k, workers, largest, capacity, tolerance)
+
+
+cdef Rows plain_rows(values, Py_ssize_t n_columns):
+    """An array that the kernel reads in place, or None. With `n_columns` it may be a bare row."""
+    if type(values) is not cnp.ndarray or not is_number_table(<cnp.ndarray> values):
         return None
-    scan = Scan(metric, cnp.PyArray_Arange(0, table.n_rows, 1, cnp.NPY_INT32))
-    return Engine(metric, table, [scan]).quick(queries, k, workers, largest)
+    cdef cnp.ndarray array = <cnp.ndarray> values
+    cdef cnp.npy_intp[2] shape = [1, n_columns]
+    cdef cnp.PyArray_Dims as_row = cnp.PyArray_Dims(&shape[0], 2)
+    if array.ndim == 1 and array.shape[0] == n_columns > 1:
+        return Rows(cnp.PyArray_Newshape(array, &as_row, cnp.NPY_CORDER))
+    return Rows(array) if array.ndim == 2 and n_columns in (0, array.shape[1]) else None
+
+
+cdef bint suits(Metric metric, Rows table, double largest) noexcept:
+    """Whether the rows are sure to pass the metric's checks as they are."""
+    cdef double[PADDING] place
+    cdef Py_ssize_t row
+    if type(metric) is PackedHamming:
+        return table.cell_type == UINT8
+    if type(metric) is Haversine:
+        if table.n_columns != 2:
+            return False
+        for row in range(table.n_rows):
+            table.widen(row, place)
+            if fabs(place[0]) > M_PI / 2:
+                return False
+    return table.within(largest, 0, table.n_rows)
 
 
 @cython.final
 cdef class Search(Request):
-    """One request. Threads call `fill` or `gather` for blocks of its lines.
+    """One request. Threads call `fill`, `take` or `gather` for blocks of its lines.
 
     Arrays must be C-contiguous: bool for the mask, float64 for radii, int64 for the rest.
     """
@@ -91,28 +132,24 @@ cdef class Search(Request):
     def __cinit__(self, Engine engine not None, Rows queries not None, k, **_):
         self.metric, self.data, self.finders = engine.metric, engine.data, engine.finders
         self.queries = queries
-        self.k = self.capacity = NO_CAP if k is None else k
-        self.widening, self.ordered = 1, True
-        self.most_found = INT64_MAX
-        self.batch = engine.batch
-        self.limit_batch()
+        self.k = NO_CAP if k is None else k
+        self.ordered, self.most_found, self.batch = True, INT64_MAX, engine.batch
 
     def __init__(
         self, engine, queries, k, *, capacity=None, double tolerance=0, radii=None, subset=None,
         bint skips_own_row=False, mask=None, groups=None, query_groups=None, most_found=INT64_MAX,
         bint ordered=True, bint trial=False,
     ):
-        self.capacity = self.k if capacity is None else capacity
-        self.widening += tolerance
+        self.hold_ties(self.k if capacity is None else capacity, tolerance)
         self.arrays = [radii, subset, mask, groups, query_groups]
         self.radii, self.subset = <const double*> address(radii), <const int64_t*> address(subset)
         self.skips_own_row, self.mask = skips_own_row, <const uint8_t*> address(mask)
         self.groups = <const int64_t*> address(groups)
         self.query_groups = <const int64_t*> address(query_groups)
         self.most_found, self.ordered, self.trial = most_found, ordered, trial
-        self.limit_batch()
 
-    cdef void limit_batch(self) noexcept:
+    cdef void hold_ties(self, Py_ssize_t capacity, double tolerance) noexcept:
+        self.capacity, self.widening = capacity, 1 + tolerance
         if self.k != NO_CAP:
             self.batch = max(1, min(self.batch, BATCH_BYTES // (6 * PAIR_BYTES * self.capacity)))
 
@@ -127,6 +164,17 @@ cdef class Search(Request):
 
     def fill(self, keys, rows, Py_ssize_t start, Py_ssize_t stop):
         self.answer(start, stop, Table.of(keys, rows, keys.shape[1]), 0, 1)
+
+    def take(self, Py_ssize_t start, Py_ssize_t stop):
+        """The lines that are visited from `start` to `stop`, and their keys and rows."""
+        cdef cnp.npy_intp[2] shape = [stop - start, self.capacity]
+        lines = cnp.PyArray_EMPTY(1, shape, cnp.NPY_INT64, False)
+        keys = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, False)
+        rows = cnp.PyArray_EMPTY(2, shape, cnp.NPY_INT64, False)
+        cdef Table table = Table.of(keys, rows, self.capacity)
+        table.lines = <int64_t*> address(lines)
+        self.answer(start, stop, table, 0, 1)
+        return lines, keys, rows
 
     def gather(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t part=0, Py_ssize_t n_parts=1):
         cdef Ragged found = Ragged(stop - start)

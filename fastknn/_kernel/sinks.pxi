@@ -17,6 +17,8 @@ cdef class Table(Sink):
     cdef double* keys
     cdef int64_t* rows
     cdef Py_ssize_t width
+    cdef int64_t* lines  # if not NULL, answers are written in turn, and their lines noted here
+    cdef Py_ssize_t n_written
 
     @staticmethod
     cdef Table of(keys, rows, Py_ssize_t width):
@@ -26,13 +28,17 @@ cdef class Table(Sink):
         return table
 
     cdef void expect(self, Py_ssize_t line) noexcept nogil:
-        prefetch_span(self.keys + line * self.width, 8 * min(self.width, 32))
-        prefetch_span(self.rows + line * self.width, 8 * min(self.width, 32))
+        if not self.lines:
+            prefetch_span(self.keys + line * self.width, 8 * min(self.width, 32))
+            prefetch_span(self.rows + line * self.width, 8 * min(self.width, 32))
 
     cdef int write(self, Run run, const Collector* collector) except -1 nogil:
-        cdef double* keys = self.keys + collector.line * self.width
-        cdef int64_t* rows = self.rows + collector.line * self.width
-        cdef Py_ssize_t i
+        cdef Py_ssize_t place = self.n_written if self.lines else collector.line, i
+        cdef double* keys = self.keys + place * self.width
+        cdef int64_t* rows = self.rows + place * self.width
+        if self.lines:
+            self.lines[place] = collector.line
+            self.n_written += 1
         for i in range(collector.size):
             keys[i], rows[i] = collector.keys[i], collector.rows[i]
         for i in range(collector.size, self.width):

@@ -3,16 +3,20 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ..vote import Rule
+
 _Floats: TypeAlias = NDArray[np.float64]
 _Ints: TypeAlias = NDArray[np.int64]
 _Codes: TypeAlias = NDArray[np.int32]
 _Bools: TypeAlias = NDArray[np.bool_]
 _Entries: TypeAlias = NDArray[np.void]
+_Factors: TypeAlias = tuple[float, float, float]
+_Outcome: TypeAlias = tuple[_Ints, _Ints, _Floats, _Bools]
 
 ENTRY: np.dtype[np.void]
 
 def cut(
-    keys: _Floats, rows: _Ints, k: int, above: float, rounding: float, below: float
+    keys: _Floats, rows: _Ints, k: int, factors: _Factors
 ) -> tuple[tuple[_Floats, _Ints, _Ints], _Floats, _Floats, _Bools]: ...
 def count(
     keys: _Floats,
@@ -39,17 +43,19 @@ def withdraw(
     groups: _Codes,
 ) -> None: ...
 def trim(entries: _Entries, offsets: _Ints, queries: _Ints, k: int, seed: int) -> None: ...
-def elect(
-    entries: _Entries,
-    offsets: _Ints,
-    queries: _Ints,
-    k: int,
-    least: int,
-    seed: int,
-    at_random: bool,
-) -> tuple[_Ints, _Ints, _Floats, _Bools]: ...
+def elect(entries: _Entries, offsets: _Ints, queries: _Ints, rule: Rule) -> _Outcome: ...
+def decide(
+    keys: _Floats,
+    rows: _Ints,
+    codes: NDArray[np.signedinteger[Any]],
+    weights: _Floats | None,
+    queries: _Ints | None,
+    rule: Rule,
+    factors: _Factors | None,
+) -> tuple[_Outcome, int]: ...
 def running_winners(codes: _Codes, weights: _Floats | None, width: int) -> _Codes: ...
 def number_bytes(items: NDArray[np.uint8]) -> _Codes: ...
+def rank_integers(values: NDArray[Any]) -> tuple[NDArray[Any], _Codes] | None: ...
 def number_objects(items: NDArray[np.object_]) -> _Codes: ...
-def object_array(items: list[Any]) -> NDArray[np.object_]: ...
-def inspect_objects(items: NDArray[np.object_]) -> tuple[int, type | None]: ...
+def object_array(items: list[Any]) -> tuple[NDArray[np.object_], type | None]: ...
+def first_missing(items: NDArray[np.object_]) -> int: ...

@@ -4,10 +4,12 @@
 Ragged data is flat, with `offsets`: line i is the slice `offsets[i]:offsets[i + 1]`.
 """
 
+cimport cython
 cimport numpy as cnp
-from cpython.object cimport Py_EQ, PyObject_RichCompareBool
+from cpython.object cimport Py_EQ, PyObject, PyObject_RichCompareBool
+from cpython.ref cimport Py_INCREF
 from libc.math cimport INFINITY
-from libc.stdint cimport INT64_MAX, UINT64_MAX, int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport INT64_MAX, UINT64_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memcmp, memcpy
 
@@ -43,22 +45,64 @@ cdef inline uint64_t mix(uint64_t state, uint64_t value) noexcept nogil:
     return state ^ (state >> 31)
 
 
+# Typed views and `np.empty` would take longer than the whole of a small vote.
+
+cdef inline cnp.ndarray new_array(cnp.npy_intp size, int dtype):
+    return cnp.PyArray_ZEROS(1, &size, dtype, False)
+
+
+cdef inline cnp.ndarray contiguous(values, int dtype):
+    cdef int flags = cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST
+    return None if values is None else cnp.PyArray_FROM_OTF(values, dtype, flags)
+
+
+cdef inline void* address(cnp.ndarray array) noexcept nogil:
+    return NULL if array is None else cnp.PyArray_DATA(array)
+
+
 # Who votes
+
+
+cdef struct Factors:  # on keys
+    double above  # from the k-th to the farthest voter
+    double rounding  # from the (2k - 1)-th to the farthest voter
+    double below  # from the k-th to the nearest row that ties with it
+
+
+cdef struct Span:  # a line's voters
+    Py_ssize_t size
+    double floor, radius
 
 
 cdef inline double widen(double key, double factor) noexcept nogil:
     return max(key, key * factor)  # a key may be negative, and then ties only with its equals
 
 
-def cut(
-    const double[:, ::1] keys, const int64_t[:, ::1] rows, Py_ssize_t k,
-    double above, double rounding, double below,
-):
+cdef inline Span cut_line(
+    const double* keys, const int64_t* rows, Py_ssize_t capacity, Py_ssize_t k, Factors factors,
+) noexcept nogil:
+    cdef Py_ssize_t n = k
+    cdef double floor = 0, radius = 0
+    while n > 0 and rows[n - 1] < 0:
+        n -= 1
+    if n > 0:
+        floor = min(keys[n - 1], keys[n - 1] * factors.below)
+        radius = widen(keys[n - 1], factors.above)
+        if k > 1 and rows[2 * k - 2] >= 0:
+            radius = min(radius, widen(keys[2 * k - 2], factors.rounding))
+    while n < capacity and rows[n] >= 0 and keys[n] <= radius:
+        n += 1
+    return Span(n, floor, radius)
+
+
+def cut(const double[:, ::1] keys, const int64_t[:, ::1] rows, Py_ssize_t k, tuple factors):
     """Return the voters (keys, rows, offsets), and each line's floor, radius and crowding.
 
-    The last three arguments are factors on keys. A crowded line gets no voters.
+    A crowded line gets no voters.
     """
-    cdef Py_ssize_t n_lines = keys.shape[0], capacity = keys.shape[1], line, n, i
+    cdef Py_ssize_t n_lines = keys.shape[0], capacity = keys.shape[1], line, i
+    cdef Factors on_keys = Factors(factors[0], factors[1], factors[2])
+    cdef Span span
     offsets_array = np.zeros(n_lines + 1, np.int64)
     floor_array, radius_array = np.zeros(n_lines), np.zeros(n_lines)
     crowded_array = np.zeros(n_lines, bool)
@@ -67,18 +111,10 @@ def cut(
     cdef uint8_t[::1] crowded = crowded_array
     with nogil:
         for line in range(n_lines):
-            n = k
-            while n > 0 and rows[line, n - 1] < 0:
-                n -= 1
-            if n > 0:
-                floor[line] = min(keys[line, n - 1], keys[line, n - 1] * below)
-                radius[line] = widen(keys[line, n - 1], above)
-                if k > 1 and rows[line, 2 * k - 2] >= 0:
-                    radius[line] = min(radius[line], widen(keys[line, 2 * k - 2], rounding))
-            while n < capacity and rows[line, n] >= 0 and keys[line, n] <= radius[line]:
-                n += 1
-            crowded[line] = n == capacity
-            offsets[line + 1] = offsets[line] + (0 if n == capacity else n)
+            span = cut_line(&keys[line, 0], &rows[line, 0], capacity, k, on_keys)
+            floor[line], radius[line] = span.floor, span.radius
+            crowded[line] = span.size == capacity
+            offsets[line + 1] = offsets[line] + (0 if crowded[line] else span.size)
 
     keys_array, rows_array = np.empty(offsets[n_lines]), np.empty(offsets[n_lines], np.int64)
     cdef double[::1] voter_keys = keys_array
@@ -282,64 +318,152 @@ cdef void keep_sample(
             entries[i].tied, entries[i].tied_weight = drawn[i], kept_weight
 
 
+cdef inline void trim_line(
+    Entry* entries, int64_t n, int64_t query, int64_t k, uint64_t seed, int64_t* scratch,
+) noexcept nogil:
+    """Drop tied votes at random until at most k votes are left. `scratch` has room for 2n."""
+    cdef int64_t votes = 0, tied = 0, i
+    for i in range(n):
+        votes += entries[i].votes
+        tied += entries[i].tied
+    if votes > k:
+        keep_sample(
+            entries, n, k - (votes - tied), mix(mix(seed, SAMPLE_STREAM), query),
+            scratch, scratch + n,
+        )
+
+
 def trim(
     Entry[::1] entries, const int64_t[::1] offsets, const int64_t[::1] queries, int64_t k,
     uint64_t seed,
 ):
-    """Drop tied votes at random, in place, until no line has more than k votes."""
-    cdef int64_t longest = np.diff(offsets).max(initial=1), line, i, votes, tied
-    cdef int64_t[::1] ends = np.empty(longest, np.int64), drawn = np.empty(longest, np.int64)
+    """Trim each line of a tally, in place."""
+    cdef int64_t[::1] scratch = np.empty(2 * np.diff(offsets).max(initial=1), np.int64)
+    cdef Py_ssize_t line
     with nogil:
         for line in range(queries.shape[0]):
-            votes = tied = 0
-            for i in range(offsets[line], offsets[line + 1]):
-                votes += entries[i].votes
-                tied += entries[i].tied
-            if votes > k:
-                keep_sample(
-                    &entries[offsets[line]], offsets[line + 1] - offsets[line], k - (votes - tied),
-                    mix(mix(seed, SAMPLE_STREAM), queries[line]), &ends[0], &drawn[0],
-                )
+            trim_line(
+                &entries[offsets[line]], offsets[line + 1] - offsets[line], queries[line], k, seed,
+                &scratch[0],
+            )
 
 
-def elect(
-    const Entry[::1] entries, const int64_t[::1] offsets, const int64_t[::1] queries, int64_t k,
-    int64_t least, uint64_t seed, bint at_random,
-):
-    """Return each line's heaviest label (its row and code), its share, and whether it is doubt.
+@cython.final
+cdef class Election:
+    """Each line's heaviest label (its row and code), its share, and whether it is doubt.
 
     Among equals the lowest rank wins: a hash of the label's row, or else its code.
     """
-    cdef Py_ssize_t n_lines = queries.shape[0], line
-    rows_array, codes_array = np.empty(n_lines, np.int64), np.empty(n_lines, np.int64)
-    shares_array, doubt_array = np.empty(n_lines), np.empty(n_lines, bool)
-    cdef int64_t[::1] rows = rows_array, codes = codes_array
-    cdef double[::1] shares = shares_array
-    cdef uint8_t[::1] doubt = doubt_array
-    cdef Entry nobody = Entry(-1, -1, 0, 0, 0, 0)
-    cdef const Entry* best
-    cdef const Entry* entry
-    cdef uint64_t stream, rank, best_rank
-    cdef int64_t i, votes
-    cdef double weight, heaviest
-    cdef bint wins
+    cdef cnp.ndarray rows, codes, shares, doubt
+    cdef int64_t k, least
+    cdef uint64_t stream
+    cdef bint at_random
+
+    def __cinit__(self, Py_ssize_t n_lines, rule):
+        self.rows, self.codes = new_array(n_lines, cnp.NPY_INT64), new_array(n_lines, cnp.NPY_INT64)
+        self.shares = new_array(n_lines, cnp.NPY_FLOAT64)
+        self.doubt = new_array(n_lines, cnp.NPY_BOOL)
+        self.k, self.least, self.at_random = rule.k, rule.least, rule.random_ties
+        self.stream = mix(rule.seed, TIE_STREAM)
+
+    cdef inline void elect(
+        self, Py_ssize_t line, int64_t query, const Entry* entries, int64_t n
+    ) noexcept nogil:
+        cdef Entry nobody = Entry(-1, -1, 0, 0, 0, 0)
+        cdef const Entry* best = &nobody
+        cdef const Entry* entry
+        cdef uint64_t stream = mix(self.stream, query), rank, best_rank = UINT64_MAX
+        cdef int64_t votes = 0, i
+        cdef double weight = 0, heaviest = -INFINITY
+        cdef bint wins
+        for i in range(n):
+            votes += entries[i].votes
+            weight += entries[i].weight
+            heaviest = max(heaviest, entries[i].weight if entries[i].votes else -INFINITY)
+        for i in range(n):
+            entry = &entries[i]
+            rank = mix(stream, entry.row) if self.at_random else <uint64_t>entry.code
+            wins = (entry.votes > 0) & (not entry.weight < heaviest) & (rank <= best_rank)
+            best, best_rank = (entry if wins else best), (rank if wins else best_rank)
+        (<int64_t*>address(self.rows))[line] = best.row
+        (<int64_t*>address(self.codes))[line] = best.code
+        (<double*>address(self.shares))[line] = best.weight / weight
+        (<uint8_t*>address(self.doubt))[line] = (
+            self.least > 0 and votes - best.votes > min(self.k, votes) - self.least
+        )
+
+    cdef tuple outcome(self):
+        return self.rows, self.codes, self.shares, self.doubt
+
+
+def elect(const Entry[::1] entries, const int64_t[::1] offsets, const int64_t[::1] queries, rule):
+    """Return the outcome of a tally."""
+    cdef Election election = Election(queries.shape[0], rule)
+    cdef Py_ssize_t line
+    with nogil:
+        for line in range(queries.shape[0]):
+            election.elect(
+                line, queries[line], &entries[offsets[line]], offsets[line + 1] - offsets[line]
+            )
+    return election.outcome()
+
+
+def decide(keys, rows, codes, weights, queries, rule, tuple factors):
+    """`cut`, `count`, `trim` and `elect` a line at a time. Return the outcome and the crowd's size.
+
+    `codes` is indexed by row, or else has the shape of `rows`. `queries` may be None for 0, 1, 2...
+    Without `factors` every cell votes. A crowded line is decided as one without voters.
+    """
+    cdef cnp.ndarray row_table = contiguous(rows, cnp.NPY_INT64)
+    keys, codes = contiguous(keys, cnp.NPY_FLOAT64), contiguous(codes, cnp.NPY_INT32)
+    weights, queries = contiguous(weights, cnp.NPY_FLOAT64), contiguous(queries, cnp.NPY_INT64)
+    cdef Py_ssize_t n_lines = row_table.shape[0], width = row_table.shape[1], n_crowded = 0, line, i
+    cdef const double* line_keys = <double*>address(keys)
+    cdef const int64_t* line_rows = <int64_t*>address(row_table)
+    cdef const uint32_t* all_codes = <uint32_t*>address(codes)
+    cdef const double* all_weights = <double*>address(weights)
+    cdef const int64_t* numbers = <int64_t*>address(queries)
+    cdef bint by_row = cnp.PyArray_NDIM(codes) == 1, cuts = factors is not None
+    cdef bint trims = not rule.use_all
+    cdef Factors on_keys = Factors(factors[0], factors[1], factors[2]) if cuts else Factors(1, 1, 1)
+    cdef Election election = Election(n_lines, rule)
+    cdef uint64_t seed = rule.seed
+
+    memory = new_array(width * (sizeof(Entry) // 8 + 2), cnp.NPY_INT64)
+    cdef Entry* entries = <Entry*>address(memory)
+    cdef int64_t* scratch = <int64_t*>(entries + width)
+    cdef int64_t* places = NULL  # all zero between lines
+    cdef Span span = Span(width, INFINITY, INFINITY)
+    cdef int64_t n_places = 0, highest = 0, n, query
     with nogil:
         for line in range(n_lines):
-            stream = mix(mix(seed, TIE_STREAM), queries[line])
-            votes, weight, heaviest = 0, 0, -INFINITY
-            for i in range(offsets[line], offsets[line + 1]):
-                votes += entries[i].votes
-                weight += entries[i].weight
-                heaviest = max(heaviest, entries[i].weight if entries[i].votes else -INFINITY)
-            best, best_rank = &nobody, UINT64_MAX
-            for i in range(offsets[line], offsets[line + 1]):
-                entry = &entries[i]
-                rank = mix(stream, entry.row) if at_random else <uint64_t>entry.code
-                wins = (entry.votes > 0) & (not entry.weight < heaviest) & (rank <= best_rank)
-                best, best_rank = (entry if wins else best), (rank if wins else best_rank)
-            rows[line], codes[line], shares[line] = best.row, best.code, best.weight / weight
-            doubt[line] = least > 0 and votes - best.votes > min(k, votes) - least
-    return rows_array, codes_array, shares_array, doubt_array
+            query = numbers[line] if numbers else line
+            if cuts:
+                span = cut_line(line_keys, line_rows, width, election.k, on_keys)
+                n_crowded += span.size == width
+                span.size *= span.size < width
+            for i in range(span.size):  # apart from the count, so that the cache misses overlap
+                scratch[i] = all_codes[line_rows[i] if by_row else line * width + i]
+                highest = max(highest, scratch[i])
+            if highest >= n_places:
+                with gil:
+                    n_places = 2 * highest + 100
+                    places_array = new_array(n_places, cnp.NPY_INT64)
+                    places = <int64_t*>address(places_array)
+            n = 0
+            for i in range(span.size):
+                n = add(entries, 0, n, places, ballot(
+                    line_rows[i], scratch[i], line_keys[i] >= span.floor,
+                    all_weights[line * width + i] if all_weights else 1,
+                ))
+            for i in range(n):
+                places[entries[i].code] = 0
+            if trims:
+                trim_line(entries, n, query, election.k, seed, scratch)
+            election.elect(line, query, entries, n)
+            line_keys += width
+            line_rows += width
+    return election.outcome(), n_crowded
 
 
 def running_winners(const int32_t[::1] codes, const double[::1] weights, Py_ssize_t width):
@@ -414,6 +538,34 @@ def number_bytes(const uint8_t[:, ::1] items):
     return codes_array
 
 
+def rank_integers(cnp.ndarray values not None):
+    """Return what `np.unique(values, return_inverse=True)` does, or None if they lie far apart."""
+    cdef cnp.ndarray wide = contiguous(values, cnp.NPY_INT64)
+    cdef const int64_t* items = <int64_t*>address(wide)
+    cdef Py_ssize_t n = cnp.PyArray_SIZE(wide), n_codes = 0, i
+    cdef int64_t lowest = INT64_MAX, highest = -INT64_MAX
+    for i in range(n):
+        lowest, highest = min(lowest, items[i]), max(highest, items[i])
+    cdef bint has_wrapped = lowest < 0 and cnp.PyArray_ISUNSIGNED(values)
+    if not n or has_wrapped or <uint64_t>(highest - lowest) > <uint64_t>n + 255:
+        return None
+    table = new_array(highest - lowest + 1, cnp.NPY_INT32)
+    cdef int32_t* ranks = <int32_t*>address(table)  # from 1
+    for i in range(n):
+        ranks[items[i] - lowest] = 1
+    for i in range(highest - lowest + 1):
+        n_codes += ranks[i]
+        ranks[i] *= n_codes
+    distinct, codes = new_array(n_codes, cnp.NPY_INT64), new_array(n, cnp.NPY_INT32)
+    for i in range(highest - lowest + 1):
+        if ranks[i]:
+            (<int64_t*>address(distinct))[ranks[i] - 1] = lowest + i
+    cdef int32_t* code_of = <int32_t*>address(codes)
+    for i in range(n):
+        code_of[i] = ranks[items[i] - lowest] - 1
+    return contiguous(distinct, cnp.PyArray_TYPE(values)), codes
+
+
 def number_objects(cnp.ndarray[object] items):
     """Number the distinct objects in order of first appearance."""
     codes_array = np.empty(len(items), np.int32)
@@ -437,26 +589,29 @@ def number_objects(cnp.ndarray[object] items):
     return codes_array
 
 
-def object_array(list items):
-    """Return the items as an array, several times sooner than `np.fromiter`."""
-    cdef cnp.ndarray[object] array = np.empty(len(items), object)
-    cdef Py_ssize_t i
-    for i in range(len(items)):
-        array[i] = items[i]
-    return array
+def object_array(list items not None):
+    """Return the items as an array, and their one type or None. `np.fromiter` is far slower."""
+    cdef cnp.npy_intp n = len(items), i
+    array = cnp.PyArray_SimpleNew(1, &n, cnp.NPY_OBJECT)  # of null pointers
+    cdef PyObject** cells = <PyObject**>address(array)
+    cdef type first = type(items[0]) if n else None
+    cdef bint is_mixed = False
+    for i in range(n):
+        item = items[i]
+        Py_INCREF(item)
+        cells[i] = <PyObject*>item
+        is_mixed |= type(item) is not first
+    return array, None if is_mixed else first
 
 
-def inspect_objects(cnp.ndarray[object] items):
-    """Return the position of the first missing value or -1, and the items' one type or None."""
+def first_missing(cnp.ndarray[object] items):
+    """Return the position of the first missing value, or -1. Refuse what cannot be hashed."""
     cdef Py_ssize_t i
-    cdef type common = type(items[0]) if len(items) else None
     for i in range(len(items)):
         item = items[i]
-        if type(item) is not common:
-            common = None
         if type(item) is not str and type(item) is not int:
             hash(item)
             same = item == item  # False for NaN and NaT; pandas' NA answers NA
             if item is None or not (same is True or same is np.True_):
-                return i, None
-    return -1, common
+                return i
+    return -1

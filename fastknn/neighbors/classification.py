@@ -13,7 +13,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from ..labels import Classes, with_doubt
-from ..polling import count_cut, poll, poll_found, poll_table
+from ..polling import count_cut, elect_table, poll, poll_table
 from ..vote import Rule, Tally, Voters, count, make_seed, running_winners
 from .engine import (
     Interval,
@@ -104,8 +104,12 @@ class KNeighborsClassifier(KEngine, neighbors.KNeighborsClassifier):
         self.doubt_label = doubt_label
         self.random_state = random_state
 
+    def fit(self, X: Any, y: Any) -> Any:
+        """Index the rows of X, and keep their classes y."""
+        return self._fit(X, y) if self._has_valid_params() else super().fit(X, y)
+
     def _fit(self, X: Any, y: Any = None) -> Any:
-        if np.ndim(self.doubt_label):
+        if self.doubt_label is not None and np.ndim(self.doubt_label):
             raise ValueError(f"doubt_label must be one value, not {self.doubt_label!r}")
         super()._fit(X, y)
         self.class_weight_ = None if self.class_weight is None else self._weigh_classes()
@@ -131,6 +135,10 @@ class KNeighborsClassifier(KEngine, neighbors.KNeighborsClassifier):
         """Return each row's winning class. With `X=None`, leave each training row out in turn."""
         if isinstance(X, Searched) and X.winners is not None:
             return self.classes_.take(X.winners[self.n_neighbors - 1])
+        if self._votes_simply():
+            found, rule = self.kneighbors(X), self._rule(None)
+            outcome = elect_table(found, self._weigh(*found), self._workers(), rule, self._y)
+            return self.classes_.take(outcome.codes)
         n_queries, rule, counter = self._prepare_vote(X)
         columns = []
         for output, (classes, codes) in enumerate(_outputs(self)):
@@ -204,20 +212,19 @@ class KNeighborsClassifier(KEngine, neighbors.KNeighborsClassifier):
 
     def _prepare_vote(self, X: Any) -> tuple[int, Rule, Counter]:
         """Return the number of queries, the rule, and what counts the votes for one output."""
-        weigh = k_weigher(self.weights)
         if self.use_all is None:
             distances, indices = self.kneighbors(X)
-            weights = weigh(Voters.from_table(distances, indices)) if weigh else None
+            weights = self._weigh(distances, indices)
             return (
                 len(indices),
                 self._rule(None),
                 partial(poll_table, indices, weights, self._workers()),
             )
 
+        weigh = k_weigher(self.weights)
         if isinstance(X, Searched) and X.job is not None:
-            rule, queries = self._rule(X.job), np.arange(len(X.indices))
-            counter = partial(poll_found, X.job, queries, X.distances, X.indices, rule, weigh=weigh)
-            return len(queries), rule, counter
+            rule, found = self._rule(X.job), (X.distances, X.indices)
+            return len(X.indices), rule, partial(poll, X.job, rule, weigh=weigh, found=found)
 
         X = X.X if isinstance(X, Searched) else X
         if (job := self._k_job(X, self.n_neighbors)) is not None:
@@ -255,13 +262,18 @@ class KNeighborsClassifier(KEngine, neighbors.KNeighborsClassifier):
         searched = super()._search(X)
         if not self._votes_simply():
             return searched
-        weigh = k_weigher(self.weights)
-        weights = weigh(Voters.from_table(searched.distances, searched.indices)) if weigh else None
+        weights = self._weigh(searched.distances, searched.indices)
         return searched._replace(winners=running_winners(self._y[searched.indices], weights))
 
+    def _weigh(self, distances: Floats, indices: Ints) -> Floats | None:
+        weigh = k_weigher(self.weights)
+        return weigh(Voters.from_table(distances, indices)) if weigh else None
+
     def _votes_simply(self) -> bool:
-        defaults = self.use_all is None and self.class_weight is None and self.tie_break == "first"
-        return defaults and not (self.min_votes or self.outputs_2d_ or callable(self.weights))
+        if self.use_all is not None or self.tie_break != "first" or self.min_votes:
+            return False
+        is_unweighted = getattr(self, "class_weight_", True) is None  # and fitted
+        return is_unweighted and not (self.outputs_2d_ or callable(self.weights))
 
 
 class RadiusNeighborsClassifier(RadiusEngine, neighbors.RadiusNeighborsClassifier):

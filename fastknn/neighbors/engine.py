@@ -4,35 +4,40 @@ The mixins here go before a scikit-learn class. They take over `_fit`, `kneighbo
 `radius_neighbors`, on which the rest of that class is built. When the engine cannot serve the
 input, `index_` is None and the parent does the work.
 
-The private names of scikit-learn that this package relies on are the methods `_fit` and
-`_check_algorithm_metric`, the attributes `_fit_X`, `_fit_method`, `_tree` and `_y`, and
-`_parameter_constraints` with its vocabulary.
+scikit-learn's checks take many times as long as a small search. So its verdict on parameters is
+remembered, and arrays that it would pass as they are go straight to the index.
+
+The private names of scikit-learn that this package relies on are the methods `_fit`,
+`_check_algorithm_metric` and `_get_param_names`, the attributes `_fit_X`, `_fit_method`, `_tree`
+and `_y`, and `_parameter_constraints` with its vocabulary and its check.
 """
 
 from __future__ import annotations
 
 import warnings
+from functools import cache, lru_cache
 from numbers import Integral
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import sklearn
 from scipy import sparse
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.neighbors import BallTree, KDTree, NearestNeighbors
-from sklearn.utils import get_tags
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 from sklearn.utils.validation import check_consistent_length, validate_data
 
+from .._kernel.tally import rank_integers
 from ..index import Index, lazy_index
 from ..inputs import number_rows
-from ..labels import number
+from ..labels import example_rows, number
 from ..polling import all_voters, voter_runs
 from ..threads import default_workers
 from .arguments import OWN_METRICS, as_strings, index_arguments
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
     from numpy.typing import NDArray
 
@@ -40,6 +45,8 @@ if TYPE_CHECKING:
     from ..vote import Codes, Floats, Ints, Voters
 
 __all__ = ["Interval", "KEngine", "RadiusEngine", "Searched", "StrOptions", "constraints", "ragged"]
+
+_SIMPLE_TYPES = frozenset({type(None), bool, int, float, str})
 
 
 def constraints(parent: Any, **more: list[Any]) -> dict[str, list[Any]]:
@@ -71,6 +78,12 @@ class Engine(BaseEstimator):
     index_: Index | None
     _y: NDArray[Any]
 
+    def _has_valid_params(self) -> bool:
+        """Whether `fit` may skip to `_fit`. If not, it is for the parent to find what is wrong."""
+        kind: Any = type(self)
+        values = _params_getter(kind)(self)
+        return _SIMPLE_TYPES.issuperset(map(type, values)) and _are_valid(kind, *values)
+
     def _fit(self, X: Any, y: Any = None) -> Any:
         if isinstance(X, Engine) and getattr(X, "index_", None) is not None:
             X = X._fit_X
@@ -83,16 +96,29 @@ class Engine(BaseEstimator):
         if arguments.get("p", 1) < 1:
             warnings.warn("for 0 < p < 1, Minkowski metrics are not distance metrics", stacklevel=4)
         index = lazy_index(rows, copy=True, workers=self._workers(), **arguments)
-
-        # Given a fitted estimator, the parent adopts its rows and builds nothing.
-        fitted = NearestNeighbors()
-        _adopt_rows(fitted, index)
-        if is_classifier(self) and y.ndim == 1:
-            self._fit_classes(fitted, y)
+        if self.metric_params is None and self._keep_targets(y):
+            self.effective_metric_, params = _effective_metric(self.metric, self.p, self.algorithm)
+            self.effective_metric_params_ = params.copy()
+            _adopt_rows(self, index)
+        elif isinstance(self, ClassifierMixin) and y.ndim == 1:
+            self._fit_classes(_stand_in(index), y)
         else:
-            super()._fit(fitted, None if y is None else y.copy())
+            super()._fit(_stand_in(index), None if y is None else y.copy())
         self.index_ = index
         return self
+
+    def _keep_targets(self, y: Any) -> bool:
+        """Keep checked targets as the parent would, unless it may have something to say."""
+        if isinstance(self, RegressorMixin):
+            self._y = y.copy()
+        elif isinstance(self, ClassifierMixin):
+            if y.ndim != 1 or y.dtype.kind not in "biuU":
+                return False
+            classes, codes = (y.dtype.kind != "U" and rank_integers(y)) or _rank(y)
+            if 2 * len(classes) > len(y):
+                return False
+            self.outputs_2d_, self.classes_, self._y = False, classes, codes
+        return True
 
     def _fit_parent(self, X: Any, y: Any) -> Any:
         if self.metric in OWN_METRICS:
@@ -104,20 +130,19 @@ class Engine(BaseEstimator):
     def _fit_classes(self, fitted: NearestNeighbors, y: NDArray[Any]) -> None:
         """Show the parent only the distinct labels, as it sorts what it gets three times."""
         codes = number(y)
-        examples = np.empty(codes.max() + 1, np.intp)
-        examples[codes] = np.arange(len(y))
+        examples = example_rows(codes)
         if 2 * len(examples) > len(y):
             super()._fit(fitted, y)  # and let it warn that this looks like regression
         else:
             super()._fit(fitted, np.tile(y[examples], 2))
-            self._y = self._y.take(codes)
+            self._y = self._y.astype(np.int32).take(codes)
 
     def _check_algorithm_metric(self) -> None:
         if self.metric not in OWN_METRICS:
             super()._check_algorithm_metric()
 
     def _validate_training(self, X: Any, y: Any) -> tuple[NDArray[Any], Any]:
-        supervised = get_tags(self).target_tags.required
+        supervised = isinstance(self, (ClassifierMixin, RegressorMixin))
         self.__dict__.pop("feature_names_in_", None)
         if self.metric == "levenshtein":
             rows = as_strings(X)
@@ -127,9 +152,7 @@ class Engine(BaseEstimator):
                 check_consistent_length(rows, y)
             return rows, y
         # The index looks for NaN and infinity itself, in a pass that it makes anyway.
-        if _is_plain(X, 2, "fiub") and (
-            not supervised or (_is_plain(y, 1, "iubU") and len(y) == len(X))
-        ):
+        if _is_plain(X, 2, "fiub") and (not supervised or _are_plain_targets(y, len(X))):
             self.n_features_in_ = X.shape[1]
             return X, y
         if supervised:
@@ -191,11 +214,19 @@ class KEngine(Engine):
         k = self.n_neighbors if n_neighbors is None else n_neighbors
         if isinstance(X, Searched):
             distances, indices = X.distances[:, :k].copy(), X.indices[:, :k].copy()
+        elif found := self._quick(X, k):
+            distances, indices = found
         elif (job := self._k_job(X, k)) is not None:
             distances, indices = job.nearest(int(k))
         else:
             return super().kneighbors(X, n_neighbors, return_distance)
         return (distances, indices) if return_distance else indices
+
+    def _quick(self, X: Any, k: Any) -> tuple[Floats, Ints] | None:
+        index: Index | None = getattr(self, "index_", None)
+        if index is None or not _is_plain(X, 2, "fu") or hasattr(self, "feature_names_in_"):
+            return None
+        return index.quick(X, k, self._workers())
 
     def _k_job(self, X: Any, k: Any) -> Job | None:
         """Like `_job`, but a bad k is also the parent's, whose messages callers may match."""
@@ -277,7 +308,49 @@ def _radii(radius: Any, job: Job) -> Floats:
     return np.full(job.n_queries, radii)
 
 
+@cache
+def _params_getter(kind: Any) -> Callable[[Any], tuple[Any, ...]]:
+    return attrgetter(*kind._get_param_names(), "metric", "p")  # a tuple, however few the names
+
+
+@lru_cache(maxsize=256, typed=True)
+def _are_valid(kind: Any, *values: Any) -> bool:
+    params = dict(zip(kind._get_param_names(), values, strict=False))
+    try:
+        validate_parameter_constraints(kind._parameter_constraints, params, kind.__name__)
+    except ValueError:
+        return False
+    return True
+
+
+@lru_cache(maxsize=256, typed=True)
+def _effective_metric(metric: str, p: float | None, algorithm: str) -> tuple[str, dict[str, Any]]:
+    """The parent's name and parameters for a metric, or its error."""
+    if metric in OWN_METRICS:
+        return metric, {}
+    model = NearestNeighbors(metric=metric, p=p, algorithm=algorithm)
+    model._fit(_stand_in(lazy_index([0])))
+    return model.effective_metric_, model.effective_metric_params_
+
+
+def _stand_in(index: Index) -> NearestNeighbors:
+    """Given a fitted estimator for X, the parent adopts its rows and builds nothing."""
+    fitted = NearestNeighbors()
+    _adopt_rows(fitted, index)
+    return fitted
+
+
+def _rank(labels: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
+    """`np.unique(labels, return_inverse=True)`, with a sort of the distinct labels only."""
+    codes = number(labels)
+    distinct = labels[example_rows(codes)]
+    order = distinct.argsort()
+    return distinct[order], order.argsort().astype(np.int32).take(codes)
+
+
 def _is_dense(X: Any) -> bool:
+    if type(X) is np.ndarray:
+        return True
     if sparse.issparse(X) or isinstance(X, (BaseEstimator, BallTree, KDTree)):
         return False
     # pandas offers this accessor only if every column is sparse. A column may have its name.
@@ -289,6 +362,12 @@ def _is_plain(array: Any, ndim: int, kinds: str) -> bool:
     if type(array) is not np.ndarray:
         return False
     return array.ndim == ndim and array.dtype.kind in kinds and array.size > 0
+
+
+def _are_plain_targets(y: Any, n_rows: int) -> bool:
+    if not (_is_plain(y, 1, "fiubU") and len(y) == n_rows):
+        return False
+    return y.dtype.kind != "f" or bool(np.isfinite(y).all())
 
 
 def _faithful(X: Any, rows: NDArray[Any]) -> NDArray[Any]:

@@ -21,6 +21,10 @@ class KNeighborsRegressor(KEngine, neighbors.KNeighborsRegressor):
 
     _parameter_constraints = constraints(neighbors.KNeighborsRegressor)
 
+    def fit(self, X: Any, y: Any) -> Any:
+        """Index the rows of X, and keep their targets y."""
+        return self._fit(X, y) if self._has_valid_params() else super().fit(X, y)
+
 
 class RadiusNeighborsRegressor(RadiusEngine, neighbors.RadiusNeighborsRegressor):
     """`sklearn.neighbors.RadiusNeighborsRegressor` on fastknn's search."""

@@ -15,6 +15,10 @@ class NearestNeighbors(KEngine, RadiusEngine, neighbors.NearestNeighbors):
 
     _parameter_constraints = constraints(neighbors.NearestNeighbors)
 
+    def fit(self, X: Any, y: Any = None) -> Any:
+        """Index the rows of X. y is ignored."""
+        return self._fit(X) if self._has_valid_params() else super().fit(X, y)
+
 
 class KNeighborsTransformer(KEngine, neighbors.KNeighborsTransformer):
     """`sklearn.neighbors.KNeighborsTransformer` on fastknn's search."""
