@@ -143,14 +143,14 @@ def _classify(
         n_slots, tolerance = voter_bounds(k, definition.tie_power, knn1)
         found = quick_scan(definition, train, test, k, workers, n_slots, tolerance)
     if found and definition:
-        job, n_rows, tie_power = None, len(train), definition.tie_power
+        job, n_rows, n_queries, tie_power = None, len(train), len(found[1]), definition.tie_power
     else:
         job = _job(train, test, search)
-        n_rows, tie_power = len(job.index), job.tie_power
+        n_rows, n_queries, tie_power = len(job.index), job.n_queries, job.tie_power
 
-    labels = Labels(cl, n_rows)
+    labels = Labels(cl, n_rows, n_queries * k)
     least, seed = check_integer(l, "l", minimum=0), make_seed(random_state)
-    if job and job.n_queries:
+    if job and n_queries:
         warn_if_short(k, job.n_eligible, stacklevel=3)
     k = min(k, n_rows)
     rule = Rule(k, tie_power, seed, min(least, k + 1), use_all, True, knn1)

@@ -72,7 +72,7 @@ class Classes:
 class Labels(Classes):
     """The `cl` of `knn`: an array, a sequence, or a pandas or polars series."""
 
-    def __init__(self, cl: Any, n_rows: int, names: tuple[str, str] = ("cl", "train")) -> None:
+    def __init__(self, cl: Any, n_rows: int, n_voters: int = 0, names: tuple[str, str] = ("cl", "train")) -> None:
         self._name = names[0]
         self._scalar_type: type | None = None
         self._values = self._read(cl)
@@ -81,7 +81,8 @@ class Labels(Classes):
                 f"{names[0]} has {len(self._values)} labels, but {names[1]} has {n_rows} rows"
             )
         self._codes: Codes | None = None
-        self._n_encoded = 0
+        if 2 * n_voters + FEWEST_TO_SPARE >= n_rows:
+            self._codes = _number_labels(self._values)
 
     @property
     def codes(self) -> Codes:  # type: ignore[override]
@@ -90,15 +91,13 @@ class Labels(Classes):
         return self._codes
 
     def encode(self, rows: Ints) -> Codes:
-        codes = self.for_table(rows[None])
-        return codes.take(rows) if codes.ndim == 1 else codes[0]
+        return _number_labels(self._values[rows]) if self._codes is None else self._codes.take(rows)
 
     def for_table(self, rows: Ints) -> Codes:
-        self._n_encoded += rows.size
-        if 2 * self._n_encoded + FEWEST_TO_SPARE >= len(self._values):
-            return self.codes
+        if self._codes is not None:
+            return self._codes
         # An unused slot holds -1, which polars would refuse.
-        return _number_labels(self._values[np.maximum(rows.ravel(), 0)]).reshape(rows.shape)
+        return self.encode(np.maximum(rows.ravel(), 0)).reshape(rows.shape)
 
     def take(self, rows: Ints) -> NDArray[Any]:
         """Return the labels of the rows."""

@@ -17,6 +17,9 @@ import numpy as np
 
 cnp.import_array()
 
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void*) nogil
+
 
 cdef struct Entry:  # one label's votes for one query
     int64_t row  # its lowest voting row, which names the label whatever the codes are
@@ -35,6 +38,9 @@ ENTRY = np.dtype(
 cdef enum:  # independent streams of random numbers
     SAMPLE_STREAM = 1
     TIE_STREAM = 2
+
+cdef enum:
+    LOOKAHEAD = 4  # lines, whose voters' codes are requested from memory
 
 
 cdef inline uint64_t mix(uint64_t state, uint64_t value) noexcept nogil:
@@ -428,6 +434,7 @@ def decide(keys, rows, codes, weights, queries, rule, tuple factors):
     cdef Factors on_keys = Factors(factors[0], factors[1], factors[2]) if cuts else Factors(1, 1, 1)
     cdef Election election = Election(n_lines, rule)
     cdef uint64_t seed = rule.seed
+    cdef Py_ssize_t n_sure = min(election.k, width)
 
     memory = new_array(width * (sizeof(Entry) // 8 + 2), cnp.NPY_INT64)
     cdef Entry* entries = <Entry*>address(memory)
@@ -442,7 +449,9 @@ def decide(keys, rows, codes, weights, queries, rule, tuple factors):
                 span = cut_line(line_keys, line_rows, width, election.k, on_keys)
                 n_crowded += span.size == width
                 span.size *= span.size < width
-            for i in range(span.size):  # apart from the count, so that the cache misses overlap
+            for i in range(n_sure if by_row and line + LOOKAHEAD < n_lines else 0):
+                prefetch(all_codes + line_rows[LOOKAHEAD * width + i])
+            for i in range(span.size):
                 scratch[i] = all_codes[line_rows[i] if by_row else line * width + i]
                 highest = max(highest, scratch[i])
             if highest >= n_places:
