@@ -8,7 +8,7 @@ from .index import lazy_index
 from .inputs import check_integer
 from .labels import Labels, with_doubt
 from .one_call import plain_definition, quick_scan
-from .polling import elect
+from .polling import elect, elect_found
 from .vote import Rule, make_seed, voter_bounds, warn_if_short
 
 if TYPE_CHECKING:
@@ -154,10 +154,10 @@ def _classify(
         warn_if_short(k, job.n_eligible, stacklevel=3)
     k = min(k, n_rows)
     rule = Rule(k, tie_power, seed, min(least, k + 1), use_all, True, knn1)
-    if found:
-        outcome, n_crowded = rule.decide(*found, labels.for_table(found[1]))
-    if not found or n_crowded:
-        outcome = elect(job or _job(train, test, search), rule, labels, found)
+    if job:
+        outcome = elect(job, rule, labels)
+    elif found:
+        outcome = elect_found(found, lambda: _job(train, test, search), rule, labels)
     winners = labels.take(outcome.rows)
     winners = with_doubt(winners, outcome.doubt) if least else winners
     return Prediction(winners, outcome.prob) if prob else winners

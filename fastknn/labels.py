@@ -72,7 +72,9 @@ class Classes:
 class Labels(Classes):
     """The `cl` of `knn`: an array, a sequence, or a pandas or polars series."""
 
-    def __init__(self, cl: Any, n_rows: int, n_voters: int = 0, names: tuple[str, str] = ("cl", "train")) -> None:
+    def __init__(
+        self, cl: Any, n_rows: int, n_voters: int = 0, names: tuple[str, str] = ("cl", "train")
+    ) -> None:
         self._name = names[0]
         self._scalar_type: type | None = None
         self._values = self._read(cl)

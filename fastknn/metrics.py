@@ -23,7 +23,8 @@ def _minkowski(kernel: Any, data: Array, p: float = 2, w: Array | None = None) -
     n_columns = data.shape[1]
     if w is None and p in plain:
         return plain[p](n_columns)
-    w = np.ones(n_columns) if w is None else w
+    if w is None:
+        return kernel.Minkowski(n_columns, p, ones := np.ones(n_columns), ones, _origin(data))
     with np.errstate(over="ignore"):
         factors = np.where(w > 0, w ** (1 / p), 0)
     if np.isinf(factors).any() or (factors[w > 0] < 1e-300).any():
@@ -134,6 +135,8 @@ def check_params(metric: str, params: dict[str, Any], data: Table) -> dict[str, 
 
 
 def _check_param(name: str, value: Any, data: Table) -> Any:
+    if name == "p" and type(value) in (int, float) and SMALLEST_P <= value < 2**53:
+        return float(value)
     array, n_columns = np.array(value), data.array.shape[1]
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be numeric, not {value!r:.60}")

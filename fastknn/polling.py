@@ -21,7 +21,7 @@ from .vote import Outcome, Rule, Tally, Voters, count
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from .job import Consume, Job
+    from .job import Job
     from .vote import Codes, Cut, Floats, Ints
 
     Crowd: TypeAlias = tuple[Ints, Floats, Floats]  # queries, with their floors and radii
@@ -31,13 +31,15 @@ if TYPE_CHECKING:
 
 COUNT_SLOTS = 2**16  # of one count, whose arrays then stay in the cache
 MAX_CROWD = 2**17  # queries that are sorted into polls at once
-FEWEST_PAIRS_TO_SHARE = 2**16  # of a crowded query and a row; fewer do not repay that sorting
 MAX_VOTERS = 2**19  # of one radius search
 MAX_ENTRIES = 2**17  # of one tally of crowded queries
 
 
-def elect(job: Job, rule: Rule, classes: Classes, found: Found | None = None) -> Outcome:
-    """Decide every query's unweighted vote. `found` is as in `poll`."""
+def elect(job: Job, rule: Rule, classes: Classes) -> Outcome:
+    """Decide every query's unweighted vote."""
+    if job.n_queries * rule.capacity <= COUNT_SLOTS // 16:  # too few to share among threads
+        found = job.nearest(rule.k, capacity=rule.capacity, tolerance=rule.tolerance)
+        return elect_found(found, lambda: job, rule, classes)
     outcome = Outcome.blank(job.n_queries)
     crowds: list[Crowd] = []
 
@@ -45,12 +47,28 @@ def elect(job: Job, rule: Rule, classes: Classes, found: Found | None = None) ->
         part, n_crowded = rule.decide(keys, rows, classes.for_table(rows), queries)
         outcome.put(queries, part)
         if n_crowded:
-            crowded = part.rows < 0
-            cut = rule.cut(keys[crowded], rows[crowded])
-            crowds.append((queries[crowded], cut.floor, cut.radius))
+            crowds.append(_crowd(queries, keys, rows, part, rule))
 
-    _search(job, rule, found, settle)
+    job.stream(rule.k, rule.capacity, rule.tolerance, COUNT_SLOTS // rule.capacity, settle)
     for queries, tally in _count_crowds(job, crowds, classes, None):
+        outcome.put(queries, rule.elect(tally, queries))
+    return outcome
+
+
+def elect_found(found: Found, get_job: Callable[[], Job], rule: Rule, classes: Classes) -> Outcome:
+    """Finish `elect` from one small search. Only crowded queries need the job."""
+    outcome, n_crowded = rule.decide(*found, classes.for_table(found[1]))
+    if not n_crowded:
+        return outcome
+    job = get_job()
+    room = len(job.index) + rule.capacity
+    if n_crowded * room <= COUNT_SLOTS:  # a search with room for every row leaves no crowd
+        queries = np.flatnonzero(outcome.rows < 0)
+        found = job.nearest(rule.k, capacity=room, tolerance=rule.tolerance, subset=queries)
+        outcome.put(queries, rule.decide(*found, classes.codes, queries)[0])
+        return outcome
+    crowd = _crowd(np.arange(job.n_queries), *found, outcome, rule)
+    for queries, tally in _count_crowds(job, [crowd], classes, None):
         outcome.put(queries, rule.elect(tally, queries))
     return outcome
 
@@ -98,7 +116,11 @@ def poll(
             )
         record(queries, tally)
 
-    _search(job, rule, found, settle)
+    if found is None:
+        job.stream(rule.k, rule.capacity, rule.tolerance, COUNT_SLOTS // rule.capacity, settle)
+    else:
+        keys, rows = found
+        _in_blocks(lambda at, queries: settle(queries, keys[at], rows[at]), rows, job.workers)
     for queries, tally in _count_crowds(job, crowds, classes, weigh):
         record(queries, tally)
 
@@ -116,14 +138,6 @@ def poll_table(
     _in_blocks(settle, rows, workers)
 
 
-def _search(job: Job, rule: Rule, found: Found | None, settle: Consume) -> None:
-    if found is None:
-        job.stream(rule.k, rule.capacity, rule.tolerance, COUNT_SLOTS // rule.capacity, settle)
-    else:
-        keys, rows = found
-        _in_blocks(lambda at, queries: settle(queries, keys[at], rows[at]), rows, job.workers)
-
-
 def _in_blocks(settle: Callable[[slice, Ints], None], table: Ints, workers: int | None) -> None:
     """Call `settle` on blocks of the table's lines, given as a slice and as numbers."""
     step = max(1, COUNT_SLOTS // table.shape[1])
@@ -134,6 +148,12 @@ def _in_blocks(settle: Callable[[slice, Ints], None], table: Ints, workers: int 
 
     starts = range(0, len(table), step)
     run_blocks(settle_from, starts, 1 if len(starts) == 1 else workers or default_workers())
+
+
+def _crowd(queries: Ints, keys: Floats, rows: Ints, outcome: Outcome, rule: Rule) -> Crowd:
+    undecided = outcome.rows < 0
+    cut = rule.cut(keys[undecided], rows[undecided])
+    return queries[undecided], cut.floor, cut.radius
 
 
 def _count_crowds(
@@ -211,8 +231,7 @@ def crowd_tallies(
     # query's voters, and a foreign metric may give NaN for a pair that is skipped.
     metric = job.index.settings["metric"]
     is_compiled = isinstance(metric, str) and metric in METRICS
-    may_share = not _skips_rows(job) or (weigh is None and is_compiled)
-    if may_share and (not is_compiled or len(queries) * len(job.index) >= FEWEST_PAIRS_TO_SHARE):
+    if not _skips_rows(job) or (weigh is None and is_compiled):
         yield from SharedPolls(job, queries, floor, radius, classes, weigh)
         return
     for lines, voters in voter_runs(job, queries, radius):

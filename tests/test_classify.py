@@ -57,7 +57,6 @@ def tiny_budgets(monkeypatch):
 
     def shrink():
         monkeypatch.setattr(polling, "MAX_CROWD", 50)
-        monkeypatch.setattr(polling, "FEWEST_PAIRS_TO_SHARE", 0)
         monkeypatch.setattr(polling, "COUNT_SLOTS", 200)
         monkeypatch.setattr(polling, "MAX_VOTERS", 38)
         monkeypatch.setattr(polling, "MAX_ENTRIES", 300)
@@ -181,6 +180,29 @@ def test_runs_in_the_order_of_a_tree_keep_each_querys_draw(monkeypatch):
     monkeypatch.setattr(polling, "COUNT_SLOTS", 5000)
     assert_same(knn(train, train + 0.5, cl, **options), expected[0])
     assert_same(knn_cv(train, cl, **options), expected[1])
+
+
+@pytest.mark.parametrize("metric", [None, "sqeuclidean", "inner_product", "hamming_packed"])
+@pytest.mark.parametrize("levels", [2, 5, 250])
+@pytest.mark.parametrize("use_all", [True, False])
+def test_small_arrays_vote_as_lists_do(level, rng, metric, levels, use_all):
+    train, test = (rng.integers(0, levels, (n, 3), np.uint8) for n in (60, 9))
+    cl, options = rng.integers(-2, 3, 60), {"metric": metric, "random_state": 5}
+    for k, queries in itertools.product([1, 4, 59], [test, test[0], test[:0]]):
+        vote = (cl, k, k // 2, True, use_all)
+        expected = knn(train.tolist(), queries, *vote, **options)
+        assert_same(knn(train, queries, *vote, **options), expected)
+        assert_same(knn_cv(train, *vote, **options), knn_cv(train.tolist(), *vote, **options))
+    expected = knn1(train.tolist(), test, cl, **options)
+    assert knn1(train, test, cl, **options).tolist() == expected.tolist()
+
+
+def test_many_winners_from_a_list_keep_their_narrowest_dtype(rng):
+    train, cl = np.arange(3.0), ["a", "bc", "never wins"]
+    test = rng.integers(0, 2, 2000)
+    labels = knn(train, test, cl)
+    assert labels.dtype == "U2"
+    assert labels.tolist() == [cl[row] for row in test]
 
 
 def test_seeds_and_generators():

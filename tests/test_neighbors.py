@@ -2,6 +2,7 @@
 
 import pickle
 import pickletools
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -499,3 +500,62 @@ def test_a_refit_on_an_array_forgets_the_frame():
 def test_a_vote_that_cannot_be_reached_is_doubt():
     model = ours.KNeighborsClassifier(min_votes=2**70).fit(X, Y)
     assert model.predict(QUERIES).tolist() == [None] * len(QUERIES)
+
+
+LABELS = np.arange(40) % 3
+
+
+@pytest.mark.parametrize(
+    "name", ["KNeighborsClassifier", "KNeighborsRegressor", "NearestNeighbors"]
+)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"p": 1},
+        {"p": 3.0},
+        {"p": 3},
+        {"p": np.inf},
+        {"metric": "l2", "algorithm": "kd_tree"},
+        {"metric": "cosine"},
+        {"metric": "cosine", "algorithm": "kd_tree"},
+        {"n_neighbors": 0},
+        {"n_neighbors": 5.0},
+        {"n_jobs": "all"},
+    ],
+    ids=str,
+)
+def test_a_fit_on_arrays_leaves_what_the_parent_does(rng, name, settings):
+    def outcome(model, y):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            try:
+                fitted = vars(model.fit(X, y))
+            except ValueError as error:
+                return {"error": type(error) if "algorithm" in settings else repr(error)}
+        public = {key: repr(value) for key, value in fitted.items() if key.endswith("_")}
+        targets = np.asarray(fitted.get("_y")).tolist()
+        return {**public, "y": targets, "warnings": [str(each.message) for each in caught]}
+
+    X = rng.random((40, 3))
+    plain = [LABELS, 1 - LABELS, LABELS * 10**9, LABELS > 0, LABELS.astype("u1"), LABELS * 1.0]
+    odd = [LABELS / 2, np.where(LABELS, 1, np.nan), np.arange(40), LABELS[1:], LABELS[:, None]]
+    for y in [*plain, *odd, np.array(["c", "ab", "b"])[LABELS]]:
+        mine, parent = (getattr(module, name)(**settings) for module in (ours, theirs))
+        assert outcome(parent, y).items() <= outcome(mine, y).items()
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+@pytest.mark.parametrize("n_queries", [3, 20_000])
+def test_the_prediction_is_the_first_likeliest_class(rng, weights, n_queries):
+    X, test = rng.integers(0, 9, (40, 2)) * 1.0, rng.integers(0, 9, (n_queries, 2)) * 1.0
+    model = ours.KNeighborsClassifier(4, weights=weights).fit(X, LABELS)
+    assert_array_equal(model.predict(test), model.predict_proba(test).argmax(axis=1))
+
+
+def test_many_small_predictions_get_a_plan(rng):
+    X = rng.random((5000, 2))
+    model = ours.NearestNeighbors(n_neighbors=1).fit(X)
+    for row in range(2000):
+        assert model.kneighbors(X[row : row + 1])[1] == row
+    assert model.index_._engine.finders[0].name == "kd_tree"

@@ -1,5 +1,6 @@
 """What `Index`, `search` and `knearest` take and return."""
 
+import itertools
 import pickle
 import pickletools
 
@@ -114,6 +115,33 @@ def test_self_search_leaves_out_each_row_by_its_number(level, rng):
         for k in (1, 12, 199):
             oracle.check_nearest(index.query(k=k), table, k)
         oracle.check_within(index.query_radius(None, 0), table, 0)
+
+
+def outcome_of(function, *arguments, **options):
+    try:
+        return np.asarray(function(*arguments, **options)).tolist()
+    except (TypeError, ValueError) as error:
+        return repr(error)
+
+
+@pytest.mark.parametrize(
+    "metric", [None, "cosine", "inner_product", "haversine", "hamming_packed", "minkowski"]
+)
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
+def test_small_arrays_get_the_answers_and_errors_of_the_general_way(level, rng, metric, dtype):
+    good = rng.integers(0, 2, (12, 2)).astype(dtype)
+    tables = [good, good[:0], good[0], good[:, :1].copy(), np.tile(good, 2), good + 2]
+    if dtype != "u1":
+        tables += [np.where(good, odd, good) for odd in (0.5, np.nan, np.finfo(dtype).max)]
+    for data, queries, k in itertools.product(tables, [*tables, None], [0, 3, 11, 12, 13]):
+        expected = outcome_of(search, data, queries, k, metric, algorithm="brute")
+        assert outcome_of(search, data, queries, k, metric) == expected
+        expected = outcome_of(knearest, queries, data, k, metric, algorithm="brute")
+        assert outcome_of(knearest, queries, data, k, metric) == expected
+    index, everyone = Index(good, metric), np.ones(12, bool)
+    for queries, k in itertools.product([*tables, None], [0, 3, 11, 12, 13]):
+        expected = outcome_of(index.query, queries, k, mask=everyone)
+        assert outcome_of(index.query, queries, k) == expected
 
 
 def test_radius_results_index_like_a_list():

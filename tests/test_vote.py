@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from fastknn import Index, knn
+from fastknn._kernel.tally import rank_integers
 from fastknn.labels import number
 from fastknn.vote import Rule, Tally, Voters, count
 
@@ -39,6 +40,36 @@ def test_equal_values_and_no_others_share_a_number(dtype):
     assert np.array_equal(codes[:, None] == codes, values[:, None] == values)
     assert codes.max() + 1 == len(set(values.tolist()))
     assert len(number(values[:0])) == 0
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", ">i4", "i8", "u8"])
+def test_close_integers_are_ranked_as_numpy_does(rng, dtype):
+    low, high = (0, 1) if dtype == "?" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    for pool in ([0, 1], [low, low + 1], [high - 1, high], [low, high], [high]):
+        values = np.array(pool, dtype)[rng.integers(len(pool), size=60)][::2]
+        distinct, codes = np.unique(values, return_inverse=True)
+        if ranked := rank_integers(values):
+            assert ranked[0].dtype == distinct.dtype
+            assert np.array_equal(ranked[0], distinct)
+            assert np.array_equal(ranked[1], codes)
+        else:
+            assert max(pool) > 255
+
+
+@pytest.mark.parametrize("use_all", [True, False])
+@pytest.mark.parametrize("random_ties", [True, False])
+@pytest.mark.parametrize("k", [1, 4, 30])
+def test_one_pass_decides_as_the_three_steps_do(rng, use_all, random_ties, k):
+    train, test = rng.integers(0, 6, (400, 2)), rng.integers(0, 6, (90, 2))
+    codes, queries = rng.choice([0, 1, 2, 500, 90_000], 400), rng.permutation(90)
+    rule = Rule(k, 2, 7, k // 2, use_all, random_ties)
+    keys, rows = Index(train).job(test).nearest(k, capacity=rule.capacity, tolerance=rule.tolerance)
+    cut = rule.cut(keys, rows)
+    expected = rule.elect(count(cut.voters, codes[cut.voters.rows], cut.floor), queries)
+    for given in (codes, codes[rows]):
+        outcome, n_crowded = rule.decide(keys, rows, given, queries)
+        assert n_crowded == cut.crowded.sum()
+        np.testing.assert_equal(outcome, expected)
 
 
 def test_misshapen_input_is_refused():

@@ -572,7 +572,7 @@ def rank_integers(cnp.ndarray values not None):
     cdef int32_t* code_of = <int32_t*>address(codes)
     for i in range(n):
         code_of[i] = ranks[items[i] - lowest] - 1
-    return contiguous(distinct, cnp.PyArray_TYPE(values)), codes
+    return distinct.astype(values.dtype), codes
 
 
 def number_objects(cnp.ndarray[object] items):
