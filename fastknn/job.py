@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -205,7 +206,7 @@ class Job:
             search.merge_from(parts)
             n_threads, cost = 1, 0
         elif n_lines >= FEWEST_TO_SORT:
-            search.visit_in(self._tree_order(search, subset))
+            search.visit_in(self._tree_order(subset))
 
         def answer_block(block: tuple[int, int]) -> Any:
             result = answer(*block)
@@ -224,20 +225,21 @@ class Job:
         is_cheap_to_merge = engine.query_cost > n_threads * (10_000 + 500 * n_neighbors)
         return bool(n_lines < n_threads * (engine.batch // 4 if is_cheap_to_merge else 1))
 
-    def _tree_order(self, search: Any, subset: Array | None) -> Array | None:
+    def _tree_order(self, subset: Array | None) -> Array | None:
         """In a tree, neighbouring queries in turn find their nodes and rows still in the cache."""
         tree = next(iter(self._engine.finders), None)
-        if not isinstance(tree, self._kernel.Tree):
+        if not isinstance(tree, self._kernel.Tree) or self.n_queries >= 2**31:
             return None
         if self.filters.skips_own_row and subset is None and tree.n_rows == self.n_queries:
             return np.asarray(tree.rows, np.int64)
-        places = spread(
-            lambda *block: tree.neighbourhoods(search, *block),
-            self._count(subset),
-            40,
-            self._workers,
+        numbers = np.arange(self.n_queries, dtype=np.int32) if subset is None else subset
+        order = tree.order_of(
+            self._engine.metric,
+            self._queries,
+            np.ascontiguousarray(numbers, np.int32),
+            partial(spread, workers=self._workers),
         )
-        return np.argsort(np.concatenate(places), kind="stable")
+        return np.asarray(order, np.int64)
 
     @contextmanager
     def _progress_bar(self) -> Iterator[Report]:

@@ -106,7 +106,9 @@ class Tree(Finder):
     def __init__(
         self, metric: Metric, data: Rows, rows: _Array, balls: bool, spread: _Spread
     ) -> None: ...
-    def neighbourhoods(self, search: Search, start: int, stop: int) -> _Array: ...
+    def order_of(
+        self, metric: Metric, queries: Rows, numbers: _Array, spread: _Spread
+    ) -> _Array: ...
 
 @final
 class Engine:

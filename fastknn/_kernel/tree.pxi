@@ -4,10 +4,6 @@
 # bound, padded, is far enough to look, and measures exactly only at the end. If the exact
 # distances don't bear that out, it walks again and verifies leaf by leaf.
 
-cdef enum:
-    DESCENTS = 16  # queries taken down the tree together, to order them
-
-
 cdef struct Walk:
     Collector* collector
     double* point
@@ -40,9 +36,9 @@ cdef class Tree(Finder):
     cdef double node_cost, chunk_cost
 
     def __init__(self, Metric metric, Rows data, rows, bint balls, spread):
-        cdef TreeBuilder builder = TreeBuilder(metric, data, rows)
+        cdef TreeBuilder builder = TreeBuilder(metric, data, rows, balls)
         cdef Py_ssize_t n_axes = metric.n_axes
-        self.nodes = builder.build(balls, spread)
+        self.nodes = builder.build(spread)
         self.hold(builder.rows)
         self.name, self.batch = "ball_tree" if balls else "kd_tree", 1
         self.shape, self.balls, self.error = builder.shape, balls, builder.error
@@ -202,43 +198,15 @@ cdef class Tree(Finder):
             prefetch_span(self.copies.row(first), CHUNK * self.copies.row_bytes)
             prefetch_span(self.row_numbers + first, 4 * CHUNK)
 
-    def neighbourhoods(self, Search search, Py_ssize_t start, Py_ssize_t stop):
-        """For each line, where in the tree's order its query belongs, as 16 bits."""
-        cdef Workspace work = Workspace(search.metric)
-        cdef Py_ssize_t padded = round_up(self.shape.n_axes, PADDING), first, size, i
-        cdef cnp.ndarray result = np.empty(stop - start, np.uint16)
-        cdef cnp.ndarray scratch = aligned_bytes(DESCENTS * padded * sizeof(double))
-        cdef uint16_t* places = <uint16_t*> address(result)
-        cdef double* points = <double*> address(scratch)
-        with nogil:
-            for first from start <= first < stop by DESCENTS:
-                size = min(DESCENTS, stop - first)
-                for i in range(size):
-                    search.metric.embed(
-                        work, search.queries, search.query_of(first + i), points + i * padded
-                    )
-                self.descend(points, padded, size, places + first - start)
-        return result
-
-    cdef void descend(
-        self, const double* points, Py_ssize_t padded, Py_ssize_t count, uint16_t* places
-    ) noexcept nogil:
-        """Take several points down together, so that their waits for memory overlap."""
-        cdef (const Node*)[DESCENTS] nodes
-        cdef Py_ssize_t fine_enough = self.n_rows >> 15, moved = 1, step, i
-        cdef const Node* node
-        for i in range(count):
-            nodes[i] = self.root
-        while moved:
-            moved = 0
-            for i in range(count):
-                node = nodes[i]
-                step = 1 + (node.right - 1) * (points[i * padded + max(node.axis, 0)] >= node.split)
-                step *= (node.count > fine_enough) & (node.axis >= 0)
-                nodes[i] = node_after(&self.shape, node, step)
-                moved |= step
-        for i in range(count):
-            places[i] = <uint16_t> (nodes[i].start * (65535.0 / self.n_rows))
+    def order_of(self, Metric metric, Rows queries, numbers, spread):
+        """The places in `numbers`, of int32, so ordered that each query lies near the last."""
+        cdef Py_ssize_t n_cells = min(parts_of(len(numbers), 4), 1 << 14)
+        router = Router.of(
+            &self.shape, self.root, len(self.nodes) // self.shape.node_bytes, self.n_rows // n_cells
+        )
+        order = np.empty(len(numbers), np.int32)
+        router.sort(None if metric.embeds_as_is else metric, queries, numbers, order, spread)
+        return order
 
 
 cdef inline double proven_reach(Run run, const Walk* walk) noexcept nogil:

@@ -4,7 +4,8 @@
 # tree has boxes shrunk to their centres.
 
 cdef enum:
-    DEEPEST = 192
+    DEEPEST = 256
+    TOP_LEVELS = 64  # of those, the most that are grown on a sample
     CHUNK_VECTORS = 4  # of a leaf's rows, scanned together
     CHUNK = CHUNK_VECTORS * LANES
     # In place of an axis:
@@ -25,6 +26,11 @@ cdef struct Shape:
     Geometry geometry
     Py_ssize_t n_axes, width  # the second is padded to whole vectors
     Py_ssize_t node_bytes
+
+
+cdef Shape shape_for(Metric metric) noexcept:
+    cdef Py_ssize_t width = round_up(metric.n_axes, WIDE_LANES)
+    return Shape(metric.geometry, metric.n_axes, width, CACHE_LINE + 2 * width * sizeof(double))
 
 
 cdef inline Node* node_after(const Shape* shape, const void* node, Py_ssize_t count) noexcept nogil:
