@@ -8,10 +8,10 @@ from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fastknn.atomic import atomic_write
+from fastknn.batch import compute as pc
 
 from .tables import files_of
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fastknn import vote
+from fastknn.batch import compute as pc
 
 from .sweep import NearestSweep, Sweep
 from .ties import TieSweep
@@ -67,8 +67,10 @@ class Neighbors(Question):
         found = self.sweeps[0].result(query_block)
         queries = numbers(work.grid.queries[query_block])
         keys = found["keys"].ravel()
+        lines = np.arange(len(queries)).repeat(self.k)
+        has_ids = "id" in work.queries.tag_types
         columns = [
-            work.queries.tags("id", queries).take(np.arange(len(queries)).repeat(self.k)),
+            work.queries.tags("id", queries).take(lines) if has_ids else pa.array(queries[lines]),
             pa.array(np.tile(np.arange(1, self.k + 1), len(queries))),
             work.reference.tags("id", found["rows"].ravel()),
             pa.array(keys if self.sign > 0 else 0.0 - keys),

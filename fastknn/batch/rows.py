@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fastknn.atomic import atomic_write
+from fastknn.batch import compute as pc
 
 from .columns import Selection
 from .tables import NpyTable, cells

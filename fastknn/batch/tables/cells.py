@@ -2,7 +2,8 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+
+from fastknn.batch import compute as pc
 
 _EXACT_INTEGERS = 2.0**53
 _NARROW_TYPES = (pa.float16(), pa.float32(), pa.uint8(), pa.bool_())  # kept narrow, as in an Index

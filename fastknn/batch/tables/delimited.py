@@ -11,8 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
+
+from fastknn.batch import compute as pc
 
 from . import cells
 from .base import Batch, Reading, Table
