@@ -51,8 +51,10 @@ def _is_indefinite(matrix: NDArray[np.float64]) -> bool:
     return bool(values[0] < -1e-9 * values[-1])
 
 
-def as_strings(X: Any) -> NDArray[np.object_]:
-    """Return a sequence of strings, or a table with one column of them, as a flat array."""
+def as_strings(X: Any) -> Any:
+    """Return a sequence of strings, or a table with one column of them, as a flat sequence."""
+    if type(X) is list and X and isinstance(X[0], str):
+        return X  # the index checks the rest
     strings = np.asarray(X, dtype=object)
     if strings.ndim == 2 and strings.shape[1] == 1:
         return strings[:, 0]

@@ -141,13 +141,13 @@ class Engine(BaseEstimator):
         if self.metric not in OWN_METRICS:
             super()._check_algorithm_metric()
 
-    def _validate_training(self, X: Any, y: Any) -> tuple[NDArray[Any], Any]:
+    def _validate_training(self, X: Any, y: Any) -> tuple[Any, Any]:
         supervised = isinstance(self, (ClassifierMixin, RegressorMixin))
         self.__dict__.pop("feature_names_in_", None)
         if self.metric == "levenshtein":
             rows = as_strings(X)
             self.__dict__.pop("n_features_in_", None)
-            if supervised:
+            if supervised and not _are_plain_targets(y, len(rows)):
                 y = validate_data(self, y=y, multi_output=True)
                 check_consistent_length(rows, y)
             return rows, y
@@ -161,7 +161,7 @@ class Engine(BaseEstimator):
             rows = validate_data(self, X, ensure_all_finite=False)
         return _faithful(X, rows), y
 
-    def _validate_queries(self, X: Any) -> NDArray[Any]:
+    def _validate_queries(self, X: Any) -> Any:
         if self.effective_metric_ == "levenshtein":
             return as_strings(X)
         # `validate_data` takes several times as long as a small search, so plain input skips it.
