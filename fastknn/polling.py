@@ -80,7 +80,7 @@ def elect_table(
     keys, rows = found
     if rows.size <= COUNT_SLOTS:
         return rule.decide_table(keys, rows, codes, weights, None)
-    outcome, codes = Outcome.blank(len(rows)), np.ascontiguousarray(codes, np.int32)
+    outcome = Outcome.blank(len(rows))
 
     def settle(block: slice, queries: Ints) -> None:
         part = None if weights is None else weights.reshape(rows.shape)[block]
@@ -109,11 +109,8 @@ def poll(
         tally = count_cut(cut, classes, weigh)
         if cut.crowded.any():
             crowds.append((queries[cut.crowded], cut.floor[cut.crowded], cut.radius[cut.crowded]))
-            settled = ~cut.crowded
-            queries, tally = (
-                queries[settled],
-                Tally(tally.entries, tally.offsets[np.r_[settled, True]]),
-            )
+            tally = Tally(tally.entries, tally.offsets[np.append(~cut.crowded, True)])
+            queries = queries[~cut.crowded]
         record(queries, tally)
 
     if found is None:

@@ -163,6 +163,8 @@ class Rule(NamedTuple):
         self, keys: Floats, rows: Ints, codes: Codes, weights: Floats | None, queries: Ints | None
     ) -> Outcome:
         """Like `decide`, when each query's voters are exactly its line of `rows`."""
+        if codes.dtype != np.int32:  # as scikit-learn leaves them: convert just those that vote
+            codes = codes.take(rows)
         outcome, _ = kernel.decide(keys, rows, codes, weights, queries, self, None)
         return tuple.__new__(Outcome, outcome)
 
