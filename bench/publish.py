@@ -9,7 +9,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from . import tables, targets
+from . import scaling, tables, targets
 from .case import CORES
 from .suites import SUITES
 from .worker import cpu_info
@@ -105,6 +105,7 @@ def publish(results):
     parts |= {
         "machine": machine(),
         "limit": hardware_limit(results),
+        "serial": scaling.table(),
         "shortfalls": shortfalls(results),
     }
     page = DOCS / "performance.md"

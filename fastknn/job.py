@@ -109,7 +109,7 @@ class Job:
         if max_total is None:
             max_total = total_memory() // (4 * PAIR_BYTES)  # blocks grow, and are then copied
             if n_lines * (k or self.filters.n_kept) > max_total and n_lines > 1024:
-                self._refuse_hopeless(radii, k, subset)
+                self._refuse_hopeless(radii, k, subset, max_total)
         search = self._search(k, subset, radii=radii, most_found=max_total, ordered=ordered)
         with self._progress_bar() if self._progress and subset is None else nullcontext() as report:
             blocks = self._run(search, search.gather, k, subset, report)
@@ -124,12 +124,14 @@ class Job:
         run_blocks(lambda block: block.move_to(offsets, keys, rows), blocks, n_threads)
         return RadiusNeighbors(keys, rows, offsets)
 
-    def _refuse_hopeless(self, radii: Array, k: int | None, subset: Array | None) -> None:
+    def _refuse_hopeless(
+        self, radii: Array, k: int | None, subset: Array | None, max_total: int
+    ) -> None:
         """Fail at once if a sample shows that half the queries alone would fill the memory."""
         lines = np.linspace(0, len(radii) - 1, 16).astype(np.int64)
         sample = lines if subset is None else subset[lines]
-        search = self._search(k, sample, radii=radii[lines], ordered=False)
-        counts = np.sort([search.gather(line, line + 1).counts[0] for line in range(len(lines))])
+        search = self._search(k, sample, radii=radii[lines], most_found=max_total, ordered=False)
+        counts = np.sort(search.gather(0, len(lines)).counts)
         check_result_size(int(counts[len(lines) // 4]) * len(radii) / 2)
 
     def _count(self, subset: Array | None) -> int:
