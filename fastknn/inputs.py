@@ -65,14 +65,16 @@ def number_rows(values: Any, name: str, like: Table | None = None) -> Table:
         array = array.reshape((1, -1) if single else (-1, n_columns))
     if single and hasattr(values, "iloc"):
         columns = row_labels(values)
-    if like:
+    if like and columns:
         array, columns = align_columns(array, columns, like.columns, name)
     if like and array.shape[1] != n_columns:
         raise ValueError(f"{name} has {array.shape[1]} columns, but the data has {n_columns}")
     if not 0 < array.shape[1] <= MOST_COLUMNS:
         raise ValueError(f"{name} must have 1 to {MOST_COLUMNS:,} columns, not {array.shape[1]:,}")
     check_row_count(len(array), name)
-    return Table(_storable(Table(array, columns), name), columns, single)
+    if not (array.dtype in KERNEL_DTYPES and array.flags.c_contiguous and array.flags.aligned):
+        array = _storable(Table(array, columns), name)
+    return Table(array, columns, single)
 
 
 def check_row_count(count: int, name: str) -> None:
@@ -179,8 +181,6 @@ def _to_array(values: Any, name: str, columns: Names) -> Array:
 def _storable(table: Table, name: str) -> Array:
     """The narrowest of the kernel's dtypes that holds every value, C-contiguous."""
     array = table.array
-    if array.dtype in KERNEL_DTYPES and array.flags.c_contiguous and array.flags.aligned:
-        return array
     kind, size = array.dtype.kind, array.dtype.itemsize
     if kind in "OUST" and array.size:
         array = _from_objects(Table(array.astype(object), table.columns), name)

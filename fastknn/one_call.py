@@ -80,6 +80,9 @@ def knearest(
         names=("data", "vec"),
         **metric_params,
     )
+    found = index.quick(vec, k, workers) if mask is None and vec is not None else None
+    if found and found[1].size == k:
+        return found[1].ravel().tolist()
     is_numbers = index.data.ndim == 2 and vec is not None
     job = index.job(vec if is_numbers else [vec], mask=mask, workers=workers)
     if job.n_queries != 1:

@@ -20,9 +20,13 @@ def index_arguments(
 ) -> dict[str, Any] | None:
     """Return the keyword arguments of `Index`, or None if only scikit-learn knows this metric."""
     name = ALIASES.get(metric, metric) if isinstance(metric, str) else None
-    params = {key: value for key, value in (metric_params or {}).items() if value is not None}
-    if name not in METRICS or not params.keys() <= _PARAMETERS.get(name, set()):
+    if name not in METRICS:
         return None
+    params = {}
+    if metric_params:
+        params = {key: value for key, value in metric_params.items() if value is not None}
+        if not params.keys() <= _PARAMETERS.get(name, set()):
+            return None
     if metric == "minkowski":  # scikit-learn does not pass `p` on to the alias "p"
         params.setdefault("p", p)
         if _is_refused_minkowski(params, algorithm):
