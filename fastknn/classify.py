@@ -165,7 +165,14 @@ def _classify(
 
 def _job(train: Any, test: Any, search: _Search) -> Job:
     metric, mask, groups, query_groups, workers, progress, index_options = search
-    index = lazy_index(train, metric, workers=workers, names=("train", "test"), **index_options)
+    index = lazy_index(
+        train,
+        metric,
+        is_for_one_job=True,
+        workers=workers,
+        names=("train", "test"),
+        **index_options,
+    )
     return index.job(
         test,
         mask=mask,

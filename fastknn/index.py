@@ -89,10 +89,11 @@ class Index:
         if (
             self._algorithm == "auto"
             and load.n_queries
-            and (scan := engine.scanning(load.n_queries))
+            and (scan := engine.scanning(load.n_queries, load.k))
         ):
             return scan
-        space, rows = self._space, np.arange(len(engine.data.array), dtype=np.int32)
+        space = self._space
+        rows = space.kernel.first_numbers(len(engine.data.array))
         site = Site(space, engine.data, rows, workers)
         site.finders = {each.name: each for each in engine.finders if each.n_rows == len(rows)}
         return space.kernel.Engine(
@@ -301,6 +302,7 @@ def lazy_index(
     data: Any,
     metric: MetricLike = None,
     *,
+    is_for_one_job: bool = False,
     algorithm: str = "auto",
     copy: bool = False,
     similarity: bool = False,
@@ -308,10 +310,14 @@ def lazy_index(
     names: tuple[str, str] = ("data", "queries"),
     **metric_params: Any,
 ) -> Index:
-    """An index that builds only what its queries so far repay. `names` are used in errors."""
+    """An index that builds only what its queries so far repay. `names` are used in errors.
+
+    For one job, a bad cell may go unnoticed until that job reads it.
+    """
     workers = inputs.check_workers(workers)
     index = Index.__new__(Index)
-    index._hold(Space(data, metric, similarity, metric_params, copy, names, workers), algorithm)
+    space = Space(data, metric, similarity, metric_params, copy, names, workers, is_for_one_job)
+    index._hold(space, algorithm)
     return index
 
 

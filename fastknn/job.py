@@ -54,6 +54,8 @@ class Job:
         self.filters = Filters(len(engine.data.array), self.n_queries, queries is None, *filters)
         self.n_eligible = self.filters.n_eligible
         self._is_planned = False
+        if self.filters.mask is not None or not (self.n_queries and self.n_eligible):
+            space.check(workers)  # as no finder will read every row
 
     @property
     def workers(self) -> int:

@@ -15,6 +15,8 @@ from .threads import spread
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 SETUP_COST = 4e4  # of building anything
 FEWEST_AXES_TO_PROJECT = 128
+MOST_AXES_TO_ROUND = 2**20  # beyond that, sums in float32 drift and those of bytes overflow
+SIEVE_BATCH = 256
 
 SCREENS = {
     "L2": ["screen8", "screen16", "projection"],
@@ -33,7 +35,7 @@ class Site:
 
     def __init__(self, space: Space, data: Any, rows: Array, workers: int | None) -> None:
         self.space, self.kernel, self.metric = space, space.kernel, space.metric
-        self.data, self.rows = data, rows
+        self.data, self.rows, self.workers = data, rows, workers
         self.spread = partial(spread, workers=workers)
         self.finders: dict[str, Any] = {}  # those built so far on all the rows
         self._codes: dict[str, Any] = {}
@@ -41,6 +43,8 @@ class Site:
     def finder(self, name: str) -> Any:
         if name not in self.finders:
             self.finders[name] = METHODS[name](self, self.rows)
+            if name in SCREENS[self.metric.geometry.name]:
+                self.data.mark_checked()  # by reading them all
         return self.finders[name]
 
     def code(self, name: str) -> Any:
@@ -63,11 +67,13 @@ def _screen(site: Site, rows: Array, name: str) -> Any:
 
 
 def _tree(site: Site, rows: Array, balls: bool) -> Any:
+    site.space.check(site.workers)
     return site.kernel.Tree(site.metric, site.data, rows, balls, site.spread)
 
 
 METHODS: dict[str, Callable[[Site, Array], Any]] = {
     "scan": _scan,
+    "sieve": lambda site, rows: site.kernel.Sieve(site.metric, site.data, rows),
     **{name: partial(_screen, name=name) for names in SCREENS.values() for name in names},
     "kd_tree": partial(_tree, balls=False),
     "ball_tree": partial(_tree, balls=True),
@@ -80,8 +86,10 @@ def candidates(metric: Any, algorithm: str) -> list[str]:
     if algorithm.endswith("_tree"):
         return [algorithm] if geometry in TREE_GEOMETRIES else []
     names = ["scan", *SCREENS[geometry]]
-    if "bytes" in names and metric.n_axes > 2**20:  # its totals would overflow
-        names.remove("bytes")
+    if metric.n_axes > MOST_AXES_TO_ROUND:
+        names = [name for name in names if name in ("scan", "bits")]
+    if metric.can_sieve:
+        names.insert(1, "sieve")
     if "projection" in names and not FEWEST_AXES_TO_PROJECT <= metric.n_axes <= 2**14:
         names.remove("projection")
     if algorithm == "auto" and geometry in TREE_GEOMETRIES:
@@ -92,7 +100,7 @@ def candidates(metric: Any, algorithm: str) -> list[str]:
 def check_algorithm(space: Space, algorithm: Any) -> None:
     if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
         raise ValueError(f"algorithm must be one of {', '.join(ALGORITHMS)}, not {algorithm!r}")
-    if not candidates(space.metric, algorithm):
+    if algorithm.endswith("_tree") and not candidates(space.metric, algorithm):
         raise ValueError(
             f"algorithm {algorithm!r} cannot serve metric {space.given!r}; use 'auto' or 'brute'"
         )
@@ -122,14 +130,19 @@ def typical_costs(site: Site, name: str, n_rows: int, k: int) -> Costs:
     if name == "scan":
         row_cost = _scan(site, site.rows[:1]).query_cost
         return Costs(0, n_rows * row_cost + 20 * k * math.log2(2 * n_rows / k), 0)
+    if name == "sieve":
+        costs = site.kernel.sieve_costs(metric, site.data, n_rows, k)
+        packing = costs["packing"]
+        return Costs(packing, costs["sifting"] + packing / SIEVE_BATCH, costs["verifying"])
     if name.endswith("_tree"):
+        embedding = 0 if metric.embeds_as_is else 10 + 3 * metric.cost
         visited = min(n_rows, (60 + 5 * k) * 1.65 ** min(metric.n_axes, 60))
         return Costs(
-            SETUP_COST + n_rows * (2 * metric.cost + 3 * metric.n_axes + 3 * math.log2(n_rows)),
+            SETUP_COST + n_rows * (6 + 0.8 * metric.n_axes + math.log2(n_rows) + embedding),
             150 + min(n_rows, 1.2 * k + 1) * (metric.cost + 10 + 2 * math.log2(k)),
             visited * (0.3 + 0.05 * metric.n_axes),
         )
-    fitting, encoding, sweeping = site.kernel.screen_costs(name, metric)
+    fitting, encoding, sweeping = site.kernel.screen_costs(name, metric, site.data)
     return Costs(
         SETUP_COST + fitting + n_rows * encoding,
         100 + 100 * math.log2(1 + n_rows / 64) + encoding + n_rows * sweeping,

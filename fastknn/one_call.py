@@ -39,7 +39,13 @@ def search(
             negate(found[0])
         return tuple.__new__(Neighbors, found)
     index = lazy_index(
-        data, metric, algorithm=algorithm, similarity=similarity, workers=workers, **metric_params
+        data,
+        metric,
+        is_for_one_job=True,
+        algorithm=algorithm,
+        similarity=similarity,
+        workers=workers,
+        **metric_params,
     )
     return index.query(
         queries,
@@ -74,6 +80,7 @@ def knearest(
     index = lazy_index(
         data,
         metric,
+        is_for_one_job=True,
         algorithm=algorithm,
         similarity=similarity,
         workers=workers,

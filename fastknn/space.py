@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -28,23 +28,28 @@ class Space:
         copy: bool = False,
         names: tuple[str, str] = ("data", "queries"),
         workers: int | None = None,
+        defers_check: bool = False,
     ) -> None:
         self.kernel: Any = current_kernel()
         self.given = metric = _canonical(metric, data)
         self.definition = METRICS.get(metric) if isinstance(metric, str) else None
         self.strings = metric == "levenshtein" or (callable(metric) and objects.holds_strings(data))
         self.numbers = not self.strings and (isinstance(metric, str) or objects.holds_numbers(data))
-        # Whether the kernel's own look at an array of queries is all the checking that it needs.
-        self.takes_plain_arrays = self.numbers and not (self.definition and self.definition.accept)
         self.largest = self.definition.largest if self.definition else LARGEST_VALUE
-        data_name, self._query_name = names
+        self._data_name, self._query_name = data_name, _ = names
 
         self.table = self._convert(data, data_name, None)
         if not len(self.table.array):
             raise ValueError(f"{data_name} is empty: it has no rows")
         if copy:
             self.table = self.table._replace(array=own(self.table.array, data))
-        self.data = self._in_range(self.table, data_name, workers)
+        self.data = self.kernel.Rows(self.table.array)
+        if self.numbers:
+            self.data.check_as_read(
+                self.largest, partial(_refuse, self.table, data_name, self.largest)
+            )
+        if not (defers_check and self.definition and not self.definition.params):
+            self.check(workers)
 
         is_similarity = self._bind(metric, params, similarity)
         if similarity and not is_similarity:
@@ -74,7 +79,17 @@ class Space:
         """Queries or new rows as the kernel's Rows, and whether they were one bare row."""
         name = name or self._query_name
         table = self._convert(values, name, self.table)
-        return self._in_range(table, name, workers), table.single
+        rows = self.kernel.Rows(table.array)
+        if not self._is_in_range(rows, workers):
+            _refuse(table, name, self.largest)
+        return rows, table.single
+
+    def check(self, workers: int | None) -> None:
+        """Finish checking the data, which was left to the finders that read every row."""
+        if self.data.is_unchecked:
+            if not self._is_in_range(self.data, workers):
+                _refuse(self.table, self._data_name, self.largest)
+            self.data.mark_checked()
 
     def keys(self, queries: Array, rows: Array) -> Array:
         """For a metric that is not compiled: its values, negated if larger is nearer."""
@@ -90,16 +105,17 @@ class Space:
             return Table(self.definition.accept(table, name), table.columns, table.single)
         return table
 
-    def _in_range(self, table: Table, name: str, workers: int | None) -> Any:
-        array, largest = table.array, self.largest
-        rows = self.kernel.Rows(array)
+    def _is_in_range(self, rows: Any, workers: int | None) -> bool:
+        array = rows.array
         row_cost = 0.03 * array.strides[0] * (array.dtype.kind == "f")
-        if all(spread(partial(rows.within, largest), len(array), row_cost, workers)):
-            return rows
-        if not (finite := np.isfinite(array)).all():
-            inputs.refuse_cell(table, ~finite, name, "NaN and infinity have no distance")
-        reason = f"this metric would overflow beyond {largest:g}; scale the data down"
-        inputs.refuse_cell(table, np.abs(array) > largest, name, reason)
+        return all(spread(partial(rows.within, self.largest), len(array), row_cost, workers))
+
+
+def _refuse(table: Table, name: str, largest: float) -> NoReturn:
+    if not (finite := np.isfinite(table.array)).all():
+        inputs.refuse_cell(table, ~finite, name, "NaN and infinity have no distance")
+    reason = f"this metric would overflow beyond {largest:g}; scale the data down"
+    inputs.refuse_cell(table, np.abs(table.array) > largest, name, reason)
 
 
 def _canonical(metric: MetricLike, data: Any) -> str | Callable[..., Any]:

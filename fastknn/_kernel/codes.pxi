@@ -3,36 +3,46 @@
 # A share by which every term of the tile's test is loosened. It covers the float32 roundings,
 # which come to less than ten times 2**-24.
 cdef double TILE_SLACK = 2.0**-20
-cdef double ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, held in the lowest bits
+cdef float ROUNDER = 1.5 * 2.0**23  # adding it rounds to a whole number, held in the lowest bits
+
+
+cdef struct Encoder:
+    # One thread's memory for coding LANES rows or queries at once.
+    Points points
+    double* spare
+    vword* words  # the result, as a panel holds it: words, and for rows then their terms
 
 
 cdef class Code:
     """The defaults suit a bound that is the tile's score negated, less the probe's offset."""
     cdef readonly str name
     cdef Metric metric
+    cdef Frame frame
     cdef Step step
-    cdef Py_ssize_t n_words
-    cdef Py_ssize_t padded  # doubles in a point
-    cdef Py_ssize_t n_spare  # doubles that `locate` may use past TILE_QUERIES points
+    cdef Py_ssize_t n_words, n_axes
+    cdef Py_ssize_t n_spare  # doubles that it may use
     cdef double locate_cost  # beyond embedding, in rough nanoseconds
 
-    cdef void locate(
+    cdef int locate(
         self, Workspace work, Rows table, const int32_t* rows, Py_ssize_t count, bint are_queries,
-        double* points, double* errors,
-    ) noexcept nogil:
-        """Place up to TILE_QUERIES rows in the code's space, each with a bound on its error."""
-        cdef Py_ssize_t i
-        for i in range(count):
-            errors[i] = self.metric.embed(work, table, rows[i], points + i * self.padded)
+        Encoder* encoder,
+    ) except -1 nogil:
+        """Place up to LANES rows in the code's space."""
+        return self.frame.place(work, table, rows, count, &encoder.points)
 
-    cdef void encode_row(
-        self, double* point, double error, uint32_t* words, Terms* terms
-    ) noexcept nogil:
-        pass
+    cdef void encode_rows(self, Encoder* encoder) noexcept nogil:
+        """Write the words and terms of the points just located."""
 
-    cdef void encode_query(self, double* point, double error, Probe* probe) noexcept nogil:
-        """Set the probe's words, and what its shortlist needs to turn a reach into a cutoff."""
-        pass
+    cdef void encode_queries(self, Encoder* encoder, Probe* probes) noexcept nogil:
+        """Write their words, and what each shortlist needs to turn a reach into a cutoff."""
+
+    @cython.final
+    cdef inline void set_terms(
+        self, Encoder* encoder, Py_ssize_t lane, float scale, float first, float second
+    ) noexcept nogil:
+        cdef float* terms = <float*> (encoder.words + self.n_words * TILE_VECTORS) + lane
+        terms[SCALE * LANES], terms[FIRST_TERM * LANES] = scale, first
+        terms[SECOND_TERM * LANES] = second
 
     cdef void aim(self, Probe* probe, double cutoff) noexcept nogil:
         """Set the weights so that every row with a bound up to `cutoff` survives."""
@@ -44,11 +54,6 @@ cdef class Code:
         return -madd_float(terms[SCALE], totals, terms[FIRST_TERM]) - splat_float(probe.offset)
 
 
-cdef inline vdouble clamp(vdouble values, double low, double high) noexcept nogil:
-    """Clamping brings no two points further apart, so it keeps a lower bound valid."""
-    return min_double(max_double(values, splat_double(low)), splat_double(high))
-
-
 cdef cnp.ndarray sample_points(Metric metric, Rows data, rows, Py_ssize_t most):
     """The padded embeddings of some evenly spaced rows."""
     cdef Workspace work = Workspace(metric)
@@ -56,67 +61,71 @@ cdef cnp.ndarray sample_points(Metric metric, Rows data, rows, Py_ssize_t most):
     cdef Py_ssize_t count = min(len(rows), most, max(3, (1 << 21) // padded))
     cdef cnp.ndarray points = np.empty((count, padded))
     cdef const int32_t* numbers = <const int32_t*> address(rows)
-    cdef Py_ssize_t n_rows = len(rows)
+    cdef Py_ssize_t n_rows = len(rows), row
     for i in range(count):
-        metric.embed(
-            work, data, numbers[(2 * i + 1) * n_rows // (2 * count)],
-            <double*> address(points) + i * padded,
-        )
+        row = numbers[(2 * i + 1) * n_rows // (2 * count)]
+        data.check(row, 1)
+        metric.embed(work, data, row, <double*> address(points) + i * padded)
     return points
 
 
 @cython.final
 cdef class ByteCode(Code):
     """For L1 and L-infinity: a byte for each axis, on one scale, with outliers clamped."""
-    cdef object centre
-    cdef const double* centre_cells
-    cdef double gain
 
     def __init__(self, Metric metric, Rows data, rows):
-        self.name, self.metric = "bytes", metric
+        self.name, self.metric, self.frame = "bytes", metric, Frame(metric, metric.n_axes)
         self.step = SUM_OF_LARGER_BYTES if metric.geometry == L1 else WIDEST_BYTE_GAP
-        self.n_words, self.padded = parts_of(metric.n_axes, 4), round_up(metric.n_axes, PADDING)
+        self.n_words, self.n_axes = parts_of(metric.n_axes, 4), metric.n_axes
         points = np.sort(sample_points(metric, data, rows, min(40 + len(rows) // 64, 256)), axis=0)
         trim = len(points) // 40
         low, high = points[trim], points[len(points) - 1 - trim]
         width = (high - low).max() or (points[len(points) - 1] - points[0]).max() or 1
-        self.centre = low / 2 + high / 2
-        self.centre_cells = <const double*> address(self.centre)
-        self.gain = 170 / max(width, UNDERFLOW_ERROR)
+        centre = low / 2 + high / 2
+        memcpy(self.frame.centre, address(centre), centre.nbytes)
+        self.frame.set_gain(data, 170 / max(width, UNDERFLOW_ERROR))
 
-    cdef double round_point(
-        self, double* point, double error, uint32_t* words, double* total
-    ) noexcept nogil:
-        """Write the bytes and their total, and return the error in the code's units."""
-        cdef vdouble sums = splat_double(0), errors = sums, widest = sums, place, code
-        cdef Py_ssize_t j
-        for j from 0 <= j < self.padded by WIDE_LANES:
-            place = (load(point + j) - load(self.centre_cells + j)) * splat_double(self.gain)
-            place = clamp(place + splat_double(128), 0, 255)
-            store_low_bytes(<int8_t*> words + j, place + splat_double(ROUNDER))
-            code = (place + splat_double(ROUNDER)) - splat_double(ROUNDER)
-            errors += abs_double(place - code)
-            widest = max_double(widest, abs_double(place - code))
-            sums += code
-        total[0] = sum_lanes(sums) - 128 * (self.padded - 4 * self.n_words)
-        error = min(self.gain * error, 256.0 * self.padded) + 2.0**-40 * self.padded
-        if self.step == WIDEST_BYTE_GAP:
-            total[0] = 0
-            return (1 + TILE_SLACK) * (error + max_lane(widest)) + 256 * TILE_SLACK
-        return (1 + TILE_SLACK) * (error + sum_lanes(errors)) + total[0] * TILE_SLACK
+    cdef void round_points(self, Encoder* encoder, double* totals, double* errors) noexcept nogil:
+        """Write the bytes, each point's total of them, and its error in the code's units."""
+        cdef vfloat rounder = splat_float(ROUNDER + 128), residuals = splat_float(0)
+        cdef vfloat place, shifted, gaps, gap
+        cdef bint is_summed = self.step == SUM_OF_LARGER_BYTES
+        cdef Py_ssize_t n_summed = self.n_axes if is_summed else 1, word, i
+        cdef vword sums = splat_word(0), packed
+        for word in range(self.n_words):
+            packed, gaps = splat_word(0), splat_float(0)
+            for i in range(4):
+                place = column(encoder.points.columns, 4 * word + i)[0]
+                place = min_float(max_float(place, splat_float(-128)), splat_float(127))
+                shifted = place + rounder
+                packed |= (bits_of(shifted) & splat_word(0xff)) << 8 * <int> i
+                gap = abs_float(place - (shifted - rounder))
+                gaps = gaps + gap if is_summed else max_float(gaps, gap)
+            encoder.words[word * TILE_VECTORS], sums = packed, add_bytes(sums, packed)
+            residuals = residuals + gaps if is_summed else max_float(residuals, gaps)
+        for i in range(LANES):
+            totals[i] = is_summed * (<uint32_t*> &sums)[i]
+            errors[i] = min(lane_of(&encoder.points.errors, i), 256.0 * n_summed)
+            errors[i] += (1 + summing_error(n_summed)) * lane_of(&residuals, i)
+            errors[i] += 129 * POINT_ERROR * n_summed
+            errors[i] = (1 + TILE_SLACK) * errors[i] + max(totals[i], 256) * TILE_SLACK
 
-    cdef void encode_row(
-        self, double* point, double error, uint32_t* words, Terms* terms
-    ) noexcept nogil:
+    cdef void encode_rows(self, Encoder* encoder) noexcept nogil:
         # The sum of |a - b| is twice the sum of max(a, b), less the sums of a and of b.
-        cdef double total
-        error = self.round_point(point, error, words, &total)
-        terms.scale = -1 if self.step == WIDEST_BYTE_GAP else -2
-        terms.first = total + error
+        cdef double[LANES] totals, errors
+        cdef float scale = -1 if self.step == WIDEST_BYTE_GAP else -2
+        cdef Py_ssize_t i
+        self.round_points(encoder, totals, errors)
+        for i in range(LANES):
+            self.set_terms(encoder, i, scale, totals[i] + errors[i], 0)
 
-    cdef void encode_query(self, double* point, double error, Probe* probe) noexcept nogil:
-        probe.shortlist.gain = self.gain
-        probe.shortlist.slack = self.round_point(point, error, probe.words, &probe.offset)
+    cdef void encode_queries(self, Encoder* encoder, Probe* probes) noexcept nogil:
+        cdef double[LANES] totals, errors
+        cdef Py_ssize_t i
+        self.round_points(encoder, totals, errors)
+        for i in range(encoder.points.count):
+            probes[i].offset = totals[i]
+            probes[i].shortlist.gain, probes[i].shortlist.slack = self.frame.gain, errors[i]
 
 
 cdef Py_ssize_t bit_words(Metric metric) noexcept:
@@ -129,55 +138,59 @@ cdef class BitCode(Code):
 
     def __init__(self, Metric metric):
         self.name, self.metric, self.step = "bits", metric, BIT_DIFFERENCE
-        self.n_words = bit_words(metric)
-        self.padded = round_up(self.n_words, PADDING)
+        self.n_words = self.n_spare = bit_words(metric)
 
-    cdef void locate(
+    cdef int locate(
         self, Workspace work, Rows table, const int32_t* rows, Py_ssize_t count, bint are_queries,
-        double* points, double* errors,
-    ) noexcept nogil:
-        cdef Py_ssize_t i
-        memset(points, 0, count * self.padded * sizeof(double))
+        Encoder* encoder,
+    ) except -1 nogil:
+        """Goes straight to the words."""
+        cdef uint32_t* bits = <uint32_t*> encoder.spare
+        cdef uint32_t* lanes = <uint32_t*> encoder.words
+        cdef Py_ssize_t n_words = self.n_words, i, j
+        encoder.points.count = count
         for i in range(count):
-            self.metric.embed_bits(work, table, rows[i], <uint32_t*> (points + i * self.padded))
-            errors[i] = 0
+            if encoder.points.ahead:
+                table.fetch(rows[i] + encoder.points.ahead)
+            table.check(rows[i], 1)
+            memset(bits, 0, 4 * n_words)
+            self.metric.embed_bits(work, table, rows[i], bits)
+            for j in range(n_words):
+                lanes[j * PANEL + i] = (
+                    bits[j // 2] >> j % 2 * 4 & 0x0f0f0f0f if COUNTS_NIBBLES else bits[j]
+                )
+        return 0
 
-    cdef void copy_bits(self, const double* point, uint32_t* words) noexcept nogil:
-        cdef const uint32_t* packed = <const uint32_t*> point
-        cdef Py_ssize_t j
-        for j in range(self.n_words):
-            words[j] = packed[j // 2] >> j % 2 * 4 & 0x0f0f0f0f if COUNTS_NIBBLES else packed[j]
+    cdef void encode_rows(self, Encoder* encoder) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(LANES):
+            self.set_terms(encoder, i, -1, 0, 0)
 
-    cdef void encode_row(
-        self, double* point, double error, uint32_t* words, Terms* terms
-    ) noexcept nogil:
-        self.copy_bits(point, words)
-        terms.scale = -1
-
-    cdef void encode_query(self, double* point, double error, Probe* probe) noexcept nogil:
-        self.copy_bits(point, probe.words)
-        probe.shortlist.gain = 1
+    cdef void encode_queries(self, Encoder* encoder, Probe* probes) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(encoder.points.count):
+            probes[i].shortlist.gain = 1
 
 
 @cython.final
 cdef class BitShareCode(BitCode):
     """With a and b bits set and x differing, the share is 2x / (a + b + x)."""
 
-    cdef Py_ssize_t count_set(self, const uint32_t* words) noexcept nogil:
+    cdef Py_ssize_t count_set(self, const Encoder* encoder, Py_ssize_t i) noexcept nogil:
         cdef Py_ssize_t count = 0, j
         for j in range(self.n_words):
-            count += count_bits(words[j])
+            count += count_bits((<const uint32_t*> encoder.words)[j * PANEL + i])
         return count
 
-    cdef void encode_row(
-        self, double* point, double error, uint32_t* words, Terms* terms
-    ) noexcept nogil:
-        BitCode.encode_row(self, point, error, words, terms)
-        terms.first = self.count_set(words)
+    cdef void encode_rows(self, Encoder* encoder) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(encoder.points.count):
+            self.set_terms(encoder, i, -1, self.count_set(encoder, i), 0)
 
-    cdef void encode_query(self, double* point, double error, Probe* probe) noexcept nogil:
-        BitCode.encode_query(self, point, error, probe)
-        probe.offset = self.count_set(probe.words)
+    cdef void encode_queries(self, Encoder* encoder, Probe* probes) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(encoder.points.count):
+            probes[i].shortlist.gain, probes[i].offset = 1, self.count_set(encoder, i)
 
     cdef void aim(self, Probe* probe, double cutoff) noexcept nogil:
         cutoff = min(cutoff, 1)

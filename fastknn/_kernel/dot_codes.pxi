@@ -1,94 +1,83 @@
 # Codes that round each point to 8 or 16 bits on a scale of its own, for an integer dot product.
 
-# Typical points lie near 1. Inside this range, no term of the tile's test overflows or
-# underflows float32.
-cdef double WIDEST_COORDINATE = 2.0**30
-cdef double SMALLEST_SCALE = 2.0**-30
+# With these, no term of the tile's test overflows or underflows float32.
+cdef float SMALLEST_SCALE = 2.0**-30
 cdef double SMALLEST_ERROR = 2.0**-40
 cdef double BEYOND_ALL = 2.0**44  # further than any two clamped points are apart
-cdef double LONGEST_CODE = 44000  # which rounding leaves under sqrt(2**31): dots fit int32
+cdef float LONGEST_CODE = 44000  # which rounding leaves under sqrt(2**31): dots fit int32
 
 
 cdef struct Rounded:
-    # A point as scale * codes.
-    double scale, squared_norm, error, widest
-    int64_t total  # of the codes
+    # LANES points, each as scale * codes.
+    float[LANES] scales
+    double[LANES] squared_norms, errors
+    int32_t[LANES] totals  # of the codes
 
 
 cdef class DotCode(Code):
-    cdef object centre
-    cdef const double* centre_cells
-    cdef double gain
     cdef int row_offset
-    cdef Py_ssize_t embedded  # the padded size of the metric's embedding
 
     def __init__(self, Metric metric, Rows data, rows, int width):
         self.name, self.metric = f"screen{width}", metric
         self.step = DOT8 if width == 8 else DOT16
         self.row_offset = DOT8_ROW_OFFSET if width == 8 else 0
-        self.n_words = dot_words(metric.n_axes, width)
-        self.padded = self.embedded = round_up(metric.n_axes, PADDING)
-        points = sample_points(metric, data, rows, min(15 + len(rows) // 256, 63))
-        middle = len(points) // 2
-        self.centre = np.sort(points, axis=0)[middle].copy()
-        self.centre_cells = <const double*> address(self.centre)
-        sizes = np.sort(np.abs(points - self.centre).max(axis=1))
-        self.gain = gain_for(sizes[middle] or sizes.max() or np.abs(self.centre).max())
+        self.n_words, self.n_axes = dot_words(metric.n_axes, width), metric.n_axes
+        self.frame = Frame(metric, metric.n_axes)
+        self.frame.fit(data, <const int32_t*> address(rows), len(rows), min(3 + len(rows) // 16, 243))
 
-    cdef void locate(
-        self, Workspace work, Rows table, const int32_t* rows, Py_ssize_t count, bint are_queries,
-        double* points, double* errors,
+    cdef inline vfloat choose_scales(self, const Points* points) noexcept nogil:
+        cdef float largest_code = DOT8_LARGEST if self.step == DOT8 else 32767
+        cdef vfloat scales = points.widest * splat_float(1 / largest_code), squares
+        if self.n_axes * largest_code * largest_code > LONGEST_CODE * LONGEST_CODE:
+            squares = sum_of_columns(points.columns, self.n_axes, splat_float(0), True)
+            scales = max_float(scales, sqrt_float(squares) * splat_float(1 / LONGEST_CODE))
+        return max_float(scales, splat_float(SMALLEST_SCALE))
+
+    cdef inline void round_points(
+        self, Encoder* encoder, int per_word, int offset, Rounded* rounded
     ) noexcept nogil:
-        cdef Py_ssize_t i, j
-        cdef double* point
-        cdef vdouble place
-        for i in range(count):
-            point = points + i * self.embedded
-            errors[i] = self.gain * self.metric.embed(work, table, rows[i], point)
-            for j from 0 <= j < self.embedded by WIDE_LANES:
-                place = (load(point + j) - load(self.centre_cells + j)) * splat_double(self.gain)
-                store(point + j, clamp(place, -WIDEST_COORDINATE, WIDEST_COORDINATE))
+        cdef vfloat scales = self.choose_scales(&encoder.points), inverses = splat_float(1) / scales
+        cdef vfloat rounder = splat_float(ROUNDER + offset), residuals = splat_float(0)
+        cdef vfloat place, shifted, gap, gaps
+        cdef vword squares = splat_word(0), totals = squares, packed, code
+        cdef Columns columns = encoder.points.columns
+        cdef vword* words = encoder.words
+        cdef int width = 32 // per_word, i
+        cdef Py_ssize_t n_filled = parts_of(self.n_axes, per_word), word
+        cdef double error, stretch = 1 + summing_error(self.n_axes)
+        for word in range(n_filled):
+            packed, gaps = splat_word(0), splat_float(0)
+            for i in range(per_word):
+                place = column(columns, word * per_word + i)[0]
+                shifted = madd_float(place, inverses, rounder)
+                gap = madd_float(rounder - shifted, scales, place)
+                gaps = madd_float(gap, gap, gaps)
+                code = bits_of(shifted) - bits_of(rounder)
+                squares, totals = squares + code * code, totals + code
+                packed |= (bits_of(shifted) & splat_word((1 << width) - 1)) << width * i
+            words[word * TILE_VECTORS], residuals = packed, residuals + gaps
+        for word in range(n_filled, self.n_words):
+            words[word * TILE_VECTORS] = splat_word(0)
+        (<vfloat*> rounded.scales)[0], (<vword*> rounded.totals)[0] = scales, totals
+        for i in range(LANES):
+            rounded.squared_norms[i] = <double> (<int32_t*> &squares)[i] * rounded.scales[i]
+            rounded.squared_norms[i] *= rounded.scales[i]
+            error = stretch * sqrtf(lane_of(&residuals, i)) + lane_of(&encoder.points.errors, i)
+            error += 2 * POINT_ERROR * sqrtf(rounded.squared_norms[i]) + SMALLEST_ERROR
+            rounded.errors[i] = <float> min((1 + TILE_SLACK) * error, BEYOND_ALL)
 
-    cdef Rounded round_point(
-        self, double* point, double error, uint32_t* words, int offset
-    ) noexcept nogil:
-        cdef vdouble squares = splat_double(0), residuals = squares, totals = squares
-        cdef vdouble rounder = splat_double(ROUNDER + offset)
-        cdef vdouble scale, inverse, shifted, code, residual
-        cdef Py_ssize_t padded = self.padded, j
-        cdef bint narrow = self.step == DOT8
-        cdef Rounded rounded
-        rounded.widest = largest_magnitude(point, padded)
-        rounded.scale = max(
-            rounded.widest * (1.0 / DOT8_LARGEST if narrow else 1.0 / 32767), SMALLEST_SCALE
-        )
-        if not narrow or padded * DOT8_LARGEST * DOT8_LARGEST > LONGEST_CODE * LONGEST_CODE:
-            rounded.scale = max(rounded.scale, sqrt(dot(point, point, padded)) / LONGEST_CODE)
-        rounded.scale = <float> rounded.scale
-        scale, inverse = splat_double(-rounded.scale), splat_double(1 / rounded.scale)
-        for j from 0 <= j < padded by WIDE_LANES:
-            shifted = madd_double(load(point + j), inverse, rounder)
-            code = shifted - rounder
-            residual = madd_double(code, scale, load(point + j))
-            squares = madd_double(code, code, squares)
-            residuals = madd_double(residual, residual, residuals)
-            totals += code
-            if narrow:
-                store_low_bytes(<int8_t*> words + j, shifted)
-            else:
-                store_low_shorts(<int16_t*> words + j, shifted)
-        error += sqrt(sum_lanes(residuals)) + SMALLEST_ERROR
-        error += 2 * UNIT_ROUNDOFF * padded * rounded.widest  # from centring
-        rounded.error = <float> min((1 + TILE_SLACK) * error, BEYOND_ALL)
-        rounded.squared_norm = sum_lanes(squares) * rounded.scale * rounded.scale
-        rounded.total = <int64_t> sum_lanes(totals)
-        return rounded
+    cdef void round_with(self, Encoder* encoder, int offset, Rounded* rounded) noexcept nogil:
+        if self.step == DOT8:
+            self.round_points(encoder, 4, offset, rounded)
+        else:
+            self.round_points(encoder, 2, offset, rounded)
 
-    cdef Rounded round_query(self, double* point, double error, Probe* probe) noexcept nogil:
-        cdef Rounded query = self.round_point(point, error, probe.words, 0)
-        probe.scale = query.scale
-        probe.start = <uint32_t> (-self.row_offset * query.total)
-        return query
+    cdef void round_queries(self, Encoder* encoder, Probe* probes, Rounded* queries) noexcept nogil:
+        cdef Py_ssize_t i
+        self.round_with(encoder, 0, queries)
+        for i in range(encoder.points.count):
+            probes[i].scale = queries.scales[i]
+            probes[i].start = -self.row_offset * <uint32_t> queries.totals[i]
 
 
 cdef Py_ssize_t dot_words(Py_ssize_t n_axes, int width) noexcept:
@@ -102,17 +91,23 @@ cdef class DistanceCode(DotCode):
         2 q.x + (e^2 - |x|^2) + 2 T e >= |q|^2 - T^2.
     """
 
-    cdef void encode_row(
-        self, double* point, double error, uint32_t* words, Terms* terms
-    ) noexcept nogil:
-        cdef Rounded row = self.round_point(point, error, words, self.row_offset)
-        terms.scale, terms.second = row.scale, row.error
-        terms.first = (1 + TILE_SLACK) * row.error * row.error - (1 - TILE_SLACK) * row.squared_norm
+    cdef void encode_rows(self, Encoder* encoder) noexcept nogil:
+        cdef Rounded rows
+        cdef double first
+        cdef Py_ssize_t i
+        self.round_with(encoder, self.row_offset, &rows)
+        for i in range(LANES):
+            first = (1 + TILE_SLACK) * rows.errors[i] * rows.errors[i]
+            first -= (1 - TILE_SLACK) * rows.squared_norms[i]
+            self.set_terms(encoder, i, rows.scales[i], first, rows.errors[i])
 
-    cdef void encode_query(self, double* point, double error, Probe* probe) noexcept nogil:
-        cdef Rounded query = self.round_query(point, error, probe)
-        probe.offset = (1 - TILE_SLACK) * query.squared_norm
-        probe.shortlist.gain, probe.shortlist.slack = self.gain, query.error
+    cdef void encode_queries(self, Encoder* encoder, Probe* probes) noexcept nogil:
+        cdef Rounded queries
+        cdef Py_ssize_t i
+        self.round_queries(encoder, probes, &queries)
+        for i in range(encoder.points.count):
+            probes[i].offset = (1 - TILE_SLACK) * queries.squared_norms[i]
+            probes[i].shortlist.gain, probes[i].shortlist.slack = self.frame.gain, queries.errors[i]
 
     cdef void aim(self, Probe* probe, double cutoff) noexcept nogil:
         cdef double weight = 0.5 / probe.scale
@@ -131,7 +126,6 @@ cdef class DistanceCode(DotCode):
         )
 
 
-cdef double LARGEST_GAIN = 2.0**400  # the product of two is finite
 cdef double UNBOUNDED = 2.0**100
 
 
@@ -140,43 +134,67 @@ cdef class ProductCode(DotCode):
     """For the inner product. Rounding q and x, by e_q and e_x, moves it by at most
     |q| e_x + e_q |x|. Only rows are centred, and each query has a gain of its own.
     """
+    cdef Frame query_frame
 
     def __init__(self, Metric metric, Rows data, rows, int width):
         DotCode.__init__(self, metric, data, rows, width)
-        self.gain = min(self.gain, LARGEST_GAIN)
+        self.query_frame = Frame(metric, metric.n_axes)
+        # For each query: its gain, its product with the centre, and itself times the gain.
+        self.n_spare = LANES * (2 + metric.padded)
 
-    cdef void locate(
+    cdef int locate(
         self, Workspace work, Rows table, const int32_t* rows, Py_ssize_t count, bint are_queries,
-        double* points, double* errors,
-    ) noexcept nogil:
-        if are_queries:
-            Code.locate(self, work, table, rows, count, are_queries, points, errors)
-        else:
-            DotCode.locate(self, work, table, rows, count, are_queries, points, errors)
+        Encoder* encoder,
+    ) except -1 nogil:
+        cdef Py_ssize_t padded = self.metric.padded, i
+        cdef double* queries = encoder.spare + 2 * LANES
+        cdef double* query
+        cdef double[LANES] errors
+        cdef double gain
+        if not are_queries:
+            return Code.locate(self, work, table, rows, count, are_queries, encoder)
+        for i in range(count):
+            query, errors[i] = queries + i * padded, 0
+            table.widen(rows[i], query)
+            gain = min(gain_for(largest_magnitude(query, padded)), LARGEST_GAIN)
+            multiply(query, gain, padded)
+            encoder.spare[i], encoder.spare[LANES + i] = gain, self.most_along_centre(query)
+        encoder.points.count = count
+        self.query_frame.place_vectors(queries, padded, errors, &encoder.points)
+        return 0
 
-    cdef void encode_row(
-        self, double* point, double error, uint32_t* words, Terms* terms
-    ) noexcept nogil:
-        cdef Rounded row = self.round_point(point, error, words, self.row_offset)
-        terms.scale = row.scale
-        terms.first = row.error if row.widest < WIDEST_COORDINATE else UNBOUNDED  # was clamped
-        terms.second = sqrt(row.squared_norm) + row.error
+    cdef double most_along_centre(self, const double* query) noexcept nogil:
+        cdef vdouble total = splat_double(0), magnitude = total, products
+        cdef Py_ssize_t padded = self.metric.padded, j
+        for j from 0 <= j < padded by WIDE_LANES:
+            products = load(query + j) * (splat_double(self.frame.gain) * load(self.frame.centre + j))
+            total += products
+            magnitude += abs_double(products)
+        return sum_lanes(total) + 4 * (padded + 8) * UNIT_ROUNDOFF * sum_lanes(magnitude)
 
-    cdef void encode_query(self, double* point, double error, Probe* probe) noexcept nogil:
-        cdef double gain = min(gain_for(largest_magnitude(point, self.padded)), LARGEST_GAIN)
-        cdef double along_centre = 0, magnitude = 0, product, norm
-        cdef Py_ssize_t j
-        multiply(point, gain, self.padded)
-        for j in range(self.padded):
-            product = point[j] * (self.gain * self.centre_cells[j])
-            along_centre += product
-            magnitude += fabs(product)
-        probe.shortlist.gain = self.gain * gain
-        probe.shortlist.slack = along_centre + 4 * (self.padded + 8) * UNIT_ROUNDOFF * magnitude
-        cdef Rounded query = self.round_query(point, error, probe)
-        norm = (1 + TILE_SLACK) * sqrt(query.squared_norm) + TILE_SLACK * query.scale
-        probe.weight = norm / query.scale
-        probe.allowance = (1 + TILE_SLACK) * query.error / norm + TILE_SLACK
+    cdef void encode_rows(self, Encoder* encoder) noexcept nogil:
+        cdef Rounded rows
+        cdef bint was_clamped
+        cdef Py_ssize_t i
+        self.round_with(encoder, self.row_offset, &rows)
+        for i in range(LANES):
+            was_clamped = lane_of(&encoder.points.widest, i) >= WIDEST_COORDINATE
+            self.set_terms(
+                encoder, i, rows.scales[i], UNBOUNDED if was_clamped else rows.errors[i],
+                sqrt(rows.squared_norms[i]) + rows.errors[i],
+            )
+
+    cdef void encode_queries(self, Encoder* encoder, Probe* probes) noexcept nogil:
+        cdef Rounded queries
+        cdef double norm
+        cdef Py_ssize_t i
+        self.round_queries(encoder, probes, &queries)
+        for i in range(encoder.points.count):
+            probes[i].shortlist.gain = self.frame.gain * encoder.spare[i]
+            probes[i].shortlist.slack = encoder.spare[LANES + i]
+            norm = (1 + TILE_SLACK) * sqrt(queries.squared_norms[i]) + TILE_SLACK * probes[i].scale
+            probes[i].weight = norm / probes[i].scale
+            probes[i].allowance = (1 + TILE_SLACK) * queries.errors[i] / norm + TILE_SLACK
 
     cdef void aim(self, Probe* probe, double cutoff) noexcept nogil:
         probe.least = min(-cutoff / probe.scale, UNBOUNDED * TILE_SLACK / 2)

@@ -15,7 +15,8 @@ from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.float cimport FLT_MAX
 from libc.math cimport (
-    INFINITY, M_PI, asin, ceil, cos, fabs, fabsf, frexp, ldexp, nextafter, pow, sin, sqrt
+    INFINITY, M_PI, asin, ceil, cos, fabs, fabsf, frexp, ldexp, log, nextafter, pow, sin, sqrt,
+    sqrtf,
 )
 from libc.stdint cimport (
     INT64_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
@@ -23,7 +24,8 @@ from libc.stdint cimport (
 from libc.stdlib cimport calloc, free, malloc, realloc
 from libc.string cimport memcmp, memcpy, memset
 
-from math import gcd
+from functools import partial
+from math import gcd, log2
 
 import numpy as np
 
@@ -50,9 +52,15 @@ include "run.pxi"
 include "shortlist.pxi"
 
 # Finders
+include "lanes.pxi"
+include "points.pxi"
+include "frame.pxi"
 include "scan.pxi"
 include "text_scan.pxi"
 include "tile.pxi"
+include "marks.pxi"
+include "sieve_tiles.pxi"
+include "sieve.pxi"
 include "codes.pxi"
 include "dot_codes.pxi"
 include "projection.pxi"
@@ -60,6 +68,8 @@ include "code_table.pxi"
 include "panels.pxi"
 include "screen.pxi"
 include "tree_nodes.pxi"
+include "tree_split.pxi"
+include "tree_router.pxi"
 include "tree_build.pxi"
 include "tree.pxi"
 

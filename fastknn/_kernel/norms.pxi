@@ -64,6 +64,7 @@ cdef class Chebyshev(Metric):
 cdef class InnerProduct(Metric):
     def __init__(self, n_columns):
         Metric.__init__(self, n_columns, NEGATED_DOT)
+        self.embeds_as_is = True
 
     cdef void measure(
         self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
@@ -114,7 +115,8 @@ cdef class Minkowski(Linear):
 
     def __init__(self, n_columns, double p, weights, factors, origin):
         cdef double filter_p = 1 if p < 1.5 else 2 if p < 8 else INFINITY
-        cdef bint needs_pow = p < INFINITY and not is_cheap_power(p)
+        cdef bint needs_pow = p < INFINITY and not is_cheap_power(p), are_moderate = p < INFINITY
+        cdef Py_ssize_t j
         Metric.__init__(
             self, n_columns, L1 if filter_p == 1 else L2 if filter_p == 2 else L_INFINITY,
             100 if needs_pow else 6,
@@ -126,9 +128,11 @@ cdef class Minkowski(Linear):
         self.factor_cells = <const double*> address(self.factors)
         self.origin_cells = <const double*> address(self.origin)
         self.weights = self.padded_copy(weights)
-        used = self.weights[self.factors > 0]
-        if p < INFINITY and ((used > 2.0**-100) & (used < 2.0**100)).all():
-            self.weight_cells = <const double*> address(self.weights)
+        self.weight_cells = <const double*> address(self.weights)
+        for j in range(self.n_columns):
+            are_moderate &= not self.factor_cells[j] or 2.0**-100 < self.weight_cells[j] < 2.0**100
+        if not are_moderate:
+            self.weight_cells = NULL
 
     cdef void measure(
         self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys

@@ -1,50 +1,47 @@
-# A screen's storage: its rows, shuffled, coded and packed for the tile.
+# A screen's storage: its rows, coded, packed for the tile, and shuffled.
+#
+# The table is read as LANES equal strips side by side, each from start to end, which memory serves
+# far faster than rows at random. A panel takes the next few rows of every strip. Panels are then
+# dealt out by the golden ratio, which spreads every prefix evenly over the strips.
 
-cdef struct Encoder:
-    # Memory for Code.locate and Code.encode_row.
-    double* points
-    uint32_t* words
-    double[TILE_QUERIES] errors
-
-
-cdef inline Py_ssize_t word_bytes(Code code) noexcept nogil:
-    return round_up(4 * (code.n_words + PADDING), CACHE_LINE)
+cdef enum:
+    STRIP_BYTES_AHEAD = 384
 
 
-cdef inline Py_ssize_t point_bytes(Code code) noexcept nogil:
-    return round_up(sizeof(double) * (TILE_QUERIES * code.padded + code.n_spare), CACHE_LINE)
+cdef inline Py_ssize_t encoder_bytes(Code code) noexcept nogil:
+    return (
+        VECTOR_BYTES * round_up(code.n_axes, 4) + embedding_bytes(code.metric) + 8 * code.n_spare
+        + 3 * CACHE_LINE
+    )
 
 
-cdef cnp.ndarray shuffled(rows):
-    """Stride through the rows by the golden ratio, which spreads every prefix evenly."""
-    cdef Py_ssize_t count = len(rows), stride = round(count * 0.6180339887), place = 0, i
-    cdef cnp.ndarray result = np.empty(count, np.int32)
-    cdef const int32_t* source = <const int32_t*> address(rows)
-    cdef int32_t* target = <int32_t*> address(result)
-    while gcd(stride, count) != 1:
-        stride += 1
-    for i in range(count):
-        target[i] = source[place]
-        place += stride - (count if place + stride >= count else 0)
-    return result
+cdef inline void start_encoder(Encoder* encoder, Code code, char** memory) noexcept nogil:
+    encoder.points.columns.first = <vfloat*> carve(memory, VECTOR_BYTES * round_up(code.n_axes, 4))
+    encoder.points.columns.step, encoder.points.ahead = 1, 0
+    encoder.points.embeddings = <double*> carve(memory, embedding_bytes(code.metric))
+    encoder.spare = <double*> carve(memory, 8 * code.n_spare)
 
 
 cdef class Panels(Finder):
     cdef Code code
-    cdef cnp.ndarray memory
+    cdef cnp.ndarray memory, rising_rows
     cdef vword* panels
     cdef Py_ssize_t n_panels, panel_bytes
+    cdef Py_ssize_t n_whole, stride  # of the full panels, and for dealing them out
 
     def __init__(self, Code code, Rows data, rows, spread):
-        self.hold(shuffled(rows))
-        self.code = code
-        self.n_panels = parts_of(self.n_rows, PANEL)
+        self.code, self.rising_rows = code, np.ascontiguousarray(rows, np.int32)
+        self.hold(np.empty_like(self.rising_rows))
+        self.n_panels, self.n_whole = parts_of(self.n_rows, PANEL), self.n_rows // PANEL
+        self.stride = round(self.n_whole * 0.6180339887)
+        while gcd(self.stride, self.n_whole) != 1:
+            self.stride += 1
         self.panel_bytes = panel_vectors(code.n_words) * VECTOR_BYTES
         self.memory = aligned_bytes(self.n_panels * self.panel_bytes)
         self.panels = <vword*> address(self.memory)
         spread(
             lambda start, stop: self.encode_panels(data, start, stop),
-            self.n_panels, PANEL * (encoding_cost(code.metric) + code.locate_cost),
+            self.n_panels, PANEL * (encoding_cost(code.metric, data) + code.locate_cost),
         )
 
     @cython.final
@@ -53,38 +50,40 @@ cdef class Panels(Finder):
 
     def encode_panels(self, Rows data, Py_ssize_t start, Py_ssize_t stop):
         cdef Workspace work = Workspace(self.code.metric)
-        cdef cnp.ndarray scratch = aligned_bytes(point_bytes(self.code) + word_bytes(self.code))
+        cdef cnp.ndarray scratch = aligned_bytes(encoder_bytes(self.code))
+        cdef char* memory = <char*> address(scratch)
+        cdef Py_ssize_t number
         cdef Encoder encoder
-        cdef Py_ssize_t first = start * PANEL, last = min(stop * PANEL, self.n_rows), i
-        cdef Py_ssize_t ahead = max(data.rows_in_flight // 2, TILE_QUERIES)
-        encoder.points = <double*> address(scratch)
-        encoder.words = <uint32_t*> (<char*> encoder.points + point_bytes(self.code))
+        start_encoder(&encoder, self.code, &memory)
+        encoder.points.ahead = parts_of(STRIP_BYTES_AHEAD, data.row_bytes)
         with nogil:
-            if last % PANEL:
-                memset(self.panel(stop - 1), 0, self.panel_bytes)
-            while first < last:
-                for i in range(first + ahead, min(first + ahead + TILE_QUERIES, last)):
-                    data.fetch(self.row_numbers[i])
-                self.encode_rows(work, data, first, min(TILE_QUERIES, last - first), &encoder)
-                first += TILE_QUERIES
+            for number in range(start, stop):
+                self.encode_panel(work, data, self.deal(number), &encoder)
 
-    cdef void encode_rows(
-        self, Workspace work, Rows data, Py_ssize_t first, Py_ssize_t count, Encoder* encoder
-    ) noexcept nogil:
-        cdef Py_ssize_t n_words = self.code.n_words, i, word
-        cdef const uint32_t* words = encoder.words
-        cdef uint32_t* lane
-        cdef float* columns
-        cdef Terms terms = Terms(0, 0, 0)
-        self.code.locate(
-            work, data, self.row_numbers + first, count, False, encoder.points, encoder.errors
-        )
-        for i in range(count):
-            self.code.encode_row(
-                encoder.points + i * self.code.padded, encoder.errors[i], encoder.words, &terms
+    cdef inline Py_ssize_t deal(self, Py_ssize_t number) noexcept nogil:
+        """Give the rows to a panel, and return its place. The rows left over come last."""
+        cdef const int32_t* rows = <const int32_t*> cnp.PyArray_DATA(self.rising_rows)
+        cdef Py_ssize_t place = number * self.stride % self.n_whole if number < self.n_whole else number
+        cdef int32_t* dealt = <int32_t*> self.row_numbers + place * PANEL
+        cdef Py_ssize_t lane, v
+        if number == self.n_whole:
+            memcpy(dealt, rows + number * PANEL, 4 * (self.n_rows % PANEL))
+            memset(self.panel(place), 0, self.panel_bytes)
+            return place
+        for lane in range(LANES):
+            for v in range(TILE_VECTORS):
+                dealt[v * LANES + lane] = rows[(lane * self.n_whole + number) * TILE_VECTORS + v]
+        return place
+
+    cdef int encode_panel(
+        self, Workspace work, Rows data, Py_ssize_t place, Encoder* encoder
+    ) except -1 nogil:
+        cdef Py_ssize_t last = min((place + 1) * PANEL, self.n_rows), first
+        encoder.words = self.panel(place)
+        for first from place * PANEL <= first < last by LANES:
+            self.code.locate(
+                work, data, self.row_numbers + first, min(LANES, last - first), False, encoder
             )
-            lane = <uint32_t*> self.panel((first + i) // PANEL) + (first + i) % PANEL
-            for word in range(n_words):
-                lane[word * PANEL] = words[word]
-            columns = <float*> lane + n_words * PANEL
-            columns[0], columns[PANEL], columns[2 * PANEL] = terms.scale, terms.first, terms.second
+            self.code.encode_rows(encoder)
+            encoder.words += 1
+        return 0

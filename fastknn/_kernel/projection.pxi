@@ -132,39 +132,57 @@ cdef cnp.ndarray principal_axes(points, Py_ssize_t width, spread):
 @cython.final
 cdef class ProjectionCode(DistanceCode):
     cdef cnp.ndarray strips
+    cdef Frame projected_frame
+    cdef Py_ssize_t embedded  # the padded size of the metric's embedding
     cdef double relative_error
 
     def __init__(self, Metric metric, Rows data, rows, spread):
         DistanceCode.__init__(self, metric, data, rows, 8)
-        self.name, self.padded = "projection", projected_axes(metric)
-        self.n_words, self.n_spare = dot_words(self.padded, 8), TILE_QUERIES * self.embedded
-        self.locate_cost = product_cost(self.embedded, self.padded)
+        self.name, self.n_axes = "projection", projected_axes(metric)
+        self.n_words, self.embedded = dot_words(self.n_axes, 8), round_up(metric.n_axes, PADDING)
+        self.n_spare = LANES * (self.embedded + self.n_axes)
+        self.projected_frame = Frame(metric, self.n_axes)
+        self.locate_cost = product_cost(self.embedded, self.n_axes)
         axes = principal_axes(
-            sample_directions(metric, data, rows, AXES_SAMPLE), self.padded, spread
+            sample_directions(metric, data, rows, AXES_SAMPLE), self.n_axes, spread
         )
         self.strips = to_strips(axes)
         # How far the axes are from orthonormal is measured, not assumed.
         overlaps = matrix_product(axes.T, axes, spread)
         defect = np.abs(overlaps - np.diag(axes.any(axis=0))).sum(axis=0).max()
         self.relative_error = 4 * sqrt(
-            defect + 2 * self.padded * (self.embedded + 8) * UNIT_ROUNDOFF
+            defect + 2 * self.n_axes * (self.embedded + 8) * UNIT_ROUNDOFF
         )
 
-    cdef void locate(
+    cdef int locate(
         self, Workspace work, Rows table, const int32_t* rows, Py_ssize_t count, bint are_queries,
-        double* points, double* errors,
-    ) noexcept nogil:
-        cdef double* whole = points + TILE_QUERIES * self.padded
-        cdef double* point
+        Encoder* encoder,
+    ) except -1 nogil:
+        cdef Py_ssize_t embedded = self.embedded, stride = self.n_axes, i, j
+        cdef vdouble values
+        cdef double* whole = encoder.spare
+        cdef double* places = whole + LANES * embedded
+        cdef double* place
+        cdef double[LANES] errors
         cdef double squared_norm
-        cdef Py_ssize_t i
-        DistanceCode.locate(self, work, table, rows, count, are_queries, whole, errors)
-        multiply_tile(
-            whole, count, self.embedded, <const vdouble*> cnp.PyArray_DATA(self.strips),
-            self.padded, points,
-        )
         for i in range(count):
-            point = points + i * self.padded
-            squared_norm = dot(whole + i * self.embedded, whole + i * self.embedded, self.embedded)
-            point[self.padded - 1] = sqrt(max(squared_norm - dot(point, point, self.padded), 0))
+            if encoder.points.ahead:
+                table.fetch(rows[i] + encoder.points.ahead)
+            place = whole + i * embedded
+            errors[i] = self.frame.gain * self.frame.embed(work, table, rows[i], place)
+            for j from 0 <= j < embedded by WIDE_LANES:
+                values = (load(place + j) - load(self.frame.centre + j)) * splat_double(self.frame.gain)
+                store(place + j, clamp(values, -WIDEST_COORDINATE, WIDEST_COORDINATE))
+        for i from 0 <= i < count by TILE_QUERIES:
+            multiply_tile(
+                whole + i * embedded, min(TILE_QUERIES, count - i), embedded,
+                <const vdouble*> cnp.PyArray_DATA(self.strips), stride, places + i * stride,
+            )
+        for i in range(count):
+            place = places + i * stride
+            squared_norm = dot(whole + i * embedded, whole + i * embedded, embedded)
+            place[stride - 1] = sqrt(max(squared_norm - dot(place, place, stride), 0))
             errors[i] += self.relative_error * sqrt(squared_norm)
+        encoder.points.count = count
+        self.projected_frame.place_vectors(places, stride, errors, &encoder.points)
+        return 0

@@ -16,6 +16,7 @@ ctypedef fused cell:
 cdef enum:
     MEASURE_BATCH = 64  # rows measured in one call
     PREFETCH_BYTES = 4096  # of rows, requested ahead of those being measured
+    MOST_COUNTED = 1 << 21  # row numbers that are kept for the next table
     CACHED_BYTES = 1 << 21  # a table so small is not worth prefetching
 
 
@@ -28,6 +29,10 @@ cdef class Rows:
     cdef CellType cell_type
     cdef Py_ssize_t fetch_bytes, rows_in_flight
     cdef readonly double fetch_cost  # of a row at random, in rough nanoseconds
+    cdef double stream_cost  # and of the next in turn
+    cdef readonly bint is_unchecked
+    cdef double largest
+    cdef object refuse
 
     def __cinit__(self, cnp.ndarray array not None):
         cdef int dtype = cnp.PyArray_TYPE(array)
@@ -40,6 +45,7 @@ cdef class Rows:
         self.n_columns = array.shape[1] if array.ndim == 2 else 1
         self.row_bytes = self.n_columns * cnp.PyArray_ITEMSIZE(array)
         self.fetch_cost = self.row_bytes * (0.09 if self.n_rows * self.row_bytes > 2e7 else 0.015)
+        self.stream_cost = self.row_bytes * (0.03 if self.n_rows * self.row_bytes > 2e7 else 0.016)
         if self.n_rows * self.row_bytes > CACHED_BYTES:
             self.fetch_bytes = min(self.row_bytes, PREFETCH_BYTES)
         self.rows_in_flight = min(
@@ -86,6 +92,21 @@ cdef class Rows:
         with nogil:
             return self.cells_within(self.row(start), count, largest)
 
+    def check_as_read(self, double largest, refuse):
+        """Leave it to the finders to call `refuse()`, which spares a pass over the memory."""
+        self.largest, self.refuse, self.is_unchecked = largest, refuse, True
+
+    def mark_checked(self):
+        self.is_unchecked = False
+
+    cdef inline int check(self, Py_ssize_t start, Py_ssize_t count) except -1 nogil:
+        if self.is_unchecked and not self.cells_within(
+            self.row(start), count * self.n_columns, self.largest
+        ):
+            with gil:
+                self.refuse()
+        return 0
+
     cdef bint cells_within(
         self, const void* cells, Py_ssize_t count, double largest
     ) noexcept nogil:
@@ -131,6 +152,10 @@ cdef inline vdouble load_some(const cell* cells, Py_ssize_t available) noexcept 
         return first_u8(cells, available)
 
 
+cdef inline vfloat floats_at(const float* cells) noexcept nogil:
+    return (<const vfloat*> cells)[0]
+
+
 cdef inline void store(double* cells, vdouble values) noexcept nogil:
     (<vdouble*> cells)[0] = values
 
@@ -147,3 +172,17 @@ cdef inline bint equal_cells(const cell* a, const cell* b, Py_ssize_t count) noe
         if a[j] != b[j]:
             return False
     return True
+
+
+cdef cnp.ndarray counted = np.empty(0, np.int32)
+
+
+cpdef cnp.ndarray first_numbers(Py_ssize_t count):
+    """0, 1, 2 and so on, read-only. Writing them out would take half as long as a search."""
+    global counted
+    cdef cnp.ndarray numbers = counted
+    if count > numbers.shape[0]:
+        numbers = np.arange(count, dtype=np.int32)
+        numbers.flags.writeable = False
+        counted = numbers if count <= MOST_COUNTED else counted
+    return numbers[:count]

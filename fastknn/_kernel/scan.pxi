@@ -17,17 +17,27 @@ cdef class Scan(Finder):
         cdef Collector** each = <Collector**> reserve(
             &run.finder_memory, count * sizeof(void*), False
         )
-        for i in range(count):
-            each[i] = collectors + i
-        return scan_blocks(run, each, count, self.row_numbers + start, stop - start, True)
+        cdef Py_ssize_t step = scan_block(run) if run.data.is_unchecked else stop
+        while start < stop:
+            step = min(step, stop - start)
+            run.data.check(self.row_numbers[start], step)  # unchecked, all rows are here, in order
+            for i in range(count):
+                each[i] = collectors + i
+            scan_blocks(run, each, count, self.row_numbers + start, step, True)
+            start += step
+        return 0
+
+
+cdef inline Py_ssize_t scan_block(Run run) noexcept nogil:
+    cdef Py_ssize_t n_rows = max(SCAN_BLOCK_BYTES // run.data.row_bytes, 16)
+    return min(round_up(n_rows, WIDE_LANES), LONGEST_SCAN_BLOCK)
 
 
 cdef int scan_blocks(
     Run run, Collector** collectors, Py_ssize_t count, const int32_t* rows, Py_ssize_t n_rows,
     bint rising,
 ) except -1 nogil:
-    cdef Py_ssize_t block = max(SCAN_BLOCK_BYTES // run.data.row_bytes, 16), start = 0, i
-    block = min(round_up(block, WIDE_LANES), LONGEST_SCAN_BLOCK)
+    cdef Py_ssize_t block = scan_block(run), start = 0, i
     while start < n_rows and count:
         for i in range(count - 1, -1, -1):
             if rising and run.is_closed(collectors[i], rows[start]):

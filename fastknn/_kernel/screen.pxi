@@ -16,6 +16,10 @@ cdef enum:
 cdef double HIT_COST = 10
 
 
+cdef inline Py_ssize_t word_bytes(Code code) noexcept nogil:
+    return round_up(4 * code.n_words, CACHE_LINE)
+
+
 cdef inline Py_ssize_t safe_rank(Py_ssize_t k, double share) noexcept nogil:
     """A number that the top k rarely reach within a random `share` of the rows."""
     cdef double expected = k * share
@@ -24,13 +28,11 @@ cdef inline Py_ssize_t safe_rank(Py_ssize_t k, double share) noexcept nogil:
 
 @cython.final
 cdef class Screen(Panels):
-    cdef cnp.ndarray rising_rows
     cdef Py_ssize_t run_length
     cdef double row_cost
 
     def __init__(self, Code code, Rows data, rows, spread):
         Panels.__init__(self, code, data, rows, spread)
-        self.rising_rows = np.ascontiguousarray(rows, np.int32)
         self.name, self.divisible = code.name, True
         self.batch = max(1, min(SCREEN_BATCH, (1 << 22) // word_bytes(code)))
         self.run_length = max(1, min(RUN_BYTES // self.panel_bytes, LONGEST_RUN))
@@ -47,8 +49,8 @@ cdef class Screen(Panels):
         cdef char* memory = reserve(
             &run.finder_memory,
             count * (sizeof(Probe) + word_bytes(self.code) + 2 * list_bytes)
-            + (count + TILE_QUERIES) * sizeof(Probe*) + point_bytes(self.code)
-            + n_hits * (sizeof(Hit) + 4 * PANEL) + 4 * CACHE_LINE,
+            + (count + TILE_QUERIES) * sizeof(Probe*) + encoder_bytes(self.code) + self.panel_bytes
+            + n_hits * (sizeof(Hit) + 4 * PANEL) + 5 * CACHE_LINE,
             False,
         )
         cdef Probe* probes = <Probe*> carve(&memory, count * sizeof(Probe))
@@ -57,6 +59,9 @@ cdef class Screen(Panels):
         sweep.n_words = self.code.n_words
         sweep.hits = <Hit*> carve(&memory, n_hits * sizeof(Hit))
         sweep.totals = <vword*> carve(&memory, n_hits * 4 * PANEL)
+        cdef Encoder encoder
+        start_encoder(&encoder, self.code, &memory)
+        encoder.words = <vword*> carve(&memory, self.panel_bytes)
         memset(probes, 0, count * sizeof(Probe))
         for i in range(count):
             active[i] = probes + i
@@ -66,7 +71,7 @@ cdef class Screen(Panels):
             probes[i].shortlist.bounds = <float*> carve(&memory, list_bytes)
             probes[i].shortlist.places = <int32_t*> carve(&memory, list_bytes)
             probes[i].shortlist.row_numbers = self.row_numbers
-        self.encode_queries(run, probes, count, <double*> memory)
+        self.encode_queries(run, probes, count, &encoder)
         self.sweep_in_stages(run, active, count, &sweep)
         for i in range(count):
             if collectors[i].guessed and not probes[i].gave_up:
@@ -93,19 +98,26 @@ cdef class Screen(Panels):
                 n_collectors += 1
         return scan_blocks(run, collectors, n_collectors, rows, stop - start, run.n_parts == 1)
 
-    cdef void encode_queries(
-        self, Run run, Probe* probes, Py_ssize_t count, double* points
-    ) noexcept nogil:
-        cdef int32_t[TILE_QUERIES] numbers
-        cdef double[TILE_QUERIES] errors
-        cdef Py_ssize_t first, size, i
-        for first from 0 <= first < count by TILE_QUERIES:
-            size = min(TILE_QUERIES, count - first)
+    cdef int encode_queries(
+        self, Run run, Probe* probes, Py_ssize_t count, Encoder* encoder
+    ) except -1 nogil:
+        cdef int32_t[LANES] numbers
+        cdef vword[LANES] square
+        cdef Py_ssize_t n_words = self.code.n_words, first, size, word, i
+        for first from 0 <= first < count by LANES:
+            size = min(LANES, count - first)
             for i in range(size):
                 numbers[i] = probes[first + i].collector.query
-            self.code.locate(run, run.queries, numbers, size, True, points, errors)
-            for i in range(size):
-                self.code.encode_query(points + i * self.code.padded, errors[i], probes + first + i)
+            self.code.locate(run, run.queries, numbers, size, True, encoder)
+            self.code.encode_queries(encoder, probes + first)
+            for word from 0 <= word < n_words by LANES:
+                for i in range(LANES):
+                    square[i] = encoder.words[min(word + i, n_words - 1) * TILE_VECTORS]
+                transpose(square)
+                for i in range(LANES):
+                    if i < size:
+                        (<vword*> (probes[first + i].words + word))[0] = square[i]
+        return 0
 
     cdef int sweep_in_stages(
         self, Run run, Probe** probes, Py_ssize_t count, Sweep* sweep

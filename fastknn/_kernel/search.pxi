@@ -7,7 +7,9 @@ cdef enum:
 
 cdef Py_ssize_t NO_CAP = 2**40  # the k of a search by radius alone
 cdef double QUICK_COST = 5e5  # a job of more nanoseconds deserves threads
-cdef double QUICK_SCAN_COST = 6e4  # or a plan
+cdef double QUICK_SCAN_COST = 6e4  # or a plan, if it would be a scan
+cdef double QUICK_SIEVE_COST = 3e5
+cdef double SIEVE_SETUP_COST = 1e3
 
 
 @cython.final
@@ -42,15 +44,15 @@ cdef class Engine:
         if not (workers is None or type(workers) is int and workers > 0):
             return None
         cdef Rows table = self.data if is_own else plain_rows(queries, self.data.n_columns)
-        if table is None:
+        if table is None or not table.n_rows:
             return None
-        cdef Engine engine = self if self.finders else self.scanning(table.n_rows)
+        cdef Engine engine = self if self.finders else self.scanning(table.n_rows, k)
         cdef Py_ssize_t n_nearest = k
         if engine is None or (
             table.n_rows * (engine.query_cost + 50.0 * n_nearest) + engine.batch_cost > QUICK_COST
         ):
             return None
-        if not (is_own or suits(self.metric, table, largest)):
+        if not (is_own or suits(self.metric, table) and table.within(largest, 0, table.n_rows)):
             return None
         cdef Search search = Search.__new__(Search, engine, table, k)
         search.hold_ties(capacity or k, tolerance)
@@ -62,14 +64,28 @@ cdef class Engine:
         search.answer(0, table.n_rows, Table.of(keys, rows, search.capacity), 0, 1)
         return keys, rows
 
-    cpdef Engine scanning(self, double n_queries):
-        """An engine that scans the rows, if so few queries cannot repay a plan; else None."""
-        if self.metric.geometry == NO_GEOMETRY or self.data.cell_type == OBJECT:
+    cpdef Engine scanning(self, double n_queries, double k):
+        """An engine that scans or sifts the rows, if the job cannot repay a plan; else None."""
+        cdef Metric metric = self.metric
+        cdef Py_ssize_t n_rows = self.data.n_rows
+        cdef double scan = n_queries * n_rows * (metric.cost + 0.2), sieve = INFINITY
+        cdef SieveCosts costs
+        if metric.geometry == NO_GEOMETRY:
             return None
-        if self.metric.cost * self.data.n_rows * n_queries > QUICK_SCAN_COST:
+        if metric.can_sieve and metric.is_tight and scan > SIEVE_SETUP_COST:
+            costs = sieve_costs(metric, self.data, n_rows, k)
+            sieve = SIEVE_SETUP_COST + costs.packing + n_queries * (costs.sifting + costs.verifying)
+        if sieve < min(scan, QUICK_SIEVE_COST):
+            finder = Sieve(metric, self.data, first_numbers(n_rows), n_queries > 2)
+        elif scan <= QUICK_SCAN_COST:
+            finder = (TextScan if type(metric) is Levenshtein else Scan)(metric, first_numbers(n_rows))
+        else:
             return None
-        scan = Scan(self.metric, cnp.PyArray_Arange(0, self.data.n_rows, 1, cnp.NPY_INT32))
-        return Engine(self.metric, self.data, (scan,))
+        return Engine(metric, self.data, (finder,))
+
+
+def decline():
+    raise Cancelled
 
 
 def quick_scan(
@@ -79,13 +95,14 @@ def quick_scan(
     cdef Rows table = plain_rows(data, 0)
     if table is None or not table.n_rows * table.n_columns:
         return None
-    cdef Rows asked = table if queries is None else plain_rows(queries, table.n_columns)
-    if asked is None:
+    cdef Engine engine = Engine(build_metric(), table, ())
+    if not suits(engine.metric, table):
         return None
-    cdef Engine engine = Engine(build_metric(), table, ()).scanning(max(asked.n_rows, 1))
-    if engine is None or not suits(engine.metric, table, largest):
+    table.check_as_read(largest, decline)
+    try:
+        return engine.quick(queries, k, workers, largest, capacity, tolerance)
+    except Cancelled:
         return None
-    return engine.quick(queries, k, workers, largest, capacity, tolerance)
 
 
 cdef Rows plain_rows(values, Py_ssize_t n_columns):
@@ -100,8 +117,8 @@ cdef Rows plain_rows(values, Py_ssize_t n_columns):
     return Rows(array) if array.ndim == 2 and n_columns in (0, array.shape[1]) else None
 
 
-cdef bint suits(Metric metric, Rows table, double largest) noexcept:
-    """Whether the rows are sure to pass the metric's checks as they are."""
+cdef bint suits(Metric metric, Rows table) noexcept:
+    """Whether the rows pass the checks that are particular to the metric."""
     cdef double[PADDING] place
     cdef Py_ssize_t row
     if type(metric) is PackedHamming:
@@ -113,7 +130,7 @@ cdef bint suits(Metric metric, Rows table, double largest) noexcept:
             table.widen(row, place)
             if fabs(place[0]) > M_PI / 2:
                 return False
-    return table.within(largest, 0, table.n_rows)
+    return True
 
 
 @cython.final
@@ -220,6 +237,8 @@ cdef class Search(Request):
             sink.expect(upcoming)
         if not self.metric.ties_with_all(run, self.queries, collector.query):
             return True
+        self.data.check(0, self.data.n_rows)
+        self.data.is_unchecked = False
         run.collect_ties(collector, NULL, self.data.n_rows if run.n_parts == 1 else 0)
         self.finish(run, collector, sink)
         return False

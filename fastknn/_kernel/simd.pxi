@@ -6,6 +6,7 @@ cdef extern from "simd/vector.h" nogil:
     ctypedef float vfloat
     ctypedef long long vlong
     ctypedef unsigned int vword
+    ctypedef vfloat aligned_vfloat  # for the members of a local struct
 
     enum:
         VECTOR_BYTES
@@ -35,9 +36,12 @@ cdef extern from "simd/vector.h" nogil:
     vdouble first_f32(const float*, int count)
     vdouble first_u8(const uint8_t*, int count)
 
+    vfloat first_floats(const float*, int count)
+
+    vfloat join_as_floats(vdouble first, vdouble second)
     void store_as_floats(float*, vdouble)
-    void store_low_bytes(int8_t*, vdouble)  # the lowest bits of each lane
-    void store_low_shorts(int16_t*, vdouble)
+    vword bits_of "(vword)"(vfloat)
+    vfloat from_bits "(vfloat)"(vword)
 
     vdouble abs_double(vdouble)
     vfloat abs_float(vfloat)
@@ -47,6 +51,7 @@ cdef extern from "simd/vector.h" nogil:
     vdouble min_double(vdouble, vdouble)
     vfloat max_float(vfloat, vfloat)
     vfloat min_float(vfloat, vfloat)
+    vword max_words(vword, vword)
     vword max_bytes(vword, vword)  # of unsigned bytes
     vword min_bytes(vword, vword)
     # a * b + c, fused or not: for filters only, never for an exact distance.
@@ -56,6 +61,8 @@ cdef extern from "simd/vector.h" nogil:
     # In each group of 2 * half lanes: that half of a's group, then that half of b's.
     vdouble lower_halves(vdouble a, vdouble b, int half)
     vdouble upper_halves(vdouble a, vdouble b, int half)
+    vword lower_words(vword a, vword b, int half)
+    vword upper_words(vword a, vword b, int half)
     double sum_lanes(vdouble)  # adds the upper half to the lower until one lane is left
     double max_lane(vdouble)
     float min_float_lane(vfloat)

@@ -208,6 +208,10 @@ cdef inline void subtract(double* values, const double* other, Py_ssize_t padded
         store(values + j, load(values + j) - load(other + j))
 
 
+cdef inline vdouble clamp(vdouble values, double low, double high) noexcept nogil:
+    return min_double(max_double(values, splat_double(low)), splat_double(high))
+
+
 cdef double gain_for(double magnitude) noexcept nogil:
     """A power of two that brings `magnitude` near 1, and whose inverse is a normal number."""
     cdef int exponent

@@ -1,7 +1,7 @@
 # The screen's inner loop: a register tile of queries against panels of coded rows.
 #
 # A panel holds PANEL rows, one in each lane: their first 32-bit word of code, then their second,
-# and so on, then their three Terms as floats. The tile folds the words of a row and a query into
+# and so on, then their three terms as floats. The tile folds the words of a row and a query into
 # an integer `total`, and the row survives if
 #
 #     scale * total + (first + second * allowance) * weight >= least.
@@ -24,10 +24,6 @@ cdef enum Step:
     SUM_OF_LARGER_BYTES
     WIDEST_BYTE_GAP
     BIT_DIFFERENCE
-
-
-cdef struct Terms:
-    float scale, first, second
 
 
 cdef struct Probe:

@@ -1,8 +1,6 @@
 # Building a tree. Its top is grown on a sample, and sorts the rows into pieces; threads grow
 # the pieces into subtrees, which are then grafted on to the top.
 
-include "tree_split.pxi"
-include "tree_router.pxi"
 
 cdef enum:
     PIECE_SAMPLE = 32  # the most rows of the sample that stand for one piece

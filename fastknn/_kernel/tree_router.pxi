@@ -1,8 +1,6 @@
 # Sorting points by the cell of a tree that they fall in: rows, to be grown into subtrees by many
 # threads, and queries, so that each finds its nodes and rows still in the cache.
 
-from functools import partial
-from math import log2
 
 cdef enum:
     DESCENTS = 32  # points taken down together, so that their waits overlap

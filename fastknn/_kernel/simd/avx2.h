@@ -14,15 +14,14 @@
 #define load_u8(p) _mm256_cvtepi32_pd(_mm_cvtepu8_epi32(_mm_loadu_si32(p)))
 #define first_f64(p, n) _mm256_maskload_pd(p, _mm256_cvtepi32_epi64(FIRST(n)))
 #define first_f32(p, n) _mm256_cvtps_pd(_mm_maskload_ps(p, FIRST(n)))
-#define LOW_WORDS(v) _mm256_castsi256_si128( \
-    _mm256_permutevar8x32_epi32((__m256i)(v), _mm256_setr_epi32(0, 2, 4, 6, 0, 0, 0, 0)))
-#define store_low_bytes(to, v) _mm_storeu_si32(to, _mm_shuffle_epi8(LOW_WORDS(v), _mm_set1_epi32(0x0c080400)))
-#define store_low_shorts(to, v) _mm_storeu_si64(to, _mm_shuffle_epi8(LOW_WORDS(v), _mm_set1_epi64x(0x0d0c090805040100)))
+#define first_floats(p, n) _mm256_maskload_ps(p, (__m256i)((vsigned){0, 1, 2, 3, 4, 5, 6, 7} < (int)(n)))
+#define join_as_floats(a, b) _mm256_set_m128(_mm256_cvtpd_ps(b), _mm256_cvtpd_ps(a))
 
 #define max_double _mm256_max_pd
 #define min_double _mm256_min_pd
 #define max_float _mm256_max_ps
 #define min_float _mm256_min_ps
+#define max_words(a, b) ((vword)_mm256_max_epu32((__m256i)(a), (__m256i)(b)))
 #define max_bytes(a, b) ((vword)_mm256_max_epu8((__m256i)(a), (__m256i)(b)))
 #define min_bytes(a, b) ((vword)_mm256_min_epu8((__m256i)(a), (__m256i)(b)))
 #define sqrt_double _mm256_sqrt_pd
@@ -34,6 +33,8 @@
 #define sum_lanes(v) ({ __m128d two = HALVES(_mm_add_pd, v); two[0] + two[1]; })
 #define lower_halves(a, b, half) ((half) == 2 ? _mm256_permute2f128_pd(a, b, 0x20) : _mm256_unpacklo_pd(a, b))
 #define upper_halves(a, b, half) ((half) == 2 ? _mm256_permute2f128_pd(a, b, 0x31) : _mm256_unpackhi_pd(a, b))
+#define even_words(a, b) ((vword)_mm256_blend_ps((__m256)(a), _mm256_moveldup_ps((__m256)(b)), 0xaa))
+#define odd_words(a, b) ((vword)_mm256_blend_ps(_mm256_movehdup_ps((__m256)(a)), (__m256)(b), 0xaa))
 #define max_lane(v) ({ __m128d two = HALVES(_mm_max_pd, v); two[0] > two[1] ? two[0] : two[1]; })
 
 #define wide_lanes_set(v) _mm256_movemask_pd((__m256d)(v))

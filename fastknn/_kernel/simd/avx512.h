@@ -15,14 +15,15 @@
 #define first_f64(p, n) _mm512_maskz_loadu_pd(FIRST(n), p)
 #define first_f32(p, n) _mm512_cvtps_pd(_mm256_maskz_loadu_ps(FIRST(n), p))
 #define first_u8(p, n) BYTES_TO_DOUBLES(_mm_maskz_loadu_epi8(FIRST(n), p))
-#define store_low_bytes(to, v) _mm_storeu_si64(to, _mm512_cvtepi64_epi8((__m512i)(v)))
-#define store_low_shorts(to, v) _mm_storeu_si128((__m128i *)(to), _mm512_cvtepi64_epi16((__m512i)(v)))
+#define first_floats(p, n) _mm512_maskz_loadu_ps((1u << (n)) - 1, p)
+#define join_as_floats(a, b) _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(a)), _mm512_cvtpd_ps(b), 1)
 
 #define max_double _mm512_max_pd
 #define min_double _mm512_min_pd
 #define max_float _mm512_max_ps
 #define min_float _mm512_min_ps
 #define min_float_lane _mm512_reduce_min_ps
+#define max_words(a, b) ((vword)_mm512_max_epu32((__m512i)(a), (__m512i)(b)))
 #define max_bytes(a, b) ((vword)_mm512_max_epu8((__m512i)(a), (__m512i)(b)))
 #define min_bytes(a, b) ((vword)_mm512_min_epu8((__m512i)(a), (__m512i)(b)))
 #define sqrt_double _mm512_sqrt_pd
@@ -41,6 +42,8 @@ static inline double halving_sum(__m512d v) {
     : (half) == 2 ? _mm512_mask_permutex_pd(a, 0xcc, b, 0x44) : _mm512_unpacklo_pd(a, b))
 #define upper_halves(a, b, half) ((half) == 4 ? _mm512_shuffle_f64x2(a, b, 0xee) \
     : (half) == 2 ? _mm512_mask_permutex_pd(b, 0x33, a, 0xee) : _mm512_unpackhi_pd(a, b))
+#define even_words(a, b) ((vword)_mm512_mask_moveldup_ps((__m512)(a), 0xaaaa, (__m512)(b)))
+#define odd_words(a, b) ((vword)_mm512_mask_movehdup_ps((__m512)(b), 0x5555, (__m512)(a)))
 #define max_lane _mm512_reduce_max_pd
 
 #define wide_lanes_set(v) _mm512_movepi64_mask((__m512i)(v))

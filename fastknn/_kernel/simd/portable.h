@@ -19,6 +19,10 @@ PRIMITIVE vdouble load_u8(const uint8_t *p) { BY_LANE(vdouble, WIDE_LANES, p[i])
 PRIMITIVE vdouble first_f64(const double *p, int n) { BY_LANE(vdouble, WIDE_LANES, i < n ? p[i] : 0); }
 PRIMITIVE vdouble first_f32(const float *p, int n) { BY_LANE(vdouble, WIDE_LANES, i < n ? p[i] : 0); }
 #endif
+#ifndef first_floats
+PRIMITIVE vfloat first_floats(const float *p, int n) { BY_LANE(vfloat, LANES, i < n ? p[i] : 0); }
+PRIMITIVE vfloat join_as_floats(vdouble a, vdouble b) { return (vfloat){a[0], a[1], b[0], b[1]}; }
+#endif
 #ifndef first_u8
 PRIMITIVE vdouble first_u8(const uint8_t *p, int n) { BY_LANE(vdouble, WIDE_LANES, i < n ? p[i] : 0); }
 #endif
@@ -35,6 +39,10 @@ PRIMITIVE vbyte larger_bytes(vbyte a, vbyte b) { BY_LANE(vbyte, VECTOR_BYTES, a[
 #define madd_double(a, b, c) ((a) * (b) + (c))
 #endif
 
+#ifndef max_words
+PRIMITIVE vword max_words(vword a, vword b) { BY_LANE(vword, LANES, a[i] > b[i] ? a[i] : b[i]); }
+#endif
+
 #ifndef sum_lanes
 #define sum_lanes(v) ((v)[0] + (v)[1])
 #define max_lane(v) ((v)[0] > (v)[1] ? (v)[0] : (v)[1])
@@ -43,6 +51,8 @@ PRIMITIVE vbyte larger_bytes(vbyte a, vbyte b) { BY_LANE(vbyte, VECTOR_BYTES, a[
 #ifndef lower_halves
 #define lower_halves(a, b, half) ((vdouble){(a)[0], (b)[0]})
 #define upper_halves(a, b, half) ((vdouble){(a)[1], (b)[1]})
+#define even_words(a, b) ((vword){(a)[0], (b)[0], (a)[2], (b)[2]})
+#define odd_words(a, b) ((vword){(a)[1], (b)[1], (a)[3], (b)[3]})
 #endif
 
 #ifndef sqrt_double

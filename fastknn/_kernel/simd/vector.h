@@ -30,14 +30,13 @@ typedef uint32_t vword VECTOR;
 typedef int32_t vsigned VECTOR;
 typedef int16_t vshort VECTOR;
 typedef uint8_t vbyte VECTOR;
+typedef float aligned_vfloat __attribute__((vector_size(VECTOR_BYTES), may_alias));
 typedef float vhalf __attribute__((vector_size(VECTOR_BYTES / 2), aligned(1), may_alias));
-typedef int8_t vlow_bytes __attribute__((vector_size(WIDE_LANES), aligned(1), may_alias));
-typedef int16_t vlow_shorts __attribute__((vector_size(2 * WIDE_LANES), aligned(1), may_alias));
 
-#ifndef store_low_bytes
-#define store_low_bytes(to, v) (*(vlow_bytes *)(to) = __builtin_convertvector((vlong)(v), vlow_bytes))
-#define store_low_shorts(to, v) (*(vlow_shorts *)(to) = __builtin_convertvector((vlong)(v), vlow_shorts))
-#endif
+#define lower_words(a, b, half) \
+    ((half) == 1 ? even_words(a, b) : (vword)lower_halves((vdouble)(a), (vdouble)(b), (half) / 2))
+#define upper_words(a, b, half) \
+    ((half) == 1 ? odd_words(a, b) : (vword)upper_halves((vdouble)(a), (vdouble)(b), (half) / 2))
 #define store_as_floats(to, v) (*(vhalf *)(to) = __builtin_convertvector(v, vhalf))
 #define splat_double(x) ((double)(x) - (vdouble){0})
 #define splat_float(x) ((float)(x) - (vfloat){0})

@@ -1,0 +1,69 @@
+# Columns: a vector for each cell of LANES rows, which have a lane each.
+
+cdef enum:
+    SUMMED_TOGETHER = 32
+
+
+cdef struct Columns:
+    vfloat* first
+    Py_ssize_t step  # vectors from one column to the next
+
+
+cdef inline vfloat* column(Columns columns, Py_ssize_t j) noexcept nogil:
+    return columns.first + j * columns.step
+
+
+cdef inline float lane_of(const vfloat* values, Py_ssize_t lane) noexcept nogil:
+    return (<const float*> values)[lane]
+
+
+cdef inline void swap_halves(vword* rows, int half) noexcept nogil:
+    cdef int i
+    for i in range(LANES if half < LANES else 0):
+        if not i & half:
+            rows[i], rows[i + half] = (
+                lower_words(rows[i], rows[i + half], half),
+                upper_words(rows[i], rows[i + half], half),
+            )
+
+
+cdef inline void transpose(vword* square) noexcept nogil:
+    """LANES vectors, in registers. The compiler drops what only unused results need."""
+    swap_halves(square, 8)
+    swap_halves(square, 4)
+    swap_halves(square, 2)
+    swap_halves(square, 1)
+
+
+cdef inline vfloat sum_of_columns(
+    Columns columns, Py_ssize_t count, vfloat origin, bint of_squares
+) noexcept nogil:
+    """For each lane, the sum of its values less `origin`, or of their squares."""
+    cdef vfloat total = splat_float(0), part, gap
+    cdef Py_ssize_t start, j
+    for start from 0 <= start < count by SUMMED_TOGETHER:
+        part = splat_float(0)
+        for j in range(start, min(start + SUMMED_TOGETHER, count)):
+            gap = column(columns, j)[0] - origin
+            part = madd_float(gap, gap, part) if of_squares else part + gap
+        total += part
+    return total
+
+
+cdef inline double summing_error(Py_ssize_t count) noexcept nogil:
+    """Covers up to 2**20 float32 roundings in a row, and 16 more, as a share of the result."""
+    return (count + 16) * 2.0**-23
+
+
+cdef inline vfloat larger_magnitude(vfloat a, vfloat b) noexcept nogil:
+    """For lanes with no sign. Compared as bits, NaN lies above infinity, and is not lost."""
+    return from_bits(max_words(bits_of(a), bits_of(b)))
+
+
+cdef inline float max_float_lane(vfloat values) noexcept nogil:
+    return -min_float_lane(-values)
+
+
+cdef inline bint all_at_most(vfloat values, vfloat most) noexcept nogil:
+    """False if any is NaN."""
+    return lanes_at_most(values, most) == first_lanes(LANES)

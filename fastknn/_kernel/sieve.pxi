@@ -1,0 +1,314 @@
+# The sieve: a scan in float32, with nothing to build, for few queries or few rows.
+#
+# It turns a block of rows into columns, while they are in the cache, and takes each query's
+# distances from all of them. Those are within a hair of the exact ones, so hardly more than k rows
+# need verifying. A table that makes just one block is kept in that form.
+
+cdef enum:
+    SIEVE_BATCH = 256
+    BLOCK_BYTES = 1 << 19  # of columns, which stay in the second-level cache
+    SMALL_BLOCK_BYTES = 1 << 14  # or in the first, when they are hardly used again
+
+
+cdef struct SieveCosts:
+    # In rough nanoseconds: for each batch, and the two for each query.
+    double packing, sifting, verifying
+
+
+cdef struct Sifting:
+    # One query's way through one block. Bounds up to `done` have been verified.
+    Sifter* query
+    Shortlist rows
+    const vfloat* lowest
+    Marks* marks
+    Py_ssize_t wanted
+    double slack
+    float done, cutoff
+
+
+@cython.final
+cdef class Sieve(Finder):
+    cdef Frame frame
+    cdef Geometry geometry
+    cdef Py_ssize_t n_axes, panel_bytes
+    cdef double gain, stretch, spread
+    cdef Buffer memory
+    cdef Block kept
+
+    def __init__(self, Metric metric, Rows data, rows, bint keeps_block=True):
+        self.hold(rows)
+        self.name, self.batch, self.divisible = "sieve", SIEVE_BATCH, True
+        self.geometry, self.n_axes, self.frame = metric.geometry, metric.n_axes, Frame(metric, metric.n_axes)
+        self.frame.fit(data, self.row_numbers, self.n_rows, 0 if self.geometry == NEGATED_DOT else 3)
+        self.panel_bytes = 4 * PANEL * (1 + round_up(self.n_axes, 4))
+        self.stretch = 1 + summing_error(self.n_axes)
+        self.gain = self.frame.gain
+        # What rounding can do to a distance, for each unit of the points' widest coordinates.
+        if self.geometry == NEGATED_DOT:
+            self.gain *= self.frame.gain
+            self.spread = (self.stretch - 1) * self.n_axes
+        else:
+            self.spread = 2 * POINT_ERROR * unit_diagonal(self.geometry, self.n_axes)
+        cdef SieveCosts costs = sieve_costs(metric, data, self.n_rows, 1)
+        self.query_cost = costs.sifting + costs.verifying
+        if keeps_block and self.n_rows <= self.block_rows(BLOCK_BYTES):
+            self.keep(Workspace(metric), data)
+        else:
+            self.batch_cost = costs.packing
+
+    def __dealloc__(self):
+        free(self.memory.block)
+
+    cdef inline Py_ssize_t block_rows(self, Py_ssize_t size) noexcept nogil:
+        return min(max(size // self.panel_bytes, 1) * PANEL, LONGEST_BLOCK)
+
+    cdef int keep(self, Workspace work, Rows data) except -1:
+        cdef Py_ssize_t size = parts_of(self.n_rows, PANEL) * self.panel_bytes
+        cdef char* memory = reserve(&self.memory, size + embedding_bytes(self.frame.metric), False)
+        cdef Points points
+        points.embeddings, points.ahead = <double*> (memory + size), 0
+        self.kept = Block(self.row_numbers, self.n_rows, <vfloat*> memory, 0, 0)
+        self.divisible = False
+        return self.pack(work, data, &self.kept, &points)
+
+    cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
+        cdef Py_ssize_t start = run.part_start(self.n_rows), stop = run.part_stop(self.n_rows), i, j
+        cdef Py_ssize_t n_direct = count if self.suits_rows(run, count) else 0
+        cdef Py_ssize_t step = self.kept.n_rows or self.step_for(run, count)
+        cdef Py_ssize_t block_bytes = 0 if self.kept.n_rows else step // PANEL * self.panel_bytes
+        cdef Py_ssize_t padded = round_up(self.n_axes, LANES)
+        cdef Py_ssize_t query_bytes = 4 * round_up(count, LANES) * round_up(self.n_axes, 4)
+        cdef Lines lines
+        lines.width = round_up(step, 64) + LANES
+        cdef char* memory = reserve(
+            &run.finder_memory,
+            count * sizeof(Sifter) + query_bytes + 4 * n_direct * padded + block_bytes
+            + 4 * SIEVE_QUERIES * lines.width + embedding_bytes(run.metric) + 6 * CACHE_LINE,
+            False,
+        )
+        cdef Sifter* sifters = <Sifter*> carve(&memory, count * sizeof(Sifter))
+        cdef float* as_rows = <float*> carve(&memory, 4 * n_direct * padded)
+        cdef Block block
+        cdef Points points
+        lines.bounds = <float*> carve(&memory, 4 * SIEVE_QUERIES * lines.width)
+        points.columns = Columns(<vfloat*> carve(&memory, query_bytes), 1)
+        points.embeddings, points.ahead = <double*> carve(&memory, embedding_bytes(run.metric)), 0
+        block.panels = <vfloat*> memory
+        for i from 0 <= i < count by LANES:
+            self.start_sifters(run, collectors + i, min(LANES, count - i), sifters + i, &points)
+        if self.kept.n_rows:
+            return self.sift_panels(run, &self.kept, sifters, count, &lines)
+        for i in range(n_direct):
+            for j in range(padded):
+                as_rows[i * padded + j] = sifters[i].point[j * LANES] if j < self.n_axes else 0
+        points.ahead = max(run.data.rows_in_flight, LANES)
+        while start < stop:
+            block.rows, block.n_rows, i = self.row_numbers + start, min(step, stop - start), 0
+            if n_direct and block.n_rows >= LANES:
+                block.n_rows &= -LANES
+                while i < count and self.sift_rows(
+                    run, &block, sifters + i, as_rows + i * padded, &lines
+                ):
+                    i += 1
+            if i < count:
+                self.pack(run, run.data, &block, &points)
+                self.sift_panels(run, &block, sifters + i, count - i, &lines)
+            start += block.n_rows
+        return 0
+
+    cdef inline bint suits_rows(self, Run run, Py_ssize_t count) noexcept nogil:
+        """Whether so few queries should read the rows as they lie."""
+        return (
+            count <= most_direct(run.metric, run.data) and self.frame.shows_bad_cells()
+            and (run.data.cell_type != FLOAT32 or self.frame.narrow_centre != NULL)
+        )
+
+    cdef inline Py_ssize_t step_for(self, Run run, Py_ssize_t count) noexcept nogil:
+        cdef Py_ssize_t k = self.binding_k(run)
+        cdef bint is_small = 1 < count <= 16 and 8 * k < self.block_rows(SMALL_BLOCK_BYTES)
+        return min(
+            self.block_rows(SMALL_BLOCK_BYTES if is_small else BLOCK_BYTES),
+            round_up(min(max(1024, 32 * k), self.n_rows), PANEL),
+        )
+
+    cdef int start_sifters(
+        self, Run run, Collector* collectors, Py_ssize_t count, Sifter* sifters, Points* points
+    ) except -1 nogil:
+        """Leaves `points` past the columns that it has used."""
+        cdef int32_t[LANES] numbers
+        cdef Py_ssize_t i
+        for i in range(LANES):
+            numbers[i] = collectors[min(i, count - 1)].query
+        self.frame.place(run, run.queries, numbers, count, points)
+        for i in range(count):
+            sifters[i] = Sifter(
+                collectors + i, <float*> points.columns.first + i, lane_of(&points.errors, i),
+                lane_of(&points.widest, i), self.reach(run, collectors + i),
+            )
+        points.columns.first += round_up(self.n_axes, 4)
+        return 0
+
+    cdef int pack(self, Workspace work, Rows data, Block* block, Points* points) except -1 nogil:
+        cdef vfloat widest = splat_float(0), errors = widest
+        cdef vfloat* columns
+        cdef Py_ssize_t first, count, j
+        for first from 0 <= first < round_up(block.n_rows, PANEL) by LANES:
+            count = min(LANES, block.n_rows - first)
+            columns = <vfloat*> (<char*> block.panels + first // PANEL * self.panel_bytes)
+            columns += first % PANEL // LANES
+            columns[0] = choose_float(
+                is_at_most(splat_float(count), to_float(count_from(0))),
+                splat_float(INFINITY), splat_float(0),
+            )
+            points.columns = Columns(columns + TILE_VECTORS, TILE_VECTORS)
+            if count > 0:
+                self.frame.place(work, data, block.rows + first, count, points)
+                widest, errors = max_float(widest, points.widest), max_float(errors, points.errors)
+            for j in range(self.n_axes if count <= 0 else 0):
+                column(points.columns, j)[0] = splat_float(0)
+        block.widest, block.error = max_float_lane(widest), max_float_lane(errors)
+        return 0
+
+    cdef int sift_rows(
+        self, Run run, Block* block, Sifter* query, const float* point, Lines* lines
+    ) except -1 nogil:
+        """Return False, with nothing done, if a point may be out of range."""
+        cdef Reading reading = Reading(
+            point, self.frame.scaling(), self.n_axes,
+            max(run.data.rows_in_flight, LANES) * run.data.row_bytes,
+        )
+        block.error, block.widest = 0, measure_rows(self.geometry, run.data, reading, block, lines)
+        if not block.widest + query.widest < WIDEST_COORDINATE / 2:
+            return False
+        self.sift(run, block, query, 1, lines)
+        run.spend(block.n_rows * (0.5 + 0.05 * self.n_axes))
+        return True
+
+    cdef int sift_panels(
+        self, Run run, const Block* block, Sifter* sifters, Py_ssize_t count, Lines* lines
+    ) except -1 nogil:
+        cdef Py_ssize_t first = 0, height
+        while first < count:
+            height = SIEVE_QUERIES if count - first >= SIEVE_QUERIES else 1
+            measure_panels(self.geometry, height, self.n_axes, block, sifters + first, lines)
+            self.sift(run, block, sifters + first, height, lines)
+            first += height
+        return run.spend(block.n_rows * (count + 8) * (4 + self.n_axes) * 0.15 / LANES)
+
+    cdef inline double reach(self, Run run, const Collector* collector) noexcept nogil:
+        return self.gain * run.metric.safe_reach(collector.limit)
+
+    cdef inline double slack(self, const Block* block, const Sifter* query) noexcept nogil:
+        if self.geometry != NEGATED_DOT:
+            return block.error + query.error + self.spread * query.widest + 2.0**-60
+        if max(block.widest, query.widest) >= WIDEST_COORDINATE:  # was clamped
+            return INFINITY
+        return self.spread * query.widest * block.widest + 2.0**-90
+
+    cdef inline float cutoff(self, double reach, double slack) noexcept nogil:
+        """The most that the tile can give for a row within this reach."""
+        if self.geometry == NEGATED_DOT:
+            return reach + slack if slack < INFINITY else slack
+        reach = (reach + slack) * self.stretch
+        return reach * reach if self.geometry == L2 else reach
+
+    cdef int sift(
+        self, Run run, const Block* block, Sifter* queries, Py_ssize_t count, Lines* lines
+    ) except -1 nogil:
+        """Verify the rows of a block that are within reach, the most promising first.
+
+        Each step is taken for all the queries in turn, so that their waits overlap.
+        """
+        cdef Sifting[SIEVE_QUERIES] siftings
+        cdef Marks[SIEVE_QUERIES] marks
+        cdef Sifting* each
+        cdef Py_ssize_t n_left = 0, i
+        for i in range(count):
+            each = siftings + n_left
+            each.slack = self.slack(block, queries + i)
+            each.cutoff = self.cutoff(queries[i].reach, each.slack)
+            if lanes_at_most(lines.lowest[i], splat_float(each.cutoff)) and not run.is_closed(
+                queries[i].collector, block.rows[0]
+            ):
+                each.query, each.lowest, each.marks = queries + i, &lines.lowest[i], marks + i
+                each.rows = Shortlist(
+                    lines.bounds + i * lines.width, NULL, block.n_rows, block.rows, NULL, 0, 0
+                )
+                each.wanted = queries[i].collector.k + (queries[i].collector.own_row >= 0)
+                each.done = -INFINITY
+                n_left += 1
+        while n_left:
+            count, n_left = n_left, 0
+            for i in range(count):
+                self.mark(siftings + i)
+            for i in range(count):
+                verify_marked(run, siftings[i].query.collector, &siftings[i].rows, siftings[i].marks)
+            for i in range(count):
+                each = siftings + i
+                tighten_roughly(each.query.collector)
+                each.query.reach = self.reach(run, each.query.collector)
+                each.cutoff = self.cutoff(each.query.reach, each.slack)
+                if each.done < each.cutoff:
+                    each.wanted *= 3
+                    siftings[n_left] = each[0]
+                    n_left += 1
+        return 0
+
+    cdef inline void mark(self, Sifting* each) noexcept nogil:
+        """Mark the rows within the cutoff, or if they are many, the `wanted` lowest."""
+        cdef float cutoff = each.cutoff
+        cdef Py_ssize_t most = 2 * each.wanted + LANES if cutoff < INFINITY else about(each.wanted)
+        each.marks.count = each.rows.size
+        if cutoff < INFINITY or each.rows.size <= most:
+            mark_between(&each.rows, each.done, cutoff, each.marks)
+        if each.marks.count > most:
+            cutoff = min(cutoff, self.likely_cutoff(each))
+            mark_between(&each.rows, each.done, cutoff, each.marks)
+        each.done = max(each.done, cutoff)
+
+    cdef inline float likely_cutoff(self, Sifting* each) noexcept nogil:
+        """A guess at the cutoff that verifying the lowest bounds will lead to."""
+        cdef double bound
+        if each.wanted == 1:
+            bound = min_float_lane(each.lowest[0])
+        elif 2 * each.wanted <= LANES:
+            bound = lowest_of_lanes(each.lowest, each.wanted)
+        else:
+            bound = cutoff_of_lowest(&each.rows, each.wanted)
+        if self.geometry != NEGATED_DOT:
+            bound = sqrtf(bound) if self.geometry == L2 else bound
+            bound *= self.stretch * each.query.collector.widening
+        return self.cutoff(bound, 2 * each.slack)
+
+
+cdef inline float lowest_of_lanes(const vfloat* values, Py_ssize_t rank) noexcept nogil:
+    cdef vword counts = splat_word(0), more = counts
+    cdef Py_ssize_t i
+    for i in range(LANES // 2):
+        counts -= is_at_most(splat_float(lane_of(values, 2 * i)), values[0])
+        more -= is_at_most(splat_float(lane_of(values, 2 * i + 1)), values[0])
+    return min_float_lane(choose_float(
+        is_at_most(splat_float(rank), to_float(counts + more)), values[0],
+        splat_float(INFINITY),
+    ))
+
+
+cdef inline Py_ssize_t most_direct(Metric metric, Rows data) noexcept nogil:
+    if not metric.embeds_as_is:
+        return 0
+    return 3 if data.cell_type == FLOAT32 and metric.n_axes > 32 else 2 if data.cell_type == FLOAT32 else 1
+
+
+cdef inline double unit_diagonal(Geometry geometry, Py_ssize_t n_axes) noexcept nogil:
+    return sqrt(n_axes) if geometry == L2 else n_axes if geometry == L1 else 1
+
+
+cpdef SieveCosts sieve_costs(Metric metric, Rows data, Py_ssize_t n_rows, double k) noexcept:
+    cdef double n_vectors = <double> metric.n_axes / LANES
+    cdef double n_blocks = n_rows / max(PANEL, min(LONGEST_BLOCK, BLOCK_BYTES / 4.0 / metric.n_axes))
+    cdef double n_verified = min(n_rows, k * (1 + log(max(1, n_blocks))))
+    return SieveCosts(
+        n_rows * (1 + placing_cost(metric, data)),
+        70 + 6 * n_vectors + 6 * n_blocks + n_rows * (0.3 / LANES + 0.15 * n_vectors),
+        n_verified * (metric.cost + 6) + 1.2 * k * log(1 + k),
+    )
