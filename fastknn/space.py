@@ -15,6 +15,8 @@ from .threads import spread
 
 MetricLike = str | Callable[..., Any] | None
 
+FEWEST_BYTES_TO_DEFER = 2**17  # checking less in a pass of its own costs next to nothing
+
 
 class Space:
     """Built from the data, which it leaves checked in `table` and, for the kernel, `data`."""
@@ -48,7 +50,8 @@ class Space:
             self.data.check_as_read(
                 self.largest, partial(_refuse, self.table, data_name, self.largest)
             )
-        if not (defers_check and self.definition and not self.definition.params):
+        is_large = self.table.array.nbytes >= FEWEST_BYTES_TO_DEFER
+        if not (defers_check and is_large and self.definition and not self.definition.params):
             self.check(workers)
 
         is_similarity = self._bind(metric, params, similarity)
