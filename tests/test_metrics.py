@@ -4,7 +4,7 @@ import awkward
 import numpy as np
 import oracle
 import pytest
-from harness import each_index, radii_on_rows, true_keys
+from harness import check_every_method, each_index, radii_on_rows, true_keys
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastknn import Index, knearest, search
@@ -161,6 +161,20 @@ def test_an_angle_does_not_depend_on_what_was_measured_before(level, rng, metric
     for index in each_index(rows, metric):
         for k in (5, 4000):
             oracle.check_nearest(index.query(queries, k, workers=1), table, k)
+
+
+@pytest.mark.parametrize("n_bytes", [1, 7, 8, 9, 15, 16, 20, 32, 33, 64])
+def test_packed_rows_of_any_size(level, rng, n_bytes):
+    rows = rng.integers(256, size=(150, n_bytes), dtype=np.uint8)
+    check_every_method(rng, rows, 9, [1, 20], "hamming_packed")
+
+
+@pytest.mark.parametrize("alphabet", awkward.ALPHABETS)
+def test_rows_are_scanned_in_pairs_of_one_length_and_skipped_by_length(level, rng, alphabet):
+    lengths = [*rng.integers(33, size=40), *rng.integers(70, size=400)]
+    rows = ["".join(alphabet[i] for i in rng.integers(len(alphabet), size=n)) for n in lengths]
+    for n_queries in (1, 40):
+        check_every_method(rng, rows, n_queries, [1, 20], "levenshtein")
 
 
 def test_whole_weights_on_whole_numbers_are_not_rounded():

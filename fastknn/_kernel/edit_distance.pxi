@@ -6,6 +6,7 @@ cdef struct Pattern:
     uint64_t* matches  # for each slot, a bit at each place where the query has that letter
     uint64_t* column  # `rises` and `falls` for each word
     Buffer memory
+    uint32_t byte_matches[256]  # of a short query, by letter
 
 
 cdef void free_pattern(Pattern* pattern) noexcept:
@@ -97,12 +98,19 @@ cdef inline void short_edit_distances(
     cdef vword carry_rise, carry_fall, running
     cdef Py_ssize_t lane, slot, i
     cdef Text text
-    for lane in range(LANES):
-        text = texts[min(lane, count - 1)]
+    (<vfloat*> lengths)[0] = splat_float(0)
+    # A string has a zero at its length, so every lane can run to the longest with no branch.
+    for lane in range(count):
+        text = texts[lane]
         lengths[lane] = text.length
-        for i in range(longest):  # a string has a zero at its length, so no branch is needed
-            slot = slot_at(&pattern.alphabet, &text, min(i, text.length))
-            matches[i][lane] = pattern.matches[slot]
+        if text.letter_bytes == 1:
+            for i in range(longest):
+                slot = (<const uint8_t*> text.letters)[min(i, text.length)]
+                matches[i][lane] = pattern.byte_matches[slot]
+        else:
+            for i in range(longest):
+                slot = slot_at(&pattern.alphabet, &text, min(i, text.length))
+                matches[i][lane] = pattern.matches[slot]
     for i in range(longest):
         carry_rise, carry_fall = splat_word(1), zero
         advance((<vword*> matches[i])[0], &rises, &falls, &carry_rise, &carry_fall)

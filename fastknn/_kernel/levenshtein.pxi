@@ -39,20 +39,35 @@ cdef class Levenshtein(Metric):
             pattern.matches[slot_at(&pattern.alphabet, &text, i) * n_words + i // 64] |= (
                 <uint64_t> 1 << i % 64
             )
+        if text.length <= SHORT_TEXT:
+            memset(pattern.byte_matches, 0, sizeof(pattern.byte_matches))
+            for i in range(text.length):
+                if letter_at(&text, i) < 256:
+                    pattern.byte_matches[letter_at(&text, i)] |= <uint32_t> 1 << i
         return 0
 
     cdef void measure(
         self, Workspace work, Rows data, const int32_t* rows, Py_ssize_t count, double* keys
     ) noexcept nogil:
         cdef Text[LANES] texts
-        cdef Py_ssize_t first, size, i
+        cdef int32_t[MEASURE_BATCH] hopeful
+        cdef double[LANES] distances
+        cdef PyObject** strings = <PyObject**> data.cells
+        cdef Py_ssize_t limit = <Py_ssize_t> max(-1, min(work.limit, 1e18))
+        cdef Py_ssize_t n_hopeful = 0, first, size, gap, i
         for i in range(count):
-            prefetch_span((<PyObject**> data.cells)[rows[i]], CACHE_LINE)
-        for first from 0 <= first < count by LANES:
-            size = min(LANES, count - first)
+            prefetch_span(strings[rows[i]], CACHE_LINE)
+        for i in range(count):  # no distance is less than the gap between the lengths
+            gap = PyUnicode_GET_LENGTH(strings[rows[i]]) - work.pattern.length
+            keys[i], hopeful[n_hopeful] = INFINITY, i
+            n_hopeful += (gap <= limit) & (-gap <= limit)
+        for first from 0 <= first < n_hopeful by LANES:
+            size = min(LANES, n_hopeful - first)
             for i in range(size):
-                texts[i] = text_at(data, rows[first + i])
-            edit_distances(&work.pattern, texts, size, keys + first)
+                texts[i] = text_at(data, rows[hopeful[first + i]])
+            edit_distances(&work.pattern, texts, size, distances)
+            for i in range(size):
+                keys[hopeful[first + i]] = distances[i]
 
     cdef double reach(self, double key) noexcept nogil:
         return 2 * key

@@ -6,6 +6,7 @@ cdef enum:
     TEXT_LANES = TEXT_VECTORS * LANES
     TEXT_BATCH = 8 * TEXT_LANES
     MATCH_TABLE_BYTES = 1 << 24
+    LONGEST_PAIRED = 63
 
 
 cdef struct Lanes:
@@ -15,6 +16,7 @@ cdef struct Lanes:
     vword* matches  # by slot, word and vector
     vword* used  # by word and vector: the bits that stand for a letter
     vword* column
+    float limits[TEXT_LANES]
 
 
 @cython.final
@@ -23,6 +25,7 @@ cdef class TextScan(Finder):
         self.hold(rows)
         self.name, self.batch, self.divisible = "scan", TEXT_BATCH, True
         self.query_cost = self.n_rows * lane_cost(metric.typical_length, metric.typical_length)
+        self.batch_cost = self.n_rows * metric.cost / 3  # with most lanes empty
 
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
         cdef Py_ssize_t start = run.part_start(self.n_rows)
@@ -102,41 +105,86 @@ cdef inline void set_lane_bit(vword* words, Py_ssize_t lane, Py_ssize_t bit) noe
 
 
 cdef int scan_lanes(Run run, Lanes* lanes, const int32_t* rows, Py_ssize_t n_rows) except -1 nogil:
-    cdef vword[2 * 3 * TEXT_VECTORS] in_registers
-    cdef int32_t[TEXT_LANES] distances
-    cdef float[TEXT_LANES] limits
-    cdef Alphabet* alphabet = &run.pattern.alphabet
-    cdef Py_ssize_t i, lane, v
-    cdef uint64_t near
-    cdef double key
-    cdef Text text
-    for lane in range(TEXT_LANES):
-        limits[lane] = lanes.collectors[lane].limit if lane < lanes.count else -1
+    """A short row waits for another of its length: one alone is too slow a chain of steps."""
+    cdef int32_t[LONGEST_PAIRED + 1] waiting
+    cdef int32_t[2] pair
+    cdef Py_ssize_t length, i
+    cdef PyObject** strings = <PyObject**> run.data.cells
+    memset(waiting, -1, sizeof(waiting))
+    for i in range(TEXT_LANES):
+        lanes.limits[i] = lanes.collectors[i].limit if i < lanes.count else -1
     for i in range(n_rows):
-        prefetch_span((<PyObject**> run.data.cells)[rows[min(i + 4, n_rows - 1)]], 2 * CACHE_LINE)
-        text = text_at(run.data, rows[i])
-        if lanes.n_words == 1:
-            lane_distances(lanes, alphabet, &text, in_registers, 1, distances)
-        elif lanes.n_words == 2:
-            lane_distances(lanes, alphabet, &text, in_registers, 2, distances)
-        elif lanes.n_words == 3:
-            lane_distances(lanes, alphabet, &text, in_registers, 3, distances)
+        prefetch_span(strings[rows[min(i + 8, n_rows - 1)]], 2 * CACHE_LINE)
+        length = PyUnicode_GET_LENGTH(strings[rows[i]])
+        if lanes.n_words > 1 or length > LONGEST_PAIRED:
+            scan_row(run, lanes, rows[i])
+        elif waiting[length] < 0:
+            waiting[length] = rows[i]
         else:
-            lane_distances(lanes, alphabet, &text, lanes.column, lanes.n_words, distances)
-        near = 0
-        for v in range(TEXT_VECTORS):
-            near |= <uint64_t> lanes_at_most(
-                to_float((<vword*> distances)[v]), (<vfloat*> limits)[v]
-            ) << v * LANES
-        while near:
-            lane = lowest_bit(near)
-            near &= near - 1
-            key = distances[lane]
-            run.collect_eligible(lanes.collectors[lane], &key, rows + i, 1)
-            limits[lane] = lanes.collectors[lane].limit
+            pair[0], pair[1], waiting[length] = waiting[length], rows[i], -1
+            scan_together(run, lanes, pair, 2, 1)
         if i % 64 == 63 and are_all_closed(run, lanes, rows[i]):
             break
-        run.spend(TEXT_LANES * lane_cost(32 * lanes.n_words, text.length))
+    for length in range(LONGEST_PAIRED + 1):
+        if waiting[length] >= 0:
+            scan_row(run, lanes, waiting[length])
+    return 0
+
+
+cdef int scan_row(Run run, Lanes* lanes, int32_t row) except -1 nogil:
+    if lanes.n_words == 1:
+        return scan_together(run, lanes, &row, 1, 1)
+    if lanes.n_words == 2:
+        return scan_together(run, lanes, &row, 1, 2)
+    if lanes.n_words == 3:
+        return scan_together(run, lanes, &row, 1, 3)
+    return scan_together(run, lanes, &row, 1, lanes.n_words)
+
+
+cdef inline int scan_together(
+    Run run, Lanes* lanes, const int32_t* rows, Py_ssize_t n_rows, Py_ssize_t n_words
+) except -1 nogil:
+    """One or two rows of one length."""
+    cdef vword[2 * 3 * TEXT_VECTORS] in_registers
+    cdef vword* columns = &in_registers[0] if n_rows * n_words <= 3 else lanes.column
+    cdef vword[2][TEXT_VECTORS] distances
+    cdef Text[2] texts
+    cdef Py_ssize_t size = 2 * n_words * TEXT_VECTORS, slot, i, r
+    for r in range(n_rows):
+        texts[r] = text_at(run.data, rows[r])
+    for i in range(n_rows * n_words * TEXT_VECTORS):
+        columns[2 * i], columns[2 * i + 1] = ~splat_word(0), splat_word(0)
+    for i in range(texts[0].length):
+        for r in range(n_rows):
+            slot = slot_at(&run.pattern.alphabet, texts + r, i)
+            advance_lanes(lanes.matches + slot * (size // 2), columns + r * size, n_words)
+    for r in range(n_rows):
+        read_lanes(lanes, columns + r * size, n_words, texts[0].length, distances[r])
+    for r in range(n_rows):
+        collect_lanes(run, lanes, distances[r], rows[r])
+    return run.spend(n_rows * TEXT_LANES * lane_cost(32 * n_words, texts[0].length))
+
+
+cdef inline int collect_lanes(
+    Run run, Lanes* lanes, const vword* distances, int32_t row
+) except -1 nogil:
+    cdef Collector* collector
+    cdef Py_ssize_t lane, v
+    cdef uint64_t near = 0
+    cdef double key
+    for v in range(TEXT_VECTORS):
+        near |= <uint64_t> lanes_at_most(
+            to_float(distances[v]), (<vfloat*> lanes.limits)[v]
+        ) << v * LANES
+    while near:
+        lane = lowest_bit(near)
+        near &= near - 1
+        collector, key = lanes.collectors[lane], (<const int32_t*> distances)[lane]
+        if run.is_eligible(collector, row):
+            run.collect(collector, &key, &row, 1)
+        if collector.size >= 2 * collector.capacity + 4:
+            tighten(collector)
+        lanes.limits[lane] = collector.limit
     return 0
 
 
@@ -148,26 +196,28 @@ cdef bint are_all_closed(Run run, const Lanes* lanes, Py_ssize_t row) noexcept n
     return True
 
 
-cdef inline void lane_distances(
-    const Lanes* lanes, const Alphabet* alphabet, const Text* text, vword* column,
-    Py_ssize_t n_words, int32_t* distances,
+cdef inline void advance_lanes(
+    const vword* matches, vword* column, Py_ssize_t n_words
 ) noexcept nogil:
-    cdef vword carry_rise, carry_fall, rises, falls, zero = splat_word(0)
-    cdef const vword* matches
-    cdef Py_ssize_t i, v, word, at
-    for at in range(n_words * TEXT_VECTORS):
-        column[2 * at], column[2 * at + 1] = ~zero, zero
-    for i in range(text.length):
-        matches = lanes.matches + slot_at(alphabet, text, i) * n_words * TEXT_VECTORS
-        for v in range(TEXT_VECTORS):
-            carry_rise, carry_fall = splat_word(1), zero
-            for word in range(n_words):
-                at = word * TEXT_VECTORS + v
-                advance(matches[at], &column[2 * at], &column[2 * at + 1], &carry_rise, &carry_fall)
+    cdef vword carry_rise, carry_fall
+    cdef Py_ssize_t v, word, at
     for v in range(TEXT_VECTORS):
-        rises, falls = splat_word(text.length), zero
+        carry_rise, carry_fall = splat_word(1), splat_word(0)
+        for word in range(n_words):
+            at = word * TEXT_VECTORS + v
+            advance(matches[at], &column[2 * at], &column[2 * at + 1], &carry_rise, &carry_fall)
+
+
+cdef inline void read_lanes(
+    const Lanes* lanes, const vword* column, Py_ssize_t n_words, Py_ssize_t row_length,
+    vword* distances,
+) noexcept nogil:
+    cdef vword rises, falls
+    cdef Py_ssize_t v, word, at
+    for v in range(TEXT_VECTORS):
+        rises, falls = splat_word(row_length), splat_word(0)
         for word in range(n_words):
             at = word * TEXT_VECTORS + v
             rises = add_bits(rises, column[2 * at] & lanes.used[at])
             falls = add_bits(falls, column[2 * at + 1] & lanes.used[at])
-        (<vword*> distances)[v] = rises - falls
+        distances[v] = rises - falls
