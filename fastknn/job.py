@@ -226,6 +226,10 @@ class Job:
         engine = self._engine
         if not (engine.finders and engine.finders[0].divisible):
             return False
+        # Every thread then has every query's fixed costs, but only its share of a batch's.
+        repeated = n_threads * n_lines * (400 + 120 * n_neighbors)
+        if n_lines <= engine.batch and repeated < engine.batch_cost:
+            return True
         is_cheap_to_merge = engine.query_cost > n_threads * (10_000 + 500 * n_neighbors)
         return bool(n_lines < n_threads * (engine.batch // 4 if is_cheap_to_merge else 1))
 
