@@ -49,9 +49,14 @@ cdef class Code:
         probe.weight = 1
         probe.least = -(cutoff + probe.offset)
 
-    cdef vfloat bounds(self, const Probe* probe, vfloat totals, const vfloat* terms) noexcept nogil:
-        """Lower bounds for one vector of a panel's rows."""
-        return -madd_float(terms[SCALE], totals, terms[FIRST_TERM]) - splat_float(probe.offset)
+    cdef void write_bounds(
+        self, const Probe* probe, const vword* totals, const vfloat* terms, int count, vfloat* out
+    ) noexcept nogil:
+        """Lower bounds for some vectors of a panel's rows."""
+        cdef vfloat offset = splat_float(probe.offset)
+        cdef int v
+        for v in range(count):
+            out[v] = -madd_float(terms[SCALE + v], to_float(totals[v]), terms[FIRST_TERM + v]) - offset
 
 
 cdef cnp.ndarray sample_points(Metric metric, Rows data, rows, Py_ssize_t most):
@@ -124,7 +129,7 @@ cdef class ByteCode(Code):
         cdef Py_ssize_t i
         self.round_points(encoder, totals, errors)
         for i in range(encoder.points.count):
-            probes[i].offset = totals[i]
+            probes[i].offset, probes[i].margin = totals[i], 2 * errors[i]
             probes[i].shortlist.gain, probes[i].shortlist.slack = self.frame.gain, errors[i]
 
 
@@ -197,6 +202,12 @@ cdef class BitShareCode(BitCode):
         probe.weight = (1 + TILE_SLACK) * cutoff / (2 - cutoff)
         probe.least = -probe.offset * probe.weight
 
-    cdef vfloat bounds(self, const Probe* probe, vfloat totals, const vfloat* terms) noexcept nogil:
-        cdef vfloat twice_either = terms[FIRST_TERM] + splat_float(probe.offset) + totals
-        return splat_float(2 - 2 * TILE_SLACK) * totals / max_float(twice_either, splat_float(1))
+    cdef void write_bounds(
+        self, const Probe* probe, const vword* totals, const vfloat* terms, int count, vfloat* out
+    ) noexcept nogil:
+        cdef vfloat twice_either
+        cdef int v
+        for v in range(count):
+            twice_either = terms[FIRST_TERM + v] + splat_float(probe.offset) + to_float(totals[v])
+            out[v] = splat_float(2 - 2 * TILE_SLACK) * to_float(totals[v])
+            out[v] /= max_float(twice_either, splat_float(1))

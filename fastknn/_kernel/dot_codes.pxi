@@ -108,6 +108,7 @@ cdef class DistanceCode(DotCode):
         for i in range(encoder.points.count):
             probes[i].offset = (1 - TILE_SLACK) * queries.squared_norms[i]
             probes[i].shortlist.gain, probes[i].shortlist.slack = self.frame.gain, queries.errors[i]
+            probes[i].margin = 2 * queries.errors[i]
 
     cdef void aim(self, Probe* probe, double cutoff) noexcept nogil:
         cdef double weight = 0.5 / probe.scale
@@ -115,15 +116,21 @@ cdef class DistanceCode(DotCode):
         probe.weight, probe.allowance = weight, 2 * cutoff
         probe.least = (probe.offset - cutoff * cutoff) * weight
 
-    cdef vfloat bounds(self, const Probe* probe, vfloat totals, const vfloat* terms) noexcept nogil:
-        cdef vfloat errors = terms[SECOND_TERM]
-        cdef vfloat squares = madd_float(
-            terms[SCALE] * totals, splat_float(-2 * probe.scale),
-            splat_float(probe.offset) + (errors * errors - terms[FIRST_TERM]),
-        )
-        return madd_float(
-            sqrt_float(max_float(squares, splat_float(0))), splat_float(1 - TILE_SLACK), -errors
-        )
+    cdef void write_bounds(
+        self, const Probe* probe, const vword* totals, const vfloat* terms, int count, vfloat* out
+    ) noexcept nogil:
+        cdef vfloat factor = splat_float(-2 * probe.scale), offset = splat_float(probe.offset)
+        cdef vfloat errors, squares
+        cdef int v
+        for v in range(count):
+            errors = terms[SECOND_TERM + v]
+            squares = madd_float(
+                terms[SCALE + v] * to_float(totals[v]), factor,
+                offset + (errors * errors - terms[FIRST_TERM + v]),
+            )
+            out[v] = madd_float(
+                sqrt_float(max_float(squares, splat_float(0))), splat_float(1 - TILE_SLACK), -errors
+            )
 
 
 cdef double UNBOUNDED = 2.0**100
@@ -199,9 +206,17 @@ cdef class ProductCode(DotCode):
     cdef void aim(self, Probe* probe, double cutoff) noexcept nogil:
         probe.least = min(-cutoff / probe.scale, UNBOUNDED * TILE_SLACK / 2)
 
-    cdef vfloat bounds(self, const Probe* probe, vfloat totals, const vfloat* terms) noexcept nogil:
-        return choose_float(
-            is_at_most(splat_float(UNBOUNDED), terms[FIRST_TERM]), splat_float(-INFINITY),
-            splat_float(-probe.scale)
-            * score(totals, terms[SCALE], row_terms(terms, probe.allowance), probe.weight),
-        )
+    cdef void write_bounds(
+        self, const Probe* probe, const vword* totals, const vfloat* terms, int count, vfloat* out
+    ) noexcept nogil:
+        cdef vfloat scores
+        cdef int v
+        for v in range(count):
+            scores = score(
+                to_float(totals[v]), terms[SCALE + v], row_terms(terms + v, probe.allowance),
+                probe.weight,
+            )
+            out[v] = choose_float(
+                is_at_most(splat_float(UNBOUNDED), terms[FIRST_TERM + v]), splat_float(-INFINITY),
+                splat_float(-probe.scale) * scores,
+            )

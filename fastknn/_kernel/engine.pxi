@@ -15,8 +15,8 @@ from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.float cimport FLT_MAX
 from libc.math cimport (
-    INFINITY, M_PI, asin, ceil, cos, fabs, fabsf, frexp, ldexp, log, nextafter, pow, sin, sqrt,
-    sqrtf,
+    INFINITY, M_PI, NAN, asin, ceil, cos, fabs, fabsf, frexp, ldexp, log, nextafter, pow, sin,
+    sqrt, sqrtf,
 )
 from libc.stdint cimport (
     INT64_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
@@ -34,6 +34,7 @@ cnp.import_array()
 include "simd.pxi"
 include "memory.pxi"
 include "rows.pxi"
+include "lanes.pxi"
 include "text.pxi"
 
 # Exact distances
@@ -50,15 +51,14 @@ include "select.pxi"
 include "collector.pxi"
 include "run.pxi"
 include "shortlist.pxi"
+include "sifting.pxi"
 
 # Finders
-include "lanes.pxi"
 include "points.pxi"
 include "frame.pxi"
 include "scan.pxi"
 include "text_scan.pxi"
 include "tile.pxi"
-include "marks.pxi"
 include "sieve_tiles.pxi"
 include "sieve.pxi"
 include "codes.pxi"

@@ -67,3 +67,16 @@ cdef inline float max_float_lane(vfloat values) noexcept nogil:
 cdef inline bint all_at_most(vfloat values, vfloat most) noexcept nogil:
     """False if any is NaN."""
     return lanes_at_most(values, most) == first_lanes(LANES)
+
+
+cdef inline float lowest_of_lanes(const vfloat* values, Py_ssize_t rank) noexcept nogil:
+    """The `rank`-th lowest, from 1."""
+    cdef vword counts = splat_word(0), more = counts
+    cdef Py_ssize_t i
+    for i in range(LANES // 2):
+        counts -= is_at_most(splat_float(lane_of(values, 2 * i)), values[0])
+        more -= is_at_most(splat_float(lane_of(values, 2 * i + 1)), values[0])
+    return min_float_lane(choose_float(
+        is_at_most(splat_float(rank), to_float(counts + more)), values[0],
+        splat_float(INFINITY),
+    ))

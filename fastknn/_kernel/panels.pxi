@@ -27,12 +27,14 @@ cdef class Panels(Finder):
     cdef cnp.ndarray memory, rising_rows
     cdef vword* panels
     cdef Py_ssize_t n_panels, panel_bytes
+    cdef bint is_small  # and so left in order
     cdef Py_ssize_t n_whole, stride  # of the full panels, and for dealing them out
 
     def __init__(self, Code code, Rows data, rows, spread):
         self.code, self.rising_rows = code, np.ascontiguousarray(rows, np.int32)
         self.hold(np.empty_like(self.rising_rows))
         self.n_panels, self.n_whole = parts_of(self.n_rows, PANEL), self.n_rows // PANEL
+        self.is_small = self.n_rows <= LONGEST_BLOCK
         self.stride = round(self.n_whole * 0.6180339887)
         while gcd(self.stride, self.n_whole) != 1:
             self.stride += 1
@@ -56,6 +58,8 @@ cdef class Panels(Finder):
         cdef Encoder encoder
         start_encoder(&encoder, self.code, &memory)
         encoder.points.ahead = parts_of(STRIP_BYTES_AHEAD, data.row_bytes)
+        if self.is_small:
+            encoder.points.ahead = LANES
         with nogil:
             for number in range(start, stop):
                 self.encode_panel(work, data, self.deal(number), &encoder)
@@ -63,13 +67,15 @@ cdef class Panels(Finder):
     cdef inline Py_ssize_t deal(self, Py_ssize_t number) noexcept nogil:
         """Give the rows to a panel, and return its place. The rows left over come last."""
         cdef const int32_t* rows = <const int32_t*> cnp.PyArray_DATA(self.rising_rows)
-        cdef Py_ssize_t place = number * self.stride % self.n_whole if number < self.n_whole else number
-        cdef int32_t* dealt = <int32_t*> self.row_numbers + place * PANEL
-        cdef Py_ssize_t lane, v
+        cdef int32_t* dealt = <int32_t*> self.row_numbers
+        cdef Py_ssize_t first = number * PANEL, place, lane, v
         if number == self.n_whole:
-            memcpy(dealt, rows + number * PANEL, 4 * (self.n_rows % PANEL))
-            memset(self.panel(place), 0, self.panel_bytes)
-            return place
+            memset(self.panel(number), 0, self.panel_bytes)
+        if number == self.n_whole or self.is_small:
+            memcpy(dealt + first, rows + first, 4 * min(PANEL, self.n_rows - first))
+            return number
+        place = number * self.stride % self.n_whole
+        dealt += place * PANEL
         for lane in range(LANES):
             for v in range(TILE_VECTORS):
                 dealt[v * LANES + lane] = rows[(lane * self.n_whole + number) * TILE_VECTORS + v]

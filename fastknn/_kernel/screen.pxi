@@ -11,6 +11,8 @@ cdef enum:
     RUN_BYTES = 128 * 1024  # of panels, kept in the cache while each probe passes over them
     LONGEST_RUN = 64  # panels
     SCREEN_BATCH = 64 * TILE_QUERIES
+    SMALL_BATCH = 48
+    SMALL_RUN = 8
 
 
 cdef double HIT_COST = 10
@@ -33,15 +35,17 @@ cdef class Screen(Panels):
 
     def __init__(self, Code code, Rows data, rows, spread):
         Panels.__init__(self, code, data, rows, spread)
-        self.name, self.divisible = code.name, True
+        self.name, self.divisible = code.name, not self.is_small
         self.batch = max(1, min(SCREEN_BATCH, (1 << 22) // word_bytes(code)))
         self.run_length = max(1, min(RUN_BYTES // self.panel_bytes, LONGEST_RUN))
+        if self.is_small:  # then only the queries and the totals of a run need the cache
+            self.batch, self.run_length = min(self.batch, SMALL_BATCH), SMALL_RUN
         self.batch_cost = 0.022 * self.n_panels * self.panel_bytes
         self.row_cost = tile_cost(code.step, code.n_words)
 
     cdef inline Py_ssize_t shortlist_room(self, Run run) noexcept nogil:
         cdef Py_ssize_t room = 512 + min(self.n_rows // 64, 4096) + 4 * self.binding_k(run)
-        return min(room, self.n_rows) + 2 * PANEL
+        return 0 if self.is_small else room + 2 * PANEL
 
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
         cdef Py_ssize_t list_bytes = round_up(4 * (self.shortlist_room(run) + LANES), CACHE_LINE)
@@ -50,7 +54,8 @@ cdef class Screen(Panels):
             &run.finder_memory,
             count * (sizeof(Probe) + word_bytes(self.code) + 2 * list_bytes)
             + (count + TILE_QUERIES) * sizeof(Probe*) + encoder_bytes(self.code) + self.panel_bytes
-            + n_hits * (sizeof(Hit) + 4 * PANEL) + 5 * CACHE_LINE,
+            + n_hits * (sizeof(Hit) + 4 * PANEL) + 5 * CACHE_LINE
+            + self.is_small * 4 * TILE_QUERIES * line_width(self.n_rows),
             False,
         )
         cdef Probe* probes = <Probe*> carve(&memory, count * sizeof(Probe))
@@ -72,6 +77,8 @@ cdef class Screen(Panels):
             probes[i].shortlist.places = <int32_t*> carve(&memory, list_bytes)
             probes[i].shortlist.row_numbers = self.row_numbers
         self.encode_queries(run, probes, count, &encoder)
+        if self.is_small:
+            return self.sift_all(run, active, count, &sweep, <float*> memory)
         self.sweep_in_stages(run, active, count, &sweep)
         for i in range(count):
             if collectors[i].guessed and not probes[i].gave_up:
@@ -118,6 +125,66 @@ cdef class Screen(Panels):
                     if i < size:
                         (<vword*> (probes[first + i].words + word))[0] = square[i]
         return 0
+
+    cdef int sift_all(
+        self, Run run, Probe** probes, Py_ssize_t count, Sweep* sweep, float* lines
+    ) except -1 nogil:
+        """For a small table, stages would cost more than a bound for every row."""
+        cdef Sifting[TILE_QUERIES] siftings
+        cdef (Sifting*)[TILE_QUERIES] left
+        cdef aligned_vfloat[TILE_QUERIES] lowest
+        cdef Py_ssize_t width = line_width(self.n_rows), first, height, n_left, i
+        cdef Sifting* each
+        for i in range(count):
+            probes[i].least = -INFINITY
+        for i in range(TILE_QUERIES):
+            probes[count + i] = probes[0]
+        for first from 0 <= first < count by TILE_QUERIES:
+            height, n_left, sweep.probes = min(TILE_QUERIES, count - first), 0, probes + first
+            self.write_lines(sweep, height, lines, lowest)
+            for i in range(height):
+                each = left[n_left] = siftings + i
+                each.collector, each.rows = sweep.probes[i].collector, sweep.probes[i].shortlist
+                each.rows.bounds, each.rows.size = lines + i * width, self.n_rows
+                each.lowest, each.squared, each.margin = &lowest[i], False, sweep.probes[i].margin
+                each.reach = run.metric.safe_reach(each.collector.limit)
+                n_left += begin_sifting(run, each)
+            sift(run, left, n_left)
+            run.spend(height * self.n_rows * self.row_cost)
+        return 0
+
+    cdef void write_lines(
+        self, Sweep* sweep, Py_ssize_t height, float* lines, vfloat* lowest
+    ) noexcept nogil:
+        """Every probe is hit by every panel, so the hits come in a known order."""
+        cdef Py_ssize_t n_probes = 1 if height == 1 else TILE_QUERIES, start = 0, panel, i, j
+        cdef Py_ssize_t width = line_width(self.n_rows)
+        cdef float* line
+        cdef vfloat[TILE_VECTORS] least
+        sweep.upcoming_lines = 0
+        while start < self.n_panels:
+            sweep.panels, sweep.n_panels = self.panel(start), min(SMALL_RUN, self.n_panels - start)
+            sweep_panels(self.code.step, height == 1, sweep)
+            for panel in range(sweep.n_panels):
+                for i in range(height):
+                    self.code.write_bounds(
+                        sweep.probes[i], sweep.totals + (panel * n_probes + i) * TILE_VECTORS,
+                        <const vfloat*> (self.panel(start + panel) + sweep.n_words * TILE_VECTORS),
+                        TILE_VECTORS, <vfloat*> (lines + i * width + (start + panel) * PANEL),
+                    )
+            start += SMALL_RUN
+        for i in range(height):
+            line = lines + i * width
+            for j in range(self.n_rows, self.n_panels * PANEL):
+                line[j] = INFINITY
+            for j in range(TILE_VECTORS):
+                least[j] = splat_float(INFINITY)
+            for panel in range(self.n_panels):
+                for j in range(TILE_VECTORS):
+                    least[j] = min_float(least[j], floats_at(line + panel * PANEL + j * LANES))
+            for j in range(1, TILE_VECTORS):
+                least[0] = min_float(least[0], least[j])
+            lowest[i] = least[0]
 
     cdef int sweep_in_stages(
         self, Run run, Probe** probes, Py_ssize_t count, Sweep* sweep
@@ -228,7 +295,7 @@ cdef class Screen(Panels):
                 )
             while lanes:
                 v = lowest_bit(lanes) // LANES
-                bounds = self.code.bounds(probe, to_float(totals[v]), terms + v)
+                self.code.write_bounds(probe, totals + v, terms + v, 1, &bounds)
                 places = count_from(panel * PANEL + v * LANES)
                 chosen = lanes >> v * LANES & first_lanes(LANES)
                 shortlist.size = append_lanes(shortlist, shortlist.size, &bounds, &places, chosen)

@@ -15,17 +15,6 @@ cdef struct SieveCosts:
     double packing, sifting, verifying
 
 
-cdef struct Sifting:
-    # One query's way through one block. Bounds up to `done` have been verified.
-    Sifter* query
-    Shortlist rows
-    const vfloat* lowest
-    Marks* marks
-    Py_ssize_t wanted
-    double slack
-    float done, cutoff
-
-
 @cython.final
 cdef class Sieve(Finder):
     cdef Frame frame
@@ -48,6 +37,7 @@ cdef class Sieve(Finder):
             self.gain *= self.frame.gain
             self.spread = (self.stretch - 1) * self.n_axes
         else:
+            self.gain *= self.stretch
             self.spread = 2 * POINT_ERROR * unit_diagonal(self.geometry, self.n_axes)
         cdef SieveCosts costs = sieve_costs(metric, data, self.n_rows, 1)
         self.query_cost = costs.sifting + costs.verifying
@@ -79,7 +69,7 @@ cdef class Sieve(Finder):
         cdef Py_ssize_t padded = round_up(self.n_axes, LANES)
         cdef Py_ssize_t query_bytes = 4 * round_up(count, LANES) * round_up(self.n_axes, 4)
         cdef Lines lines
-        lines.width = round_up(step, 64) + LANES
+        lines.width = line_width(step)
         cdef char* memory = reserve(
             &run.finder_memory,
             count * sizeof(Sifter) + query_bytes + 4 * n_direct * padded + block_bytes
@@ -136,15 +126,18 @@ cdef class Sieve(Finder):
     ) except -1 nogil:
         """Leaves `points` past the columns that it has used."""
         cdef int32_t[LANES] numbers
+        cdef Sifter* query
         cdef Py_ssize_t i
         for i in range(LANES):
             numbers[i] = collectors[min(i, count - 1)].query
         self.frame.place(run, run.queries, numbers, count, points)
         for i in range(count):
-            sifters[i] = Sifter(
-                collectors + i, <float*> points.columns.first + i, lane_of(&points.errors, i),
-                lane_of(&points.widest, i), self.reach(run, collectors + i),
-            )
+            query = sifters + i
+            query.point = <float*> points.columns.first + i
+            query.error, query.widest = lane_of(&points.errors, i), lane_of(&points.widest, i)
+            query.sifting.collector, query.sifting.squared = collectors + i, self.geometry == L2
+            query.sifting.reach = run.metric.safe_reach(collectors[i].limit)
+            query.sifting.rows.gain, query.sifting.rows.copies = self.gain, NULL
         points.columns.first += round_up(self.n_axes, 4)
         return 0
 
@@ -180,7 +173,7 @@ cdef class Sieve(Finder):
         block.error, block.widest = 0, measure_rows(self.geometry, run.data, reading, block, lines)
         if not block.widest + query.widest < WIDEST_COORDINATE / 2:
             return False
-        self.sift(run, block, query, 1, lines)
+        self.sift_lines(run, block, query, 1, lines)
         run.spend(block.n_rows * (0.5 + 0.05 * self.n_axes))
         return True
 
@@ -191,106 +184,31 @@ cdef class Sieve(Finder):
         while first < count:
             height = SIEVE_QUERIES if count - first >= SIEVE_QUERIES else 1
             measure_panels(self.geometry, height, self.n_axes, block, sifters + first, lines)
-            self.sift(run, block, sifters + first, height, lines)
+            self.sift_lines(run, block, sifters + first, height, lines)
             first += height
         return run.spend(block.n_rows * (count + 8) * (4 + self.n_axes) * 0.15 / LANES)
 
-    cdef inline double reach(self, Run run, const Collector* collector) noexcept nogil:
-        return self.gain * run.metric.safe_reach(collector.limit)
-
     cdef inline double slack(self, const Block* block, const Sifter* query) noexcept nogil:
         if self.geometry != NEGATED_DOT:
-            return block.error + query.error + self.spread * query.widest + 2.0**-60
+            return self.stretch * (block.error + query.error + self.spread * query.widest + 2.0**-60)
         if max(block.widest, query.widest) >= WIDEST_COORDINATE:  # was clamped
             return INFINITY
         return self.spread * query.widest * block.widest + 2.0**-90
 
-    cdef inline float cutoff(self, double reach, double slack) noexcept nogil:
-        """The most that the tile can give for a row within this reach."""
-        if self.geometry == NEGATED_DOT:
-            return reach + slack if slack < INFINITY else slack
-        reach = (reach + slack) * self.stretch
-        return reach * reach if self.geometry == L2 else reach
-
-    cdef int sift(
+    cdef inline int sift_lines(
         self, Run run, const Block* block, Sifter* queries, Py_ssize_t count, Lines* lines
     ) except -1 nogil:
-        """Verify the rows of a block that are within reach, the most promising first.
-
-        Each step is taken for all the queries in turn, so that their waits overlap.
-        """
-        cdef Sifting[SIEVE_QUERIES] siftings
-        cdef Marks[SIEVE_QUERIES] marks
+        cdef (Sifting*)[SIEVE_QUERIES] left
         cdef Sifting* each
         cdef Py_ssize_t n_left = 0, i
         for i in range(count):
-            each = siftings + n_left
-            each.slack = self.slack(block, queries + i)
-            each.cutoff = self.cutoff(queries[i].reach, each.slack)
-            if lanes_at_most(lines.lowest[i], splat_float(each.cutoff)) and not run.is_closed(
-                queries[i].collector, block.rows[0]
-            ):
-                each.query, each.lowest, each.marks = queries + i, &lines.lowest[i], marks + i
-                each.rows = Shortlist(
-                    lines.bounds + i * lines.width, NULL, block.n_rows, block.rows, NULL, 0, 0
-                )
-                each.wanted = queries[i].collector.k + (queries[i].collector.own_row >= 0)
-                each.done = -INFINITY
-                n_left += 1
-        while n_left:
-            count, n_left = n_left, 0
-            for i in range(count):
-                self.mark(siftings + i)
-            for i in range(count):
-                verify_marked(run, siftings[i].query.collector, &siftings[i].rows, siftings[i].marks)
-            for i in range(count):
-                each = siftings + i
-                tighten_roughly(each.query.collector)
-                each.query.reach = self.reach(run, each.query.collector)
-                each.cutoff = self.cutoff(each.query.reach, each.slack)
-                if each.done < each.cutoff:
-                    each.wanted *= 3
-                    siftings[n_left] = each[0]
-                    n_left += 1
-        return 0
-
-    cdef inline void mark(self, Sifting* each) noexcept nogil:
-        """Mark the rows within the cutoff, or if they are many, the `wanted` lowest."""
-        cdef float cutoff = each.cutoff
-        cdef Py_ssize_t most = 2 * each.wanted + LANES if cutoff < INFINITY else about(each.wanted)
-        each.marks.count = each.rows.size
-        if cutoff < INFINITY or each.rows.size <= most:
-            mark_between(&each.rows, each.done, cutoff, each.marks)
-        if each.marks.count > most:
-            cutoff = min(cutoff, self.likely_cutoff(each))
-            mark_between(&each.rows, each.done, cutoff, each.marks)
-        each.done = max(each.done, cutoff)
-
-    cdef inline float likely_cutoff(self, Sifting* each) noexcept nogil:
-        """A guess at the cutoff that verifying the lowest bounds will lead to."""
-        cdef double bound
-        if each.wanted == 1:
-            bound = min_float_lane(each.lowest[0])
-        elif 2 * each.wanted <= LANES:
-            bound = lowest_of_lanes(each.lowest, each.wanted)
-        else:
-            bound = cutoff_of_lowest(&each.rows, each.wanted)
-        if self.geometry != NEGATED_DOT:
-            bound = sqrtf(bound) if self.geometry == L2 else bound
-            bound *= self.stretch * each.query.collector.widening
-        return self.cutoff(bound, 2 * each.slack)
-
-
-cdef inline float lowest_of_lanes(const vfloat* values, Py_ssize_t rank) noexcept nogil:
-    cdef vword counts = splat_word(0), more = counts
-    cdef Py_ssize_t i
-    for i in range(LANES // 2):
-        counts -= is_at_most(splat_float(lane_of(values, 2 * i)), values[0])
-        more -= is_at_most(splat_float(lane_of(values, 2 * i + 1)), values[0])
-    return min_float_lane(choose_float(
-        is_at_most(splat_float(rank), to_float(counts + more)), values[0],
-        splat_float(INFINITY),
-    ))
+            each = left[n_left] = &queries[i].sifting
+            each.rows.bounds, each.lowest = lines.bounds + i * lines.width, &lines.lowest[i]
+            each.rows.row_numbers, each.rows.size = block.rows, block.n_rows
+            each.rows.slack = self.slack(block, queries + i)
+            each.margin = 3 * each.rows.slack
+            n_left += begin_sifting(run, each)
+        return sift(run, left, n_left) if n_left else 0
 
 
 cdef inline Py_ssize_t most_direct(Metric metric, Rows data) noexcept nogil:

@@ -15,10 +15,9 @@ cdef struct Block:
 
 cdef struct Sifter:
     # A query.
-    Collector* collector
+    Sifting sifting
     const float* point  # a lane of some columns
     double error, widest
-    double reach  # in the frame's units
 
 
 cdef struct Lines:

@@ -32,6 +32,7 @@ cdef struct Probe:
     uint32_t start  # of `total`
     float allowance, weight, least
     double scale, offset  # for its Code to use
+    double margin  # as in a Sifting
     Collector* collector
     Shortlist shortlist
     bint may_guess  # or give up, as its collector can be emptied
