@@ -50,6 +50,11 @@ cdef inline void accept(
     cdef int64_t limit_row = collector.limit_row
     cdef double* kept_keys = collector.keys
     cdef int64_t* kept_rows = collector.rows
+    if limit == INFINITY and limit_row == INT64_MAX:
+        for i in range(count):
+            kept_keys[size + i], kept_rows[size + i] = keys[i], rows[i]
+        collector.size += count
+        return
     for i in range(count):
         kept_keys[size], kept_rows[size] = keys[i], rows[i]
         size += precedes(keys[i], rows[i], limit, limit_row)
@@ -57,9 +62,11 @@ cdef inline void accept(
 
 
 cdef inline void order_up_to(Collector* collector, Py_ssize_t rank) noexcept nogil:
-    if collector.n_sorted != collector.size:
+    if collector.size <= FEW or 4 * rank > 3 * collector.size:  # it will need sorting anyway
+        put_in_order(collector)
+    elif collector.n_sorted != collector.size:
         select(collector.keys, collector.rows, collector.size, rank - 1, collector.scratch)
-        collector.n_sorted = collector.size if collector.size <= FEW else 0
+        collector.n_sorted = 0
 
 
 cdef inline double last_tie_of(const Collector* collector, double key) noexcept nogil:
@@ -132,3 +139,4 @@ cdef void guess_limit(Collector* collector, Py_ssize_t rank) noexcept nogil:
 cdef inline void put_in_order(Collector* collector) noexcept nogil:
     if collector.n_sorted != collector.size:
         sort(collector.keys, collector.rows, collector.size, collector.scratch)
+        collector.n_sorted = collector.size

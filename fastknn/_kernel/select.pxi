@@ -3,6 +3,9 @@
 
 cdef enum:
     FEW = 32  # so many are sorted by counting, in vectors
+    POSITION_BITS = 7
+    MANY = 1 << POSITION_BITS  # and so many, if their keys are far enough apart
+    TOO_ROUGH = 32
     PAIR_BYTES = 16
     SORT_OVERRUN = 2 * WIDE_LANES
 
@@ -10,6 +13,7 @@ cdef enum:
 cdef struct Scratch:
     Buffer buffer
     uint64_t random
+    int roughness  # rises while short codes fail, as they do among ties, until they are not tried
 
 
 cdef inline int prepare_to_sort(Scratch* scratch, Py_ssize_t count) except -1 nogil:
@@ -39,30 +43,86 @@ cdef inline Py_ssize_t random_below(uint64_t* state, Py_ssize_t count) noexcept 
     return next_random(state) * count >> 32
 
 
-cdef void sort_few(double* keys, int64_t* rows, Py_ssize_t count) noexcept nogil:
+cdef inline void sort_by_rank(
+    double* keys, int64_t* rows, Py_ssize_t count, int n_vectors
+) noexcept nogil:
     """Put each pair at its rank, which is the number of pairs that precede it."""
     cdef int64_t[FEW] ranks, old_rows
     cdef double[FEW] old_keys
     cdef vdouble[2] their_keys
     cdef vlong[2] their_rows, before
     cdef vdouble key
-    cdef Py_ssize_t start, i, v
-    for start from 0 <= start < count by 2 * WIDE_LANES:
-        for v in range(2):
+    cdef Py_ssize_t start = 0, i, v
+    while start < count:
+        for v in range(n_vectors):
             their_keys[v] = (<vdouble*> (keys + start))[v]
             their_rows[v] = (<vlong*> (rows + start))[v]
             before[v] = splat_long(0)
         for i in range(count):
             key = splat_double(keys[i])
-            for v in range(2):
+            for v in range(n_vectors):
                 before[v] -= lanes_precede(key, splat_long(rows[i]), their_keys[v], their_rows[v])
-        for v in range(2):
+        for v in range(n_vectors):
             (<vlong*> (ranks + start))[v] = before[v]
             (<vdouble*> (old_keys + start))[v] = their_keys[v]
             (<vlong*> (old_rows + start))[v] = their_rows[v]
+        start += n_vectors * WIDE_LANES
     for i in range(count):
         keys[ranks[i]] = old_keys[i]
         rows[ranks[i]] = old_rows[i]
+
+
+cdef void sort_few(double* keys, int64_t* rows, Py_ssize_t count) noexcept nogil:
+    if count > WIDE_LANES:
+        sort_by_rank(keys, rows, count, 2)
+    elif count > 1:
+        sort_by_rank(keys, rows, count, 1)
+
+
+cdef inline void write_sort_codes(const double* keys, Py_ssize_t count, vword* codes) noexcept nogil:
+    """32 bits for each key: 23 for where it lies among them, and then its position."""
+    cdef vdouble low = load_f64(keys + count - WIDE_LANES), high = low, gain
+    cdef vfloat places
+    cdef Py_ssize_t i
+    for i from 0 <= i < count - WIDE_LANES by WIDE_LANES:
+        low, high = min_double(low, load_f64(keys + i)), max_double(high, load_f64(keys + i))
+    low = splat_double(-max_lane(-low))
+    gain = splat_double(2.0**23 - 2) / (splat_double(max_lane(high)) - low)
+    for i from 0 <= i < count by LANES:
+        places = join_as_floats(
+            (load_f64(keys + i) - low) * gain, (load_f64(keys + i + WIDE_LANES) - low) * gain
+        )
+        codes[i // LANES] = bits_of(places + splat_float(2.0**23)) << 9 >> 9 - POSITION_BITS
+        codes[i // LANES] |= count_from(i)
+
+
+cdef bint sort_roughly(double* keys, int64_t* rows, Py_ssize_t count) noexcept nogil:
+    """Rank up to MANY pairs by short codes. Return whether that has put them in order."""
+    cdef uint32_t[MANY + 2 * LANES] codes, ranks
+    cdef int64_t[MANY] old_rows
+    cdef double[MANY] old_keys
+    cdef vword first, second, before, before_second
+    cdef uint32_t out_of_order = 0
+    cdef Py_ssize_t start, i
+    write_sort_codes(keys, count, <vword*> codes)
+    for start from 0 <= start < count by 2 * LANES:
+        first, second = (<vword*> (codes + start))[0], (<vword*> (codes + start))[1]
+        before = before_second = splat_word(0)
+        for i in range(count):
+            before = count_if_less(before, splat_word(codes[i]), first)
+            before_second = count_if_less(before_second, splat_word(codes[i]), second)
+        (<vword*> (ranks + start))[0], (<vword*> (ranks + start))[1] = before, before_second
+    for i from 0 <= i < count by WIDE_LANES:
+        store(old_keys + i, load_f64(keys + i))
+        (<vlong*> (old_rows + i))[0] = (<vlong*> (rows + i))[0]
+    for i in range(count):
+        keys[ranks[i]], rows[ranks[i]] = old_keys[i], old_rows[i]
+    for i from 0 <= i < count - 1 by WIDE_LANES:
+        out_of_order |= first_lanes(count - 1 - i) & wide_lanes_set(lanes_precede(
+            load_f64(keys + i + 1), (<vlong*> (rows + i + 1))[0],
+            load_f64(keys + i), (<vlong*> (rows + i))[0],
+        ))
+    return not out_of_order
 
 
 cdef Py_ssize_t partition(
@@ -118,7 +178,14 @@ cdef void select(
 
 cdef void sort(double* keys, int64_t* rows, Py_ssize_t count, Scratch* scratch) noexcept nogil:
     cdef Py_ssize_t split
-    while count > FEW:
+    while count > 2 * WIDE_LANES:
+        if count <= MANY and scratch.roughness < TOO_ROUGH:
+            if sort_roughly(keys, rows, count):
+                scratch.roughness -= scratch.roughness > 0
+                return
+            scratch.roughness += 4
+        if count <= FEW:
+            break
         split = partition(keys, rows, count, 0.5, scratch)
         sort(keys + split, rows + split, count - split, scratch)
         count = split

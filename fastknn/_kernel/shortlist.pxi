@@ -13,6 +13,8 @@ cdef struct Shortlist:
 
 cdef enum:
     TAKEN = 4 * MEASURE_BATCH  # rows taken off the list at a time
+    GROUPS_PER_WANTED = 8
+    MOST_GROUPS = 128  # vectors of them
 
 
 cdef inline double cutoff_for(const Shortlist* shortlist, double reach) noexcept nogil:
@@ -51,13 +53,6 @@ cdef inline void drop_above(Shortlist* shortlist, float cutoff) noexcept nogil:
     shortlist.size = size
 
 
-cdef inline Py_ssize_t count_within(const Shortlist* shortlist, float cutoff) noexcept nogil:
-    cdef Py_ssize_t count = 0, start
-    for start from 0 <= start < shortlist.size by LANES:
-        count += count_bits(lanes_within(shortlist, start, cutoff))
-    return count
-
-
 cdef inline vfloat bounds_at(const Shortlist* shortlist, Py_ssize_t start) noexcept nogil:
     return (<vfloat*> (shortlist.bounds + start))[0]
 
@@ -94,23 +89,33 @@ cdef float cutoff_by_lanes(Shortlist* shortlist, Py_ssize_t wanted) noexcept nog
 
 
 cdef float cutoff_by_bisection(Shortlist* shortlist, Py_ssize_t wanted) noexcept nogil:
-    cdef vfloat lows = splat_float(shortlist.bounds[0]), highs = lows
-    cdef Py_ssize_t count, i, _
+    """A long list is first thinned to the minima of so many groups that few hold two wanted."""
+    cdef aligned_vfloat[MOST_GROUPS] minima
+    cdef const vfloat* bounds = <const vfloat*> shortlist.bounds
+    cdef Py_ssize_t n_vectors = parts_of(shortlist.size, LANES), most = about(wanted), count, i, j
+    cdef Py_ssize_t n_groups = parts_of(GROUPS_PER_WANTED * wanted, LANES)
+    cdef vfloat infinity = splat_float(INFINITY), lows = infinity, highs = -infinity, least
     cdef float low, high, middle
-    (<vfloat*> (shortlist.bounds + shortlist.size))[0] = lows
-    for i from 0 <= i < shortlist.size by LANES:
-        lows = min_float(lows, bounds_at(shortlist, i))
-        highs = max_float(highs, bounds_at(shortlist, i))
-    low, high = min_float_lane(lows), -min_float_lane(-highs)
-    for _ in range(16):
+    (<vfloat*> (shortlist.bounds + shortlist.size))[0] = infinity
+    if n_groups <= min(MOST_GROUPS, n_vectors // 2):
+        for i in range(n_groups):
+            least, j = bounds[i], i + n_groups
+            while j < n_vectors:
+                least, j = min_float(least, bounds[j]), j + n_groups
+            minima[i] = least
+        bounds, n_vectors, most = minima, n_groups, (wanted + most) // 2
+    for i in range(n_vectors):
+        lows = min_float(lows, bounds[i])
+        highs = max_float(highs, choose_float(is_at_most(infinity, bounds[i]), highs, bounds[i]))
+    low, middle, high = min_float_lane(lows), max_float_lane(highs), INFINITY
+    for j in range(16):
+        count = 0
+        for i in range(n_vectors):
+            count += count_bits(lanes_at_most(bounds[i], splat_float(middle)))
+        low, high = (middle, high) if count < wanted else (low, middle)
+        if wanted <= count <= most:
+            break
         middle = low + (high - low) / 2
-        count = count_within(shortlist, middle)
-        if count < wanted:
-            low = middle
-        else:
-            high = middle
-            if count <= about(wanted):
-                break
     return high
 
 
@@ -126,9 +131,12 @@ cdef int verify(
     cdef Py_ssize_t start = 0, size = 0, i
     cdef Py_ssize_t fetched = 0 if run.data.fetch_bytes and not shortlist.copies else count
     for i in range(count):
-        rows[size], places[size] = shortlist.row_numbers[places[i]], places[i]
-        size += run.is_eligible(collector, rows[size])
-    count = size
+        rows[i] = shortlist.row_numbers[places[i]]
+    if run.filtered or collector.own_row >= 0:
+        for i in range(count):
+            rows[size], places[size] = rows[i], places[i]
+            size += run.is_eligible(collector, rows[i])
+        count = size
     while start < count:
         size = min(step, count - start)
         while fetched < min(start + 2 * step, count):

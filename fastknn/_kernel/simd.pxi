@@ -72,6 +72,7 @@ cdef extern from "simd/vector.h" nogil:
     vlong is_equal(vdouble, vdouble)
     vlong is_less_long "is_less"(vlong, vlong)
     vdouble choose_double(vlong condition, vdouble if_true, vdouble if_false)
+    vword count_if_less(vword count, vword a, vword b)  # adds 1; for lanes under 2**31
     vword is_at_most(vfloat, vfloat)
     vfloat choose_float(vword condition, vfloat if_true, vfloat if_false)
     uint32_t lanes_at_most(vfloat, vfloat)

@@ -48,6 +48,8 @@ static inline double halving_sum(__m512d v) {
 
 #define wide_lanes_set(v) _mm512_movepi64_mask((__m512i)(v))
 #define wide_lanes_at_most(a, b) _mm512_cmp_pd_mask(a, b, _CMP_LE_OQ)
+#define count_if_less(count, a, b) ((vword)_mm512_mask_sub_epi32((__m512i)(count), \
+    _mm512_cmplt_epi32_mask((__m512i)(a), (__m512i)(b)), (__m512i)(count), _mm512_set1_epi32(-1)))
 #define lanes_at_most(a, b) _mm512_cmp_ps_mask(a, b, _CMP_LE_OQ)
 /* Compressing straight to memory is microcoded on Zen 4. */
 #define store_lanes(to, from, lanes) \

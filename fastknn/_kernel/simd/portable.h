@@ -39,6 +39,10 @@ PRIMITIVE vbyte larger_bytes(vbyte a, vbyte b) { BY_LANE(vbyte, VECTOR_BYTES, a[
 #define madd_double(a, b, c) ((a) * (b) + (c))
 #endif
 
+#ifndef count_if_less
+#define count_if_less(count, a, b) ((count) - (vword)((vsigned)(a) < (vsigned)(b)))
+#endif
+
 #ifndef max_words
 PRIMITIVE vword max_words(vword a, vword b) { BY_LANE(vword, LANES, a[i] > b[i] ? a[i] : b[i]); }
 #endif
