@@ -38,11 +38,10 @@ cdef class Code:
 
     @cython.final
     cdef inline void set_terms(
-        self, Encoder* encoder, Py_ssize_t lane, float scale, float first, float second
+        self, Encoder* encoder, vfloat scale, vfloat first, vfloat second
     ) noexcept nogil:
-        cdef float* terms = <float*> (encoder.words + self.n_words * TILE_VECTORS) + lane
-        terms[SCALE * LANES], terms[FIRST_TERM * LANES] = scale, first
-        terms[SECOND_TERM * LANES] = second
+        cdef vfloat* terms = <vfloat*> (encoder.words + self.n_words * TILE_VECTORS)
+        terms[SCALE], terms[FIRST_TERM], terms[SECOND_TERM] = scale, first, second
 
     cdef void aim(self, Probe* probe, double cutoff) noexcept nogil:
         """Set the weights so that every row with a bound up to `cutoff` survives."""
@@ -118,11 +117,15 @@ cdef class ByteCode(Code):
     cdef void encode_rows(self, Encoder* encoder) noexcept nogil:
         # The sum of |a - b| is twice the sum of max(a, b), less the sums of a and of b.
         cdef double[LANES] totals, errors
-        cdef float scale = -1 if self.step == WIDEST_BYTE_GAP else -2
-        cdef Py_ssize_t i
         self.round_points(encoder, totals, errors)
-        for i in range(LANES):
-            self.set_terms(encoder, i, scale, totals[i] + errors[i], 0)
+        self.set_terms(
+            encoder, splat_float(-1 if self.step == WIDEST_BYTE_GAP else -2),
+            join_as_floats(
+                load_f64(totals) + load_f64(errors),
+                load_f64(totals + WIDE_LANES) + load_f64(errors + WIDE_LANES),
+            ),
+            splat_float(0),
+        )
 
     cdef void encode_queries(self, Encoder* encoder, Probe* probes) noexcept nogil:
         cdef double[LANES] totals, errors
@@ -167,9 +170,7 @@ cdef class BitCode(Code):
         return 0
 
     cdef void encode_rows(self, Encoder* encoder) noexcept nogil:
-        cdef Py_ssize_t i
-        for i in range(LANES):
-            self.set_terms(encoder, i, -1, 0, 0)
+        self.set_terms(encoder, splat_float(-1), splat_float(0), splat_float(0))
 
     cdef void encode_queries(self, Encoder* encoder, Probe* probes) noexcept nogil:
         cdef Py_ssize_t i
@@ -181,21 +182,21 @@ cdef class BitCode(Code):
 cdef class BitShareCode(BitCode):
     """With a and b bits set and x differing, the share is 2x / (a + b + x)."""
 
-    cdef Py_ssize_t count_set(self, const Encoder* encoder, Py_ssize_t i) noexcept nogil:
-        cdef Py_ssize_t count = 0, j
+    cdef inline vfloat count_set(self, const Encoder* encoder) noexcept nogil:
+        cdef vword counts = splat_word(0)
+        cdef Py_ssize_t j
         for j in range(self.n_words):
-            count += count_bits((<const uint32_t*> encoder.words)[j * PANEL + i])
-        return count
+            counts = add_bits(counts, encoder.words[j * TILE_VECTORS])
+        return to_float(counts)
 
     cdef void encode_rows(self, Encoder* encoder) noexcept nogil:
-        cdef Py_ssize_t i
-        for i in range(encoder.points.count):
-            self.set_terms(encoder, i, -1, self.count_set(encoder, i), 0)
+        self.set_terms(encoder, splat_float(-1), self.count_set(encoder), splat_float(0))
 
     cdef void encode_queries(self, Encoder* encoder, Probe* probes) noexcept nogil:
+        cdef vfloat counts = self.count_set(encoder)
         cdef Py_ssize_t i
         for i in range(encoder.points.count):
-            probes[i].shortlist.gain, probes[i].offset = 1, self.count_set(encoder, i)
+            probes[i].shortlist.gain, probes[i].offset = 1, lane_of(&counts, i)
 
     cdef void aim(self, Probe* probe, double cutoff) noexcept nogil:
         cutoff = min(cutoff, 1)

@@ -2,15 +2,16 @@
 
 # With these, no term of the tile's test overflows or underflows float32.
 cdef float SMALLEST_SCALE = 2.0**-30
-cdef double SMALLEST_ERROR = 2.0**-40
+cdef float SMALLEST_ERROR = 2.0**-40
 cdef double BEYOND_ALL = 2.0**44  # further than any two clamped points are apart
 cdef float LONGEST_CODE = 44000  # which rounding leaves under sqrt(2**31): dots fit int32
+cdef double NORM_SLACK = 1.5 * TILE_SLACK  # the rest is for computing a term in float32
 
 
 cdef struct Rounded:
     # LANES points, each as scale * codes.
-    float[LANES] scales
-    double[LANES] squared_norms, errors
+    aligned_vfloat scales, errors
+    aligned_vfloat squared_norms  # after three roundings
     int32_t[LANES] totals  # of the codes
 
 
@@ -38,13 +39,12 @@ cdef class DotCode(Code):
     ) noexcept nogil:
         cdef vfloat scales = self.choose_scales(&encoder.points), inverses = splat_float(1) / scales
         cdef vfloat rounder = splat_float(ROUNDER + offset), residuals = splat_float(0)
-        cdef vfloat place, shifted, gap, gaps
+        cdef vfloat place, shifted, gap, gaps, errors
         cdef vword squares = splat_word(0), totals = squares, packed, code
         cdef Columns columns = encoder.points.columns
         cdef vword* words = encoder.words
         cdef int width = 32 // per_word, i
         cdef Py_ssize_t n_filled = parts_of(self.n_axes, per_word), word
-        cdef double error, stretch = 1 + summing_error(self.n_axes)
         for word in range(n_filled):
             packed, gaps = splat_word(0), splat_float(0)
             for i in range(per_word):
@@ -58,13 +58,12 @@ cdef class DotCode(Code):
             words[word * TILE_VECTORS], residuals = packed, residuals + gaps
         for word in range(n_filled, self.n_words):
             words[word * TILE_VECTORS] = splat_word(0)
-        (<vfloat*> rounded.scales)[0], (<vword*> rounded.totals)[0] = scales, totals
-        for i in range(LANES):
-            rounded.squared_norms[i] = <double> (<int32_t*> &squares)[i] * rounded.scales[i]
-            rounded.squared_norms[i] *= rounded.scales[i]
-            error = stretch * sqrtf(lane_of(&residuals, i)) + lane_of(&encoder.points.errors, i)
-            error += 2 * POINT_ERROR * sqrtf(rounded.squared_norms[i]) + SMALLEST_ERROR
-            rounded.errors[i] = <float> min((1 + TILE_SLACK) * error, BEYOND_ALL)
+        rounded.scales, (<vword*> rounded.totals)[0] = scales, totals
+        rounded.squared_norms = scales * scales * to_float(squares)
+        errors = sqrt_float(residuals) * splat_float(1 + summing_error(self.n_axes))
+        errors += sqrt_float(rounded.squared_norms) * splat_float(2 * POINT_ERROR)
+        errors += encoder.points.errors + splat_float(SMALLEST_ERROR)
+        rounded.errors = min_float(errors * splat_float(1 + TILE_SLACK), splat_float(BEYOND_ALL))
 
     cdef void round_with(self, Encoder* encoder, int offset, Rounded* rounded) noexcept nogil:
         if self.step == DOT8:
@@ -76,7 +75,7 @@ cdef class DotCode(Code):
         cdef Py_ssize_t i
         self.round_with(encoder, 0, queries)
         for i in range(encoder.points.count):
-            probes[i].scale = queries.scales[i]
+            probes[i].scale = lane_of(&queries.scales, i)
             probes[i].start = -self.row_offset * <uint32_t> queries.totals[i]
 
 
@@ -93,22 +92,23 @@ cdef class DistanceCode(DotCode):
 
     cdef void encode_rows(self, Encoder* encoder) noexcept nogil:
         cdef Rounded rows
-        cdef double first
-        cdef Py_ssize_t i
         self.round_with(encoder, self.row_offset, &rows)
-        for i in range(LANES):
-            first = (1 + TILE_SLACK) * rows.errors[i] * rows.errors[i]
-            first -= (1 - TILE_SLACK) * rows.squared_norms[i]
-            self.set_terms(encoder, i, rows.scales[i], first, rows.errors[i])
+        self.set_terms(
+            encoder, rows.scales,
+            splat_float(1 + NORM_SLACK) * rows.errors * rows.errors
+            - splat_float(1 - NORM_SLACK) * rows.squared_norms,
+            rows.errors,
+        )
 
     cdef void encode_queries(self, Encoder* encoder, Probe* probes) noexcept nogil:
         cdef Rounded queries
         cdef Py_ssize_t i
         self.round_queries(encoder, probes, &queries)
         for i in range(encoder.points.count):
-            probes[i].offset = (1 - TILE_SLACK) * queries.squared_norms[i]
-            probes[i].shortlist.gain, probes[i].shortlist.slack = self.frame.gain, queries.errors[i]
-            probes[i].margin = 2 * queries.errors[i]
+            probes[i].offset = (1 - NORM_SLACK) * lane_of(&queries.squared_norms, i)
+            probes[i].shortlist.gain = self.frame.gain
+            probes[i].shortlist.slack = lane_of(&queries.errors, i)
+            probes[i].margin = 2 * probes[i].shortlist.slack
 
     cdef void aim(self, Probe* probe, double cutoff) noexcept nogil:
         cdef double weight = 0.5 / probe.scale
@@ -181,15 +181,12 @@ cdef class ProductCode(DotCode):
 
     cdef void encode_rows(self, Encoder* encoder) noexcept nogil:
         cdef Rounded rows
-        cdef bint was_clamped
-        cdef Py_ssize_t i
+        cdef vword was_clamped = is_at_most(splat_float(WIDEST_COORDINATE), encoder.points.widest)
         self.round_with(encoder, self.row_offset, &rows)
-        for i in range(LANES):
-            was_clamped = lane_of(&encoder.points.widest, i) >= WIDEST_COORDINATE
-            self.set_terms(
-                encoder, i, rows.scales[i], UNBOUNDED if was_clamped else rows.errors[i],
-                sqrt(rows.squared_norms[i]) + rows.errors[i],
-            )
+        self.set_terms(
+            encoder, rows.scales, choose_float(was_clamped, splat_float(UNBOUNDED), rows.errors),
+            (sqrt_float(rows.squared_norms) + rows.errors) * splat_float(1 + TILE_SLACK),
+        )
 
     cdef void encode_queries(self, Encoder* encoder, Probe* probes) noexcept nogil:
         cdef Rounded queries
@@ -199,9 +196,10 @@ cdef class ProductCode(DotCode):
         for i in range(encoder.points.count):
             probes[i].shortlist.gain = self.frame.gain * encoder.spare[i]
             probes[i].shortlist.slack = encoder.spare[LANES + i]
-            norm = (1 + TILE_SLACK) * sqrt(queries.squared_norms[i]) + TILE_SLACK * probes[i].scale
+            norm = (1 + NORM_SLACK) * sqrt(lane_of(&queries.squared_norms, i))
+            norm += TILE_SLACK * probes[i].scale
             probes[i].weight = norm / probes[i].scale
-            probes[i].allowance = (1 + TILE_SLACK) * queries.errors[i] / norm + TILE_SLACK
+            probes[i].allowance = (1 + TILE_SLACK) * lane_of(&queries.errors, i) / norm + TILE_SLACK
 
     cdef void aim(self, Probe* probe, double cutoff) noexcept nogil:
         probe.least = min(-cutoff / probe.scale, UNBOUNDED * TILE_SLACK / 2)
