@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Report = Callable[[int], None] | None  # told how many more queries are done
 Consume = Callable[[Array, Array, Array], None]
 
-COST_PER_NEIGHBOR = 30
+COST_PER_NEIGHBOR = 15
 FEWEST_TO_SORT = 1024  # queries, for which the order of visiting a tree matters
 
 

@@ -13,7 +13,7 @@ from .space import Space
 from .threads import spread
 
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
-SETUP_COST = 4e4  # of building anything
+SETUP_COST = 1.5e4  # of building anything
 FEWEST_AXES_TO_PROJECT = 128
 MOST_AXES_TO_ROUND = 2**20  # beyond that, sums in float32 drift and those of bytes overflow
 SIEVE_BATCH = 256
@@ -121,30 +121,27 @@ class Costs(NamedTuple):
 
 def verifying_cost(site: Site) -> float:
     """Of fetching, measuring and collecting one row that a filter let through."""
-    return float(site.metric.cost + 20 + site.data.fetch_cost)
+    return float(site.metric.cost + 9 + site.data.fetch_cost)
 
 
-def typical_costs(site: Site, name: str, n_rows: int, k: int) -> Costs:
+def typical_costs(site: Site, name: str, n_rows: int, k: int, n_queries: float = math.inf) -> Costs:
     """For data that suits a screen, and fills all its dimensions."""
     metric, k = site.metric, min(k, n_rows)
     if name == "scan":
         row_cost = _scan(site, site.rows[:1]).query_cost
-        return Costs(0, n_rows * row_cost + 20 * k * math.log2(2 * n_rows / k), 0)
+        selecting = 50 + 15 * k * math.log(2 * n_rows / k)
+        return Costs(n_rows * site.data.stream_cost / 2, n_rows * row_cost + selecting, 0)
     if name == "sieve":
-        costs = site.kernel.sieve_costs(metric, site.data, n_rows, k)
+        costs = site.kernel.sieve_costs(metric, site.data, n_rows, n_queries, k)
         packing = costs["packing"]
         return Costs(packing, costs["sifting"] + packing / SIEVE_BATCH, costs["verifying"])
     if name.endswith("_tree"):
         embedding = 0 if metric.embeds_as_is else 10 + 3 * metric.cost
         visited = min(n_rows, (60 + 5 * k) * 1.65 ** min(metric.n_axes, 60))
         return Costs(
-            SETUP_COST + n_rows * (6 + 0.8 * metric.n_axes + math.log2(n_rows) + embedding),
-            150 + min(n_rows, 1.2 * k + 1) * (metric.cost + 10 + 2 * math.log2(k)),
-            visited * (0.3 + 0.05 * metric.n_axes),
+            2 * SETUP_COST + n_rows * (0.9 * metric.n_axes + 2 * math.log2(1 + n_rows / 64) + embedding),
+            100 + min(n_rows, 1.2 * k + 1) * (verifying_cost(site) - 4 + 0.6 * math.log2(k)),
+            visited * (0.3 + 0.04 * metric.n_axes),
         )
-    fitting, encoding, sweeping = site.kernel.screen_costs(name, metric, site.data)
-    return Costs(
-        SETUP_COST + fitting + n_rows * encoding,
-        100 + 100 * math.log2(1 + n_rows / 64) + encoding + n_rows * sweeping,
-        min(n_rows, 1.6 * k + 1.5 * math.log2(1 + n_rows / 64)) * verifying_cost(site),
-    )
+    building, sweeping, n_left = site.kernel.screen_costs(name, metric, site.data, n_rows, k)
+    return Costs(SETUP_COST + building, sweeping, n_left * verifying_cost(site))

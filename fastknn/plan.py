@@ -13,10 +13,11 @@ from .inputs import Array
 from .methods import METHODS, SETUP_COST, Costs, Site, candidates, typical_costs, verifying_cost
 
 TYPICAL_K = 10
-N_PROBES = 24
+FEWEST_PROBES, N_PROBES = 6, 24
 TRIAL_WORTHY = 3e6  # a cheaper job goes by what is typical for its shape
 FIRST_SAMPLE = 1024
-MEMORY_PENALTY = [15, 20, 23], [0.8, 1, 2.8]  # on walking a tree, by log2 of its cells
+FEW_AXES = 32
+MEMORY_PENALTY = [15, 20, 23], [0.8, 1.1, 2.6]  # on walking a tree, by log2 of its cells
 
 
 class Load(NamedTuple):
@@ -38,24 +39,23 @@ def build(site: Site, algorithm: str, load: Load) -> Any:
 def choose(site: Site, names: list[str], load: Load) -> tuple[str, float]:
     """The method with the least cost for build plus queries, and its cost for one query."""
     n_rows, n_queries = len(site.rows), load.n_queries
-    costs = {names[0]: typical_costs(site, names[0], n_rows, load.k)}
-    if costs[names[0]].total(n_queries) > 2 * SETUP_COST:
-        costs |= {name: typical_costs(site, name, n_rows, load.k) for name in names[1:]}
+    typical = {name: typical_costs(site, name, n_rows, load.k, n_queries) for name in names}
+    for name in site.finders.keys() & typical:
+        typical[name] = typical[name]._replace(build=0)
+    totals = {name: costs.total(n_queries) for name, costs in typical.items()}
+    chosen = min(names, key=totals.__getitem__)
+    if len(names) == 1 or totals[chosen] <= TRIAL_WORTHY:
+        return chosen, typical[chosen].query
 
-    for name in site.finders.keys() & costs:
-        costs[name] = costs[name]._replace(build=SETUP_COST)
-
-    def cheapest() -> str:
-        return min(costs, key=lambda name: costs[name].total(n_queries))
-
-    if len(costs) > 1 and costs[cheapest()].total(n_queries) > TRIAL_WORTHY:
-        typical, costs = costs, {"scan": costs["scan"]}
-        for name in names[1:]:
-            best = costs[cheapest()].total(n_queries)
-            if _is_promising(site, name, typical[name], best, n_queries):
-                varying = _varying_cost(site, name, typical[name], best, load)
-                costs[name] = typical[name]._replace(varying=varying)
-    return cheapest(), costs[cheapest()].query
+    chosen, best = "scan", typical["scan"]
+    # A tree comes last: what is typical says little about it, and a trial is dear.
+    for name in sorted(names[1:], key=lambda name: (name == "kd_tree", totals[name])):
+        if _is_promising(site, name, typical[name], best.total(n_queries), n_queries):
+            varying = _varying_cost(site, name, typical[name], best.total(n_queries), load)
+            costs = typical[name]._replace(varying=varying)
+            if costs.total(n_queries) < best.total(n_queries):
+                chosen, best = name, costs
+    return chosen, best.query
 
 
 def least_cost(site: Site, n_rows: int, algorithm: str, load: Load) -> float:
@@ -66,7 +66,8 @@ def least_cost(site: Site, n_rows: int, algorithm: str, load: Load) -> float:
 
 def _is_promising(site: Site, name: str, typical: Costs, best: float, n_queries: float) -> bool:
     if name == "kd_tree":
-        return typical._replace(varying=0).total(n_queries) < best
+        least = typical._replace(varying=0).total(n_queries)
+        return least < (best if site.metric.n_axes <= FEW_AXES else best / 3)
     if name == "projection":
         return bool(
             typical.total(n_queries) < 0.7 * best
@@ -80,8 +81,11 @@ def _varying_cost(site: Site, name: str, typical: Costs, best: float, load: Load
     """What the data makes a query cost, as closely as it takes to tell if it beats `best`."""
     n_rows, k = len(site.rows), min(load.k, len(site.rows))
     affordable = (best - typical.build) / load.n_queries - typical.sure
-    budget = best / typical.build / 16  # in builds on all the rows
-    if name in site.finders or (n_rows <= 2 * FIRST_SAMPLE and budget >= 1):
+    if name in site.finders or (n_rows <= 4 * FIRST_SAMPLE and name.startswith(("sieve", "screen"))):
+        return _trial(site, name, n_rows, load._replace(k=k))
+    # In builds on all the rows.
+    budget = min(best, 2 * typical.total(load.n_queries)) / max(typical.build, SETUP_COST) / 20
+    if n_rows <= 2 * FIRST_SAMPLE and budget >= 1:
         return _trial(site, name, n_rows, load._replace(k=k))
     largest = n_rows * min(max(1 / 6, FIRST_SAMPLE / n_rows), budget, 1)
     sample_k = max(1, min(k, int(min(FIRST_SAMPLE, largest / 4)) // 32))
@@ -91,7 +95,7 @@ def _varying_cost(site: Site, name: str, typical: Costs, best: float, load: Load
     growth = (k / sample_k) ** 0.4 if name == "kd_tree" else typical.varying / usual
     cost += (growth - 1) * min(cost, 2 * usual)
     # A tree is hard to judge from samples, so one that has a chance is built and tried whole.
-    is_cheap_to_try = budget >= 1 and site.metric.n_axes <= 32
+    is_cheap_to_try = budget >= 1 and site.metric.n_axes <= FEW_AXES
     if name == "kd_tree" and cost < affordable * (3 if is_cheap_to_try else 1):
         return _trial(site, name, n_rows, load._replace(k=k))
     return cost
@@ -128,7 +132,8 @@ def _trial(site: Site, name: str, size: int, load: Load) -> float:
     is_own = load.queries is None
     queries = site.data if is_own else load.queries
     numbers = sample if is_own else np.arange(len(queries.array))
-    probes = numbers[_scattered(len(numbers), N_PROBES)].astype(np.int64)
+    n_probes = int(min(max(load.n_queries / 16, FEWEST_PROBES), N_PROBES))
+    probes = numbers[_scattered(len(numbers), n_probes)].astype(np.int64)
     engine = site.kernel.Engine(site.metric, site.data, [finder])
     search = site.kernel.Search(
         engine, queries, load.k, subset=probes, skips_own_row=is_own, trial=True

@@ -194,7 +194,7 @@ cdef void clamp_points(Points* points, Py_ssize_t n_axes) noexcept nogil:
 
 cdef double placing_cost(Metric metric, Rows data) noexcept:
     """Rough nanoseconds for a row."""
-    cdef double cost = max(1.1 * metric.n_axes / LANES, data.stream_cost)
+    cdef double cost = 1 + max(1.2 * metric.n_axes / LANES, 1.5 * data.stream_cost)
     if isinstance(metric, Cosine):
         return 2 + cost + 0.8 * metric.n_axes / LANES
     return cost if metric.embeds_as_is else 2 * cost + 10 + metric.cost

@@ -29,7 +29,7 @@ cdef class Rows:
     cdef CellType cell_type
     cdef Py_ssize_t fetch_bytes, rows_in_flight
     cdef readonly double fetch_cost  # of a row at random, in rough nanoseconds
-    cdef double stream_cost  # and of the next in turn
+    cdef readonly double stream_cost  # and of the next in turn
     cdef readonly bint is_unchecked
     cdef double largest
     cdef object refuse
@@ -44,9 +44,12 @@ cdef class Rows:
         self.n_rows = array.shape[0]
         self.n_columns = array.shape[1] if array.ndim == 2 else 1
         self.row_bytes = self.n_columns * cnp.PyArray_ITEMSIZE(array)
-        self.fetch_cost = self.row_bytes * (0.09 if self.n_rows * self.row_bytes > 2e7 else 0.015)
-        self.stream_cost = self.row_bytes * (0.03 if self.n_rows * self.row_bytes > 2e7 else 0.016)
-        if self.n_rows * self.row_bytes > CACHED_BYTES:
+        cdef double size = self.n_rows * self.row_bytes
+        self.fetch_cost = (150 + self.row_bytes) * (
+            0.05 if size > 1e8 else 0.02 if size > 2e7 else 0.006 if size > 1e6 else 0
+        )
+        self.stream_cost = self.row_bytes * (0.025 if size > 2e7 else 0.014)
+        if size > CACHED_BYTES:
             self.fetch_bytes = min(self.row_bytes, PREFETCH_BYTES)
         self.rows_in_flight = min(
             round_up(parts_of(PREFETCH_BYTES, max(self.fetch_bytes, 1)), WIDE_LANES), MEASURE_BATCH

@@ -10,7 +10,7 @@ cdef class Scan(Finder):
     def __init__(self, Metric metric, rows):
         self.hold(rows)
         self.name, self.batch, self.divisible = "scan", 64, True
-        self.query_cost = self.n_rows * (metric.cost + 0.2)
+        self.query_cost = self.n_rows * (metric.cost + 0.5)
 
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
         cdef Py_ssize_t start = run.part_start(self.n_rows), stop = run.part_stop(self.n_rows), i

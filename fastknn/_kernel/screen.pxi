@@ -226,7 +226,7 @@ cdef class Screen(Panels):
         cdef Py_ssize_t before = run.n_measured
         settle(run, probe.collector, &probe.shortlist, probe.shortlist.size // 2)
         probe.n_verified += run.n_measured - before
-        cdef double share = max(0.125, 1.5 * run.cost / (run.cost + 20 + run.data.fetch_cost))
+        cdef double share = max(0.125, 1.5 * run.cost / (run.cost + 15 + run.data.fetch_cost))
         if probe.n_verified > share * n_seen + 4 * self.binding_k(run):
             probe.gave_up = probe.may_guess
         self.aim(run, probe)

@@ -6,9 +6,9 @@ cdef enum:
 
 
 cdef Py_ssize_t NO_CAP = 2**40  # the k of a search by radius alone
-cdef double QUICK_COST = 5e5  # a job of more nanoseconds deserves threads
+cdef double QUICK_COST = 3e5  # a job of more nanoseconds deserves threads
 cdef double QUICK_SCAN_COST = 6e4  # or a plan, if it would be a scan
-cdef double QUICK_SIEVE_COST = 3e5
+cdef double QUICK_SIEVE_COST = 2e5
 cdef double SIEVE_SETUP_COST = 1e3
 
 
@@ -48,8 +48,8 @@ cdef class Engine:
             return None
         cdef Engine engine = self if self.finders else self.scanning(table.n_rows, k)
         cdef Py_ssize_t n_nearest = k
-        if engine is None or (
-            table.n_rows * (engine.query_cost + 50.0 * n_nearest) + engine.batch_cost > QUICK_COST
+        if engine is None or engine is self and (
+            table.n_rows * (engine.query_cost + (self.metric.cost + 15) * n_nearest) + engine.batch_cost > QUICK_COST
         ):
             return None
         if not (is_own or suits(self.metric, table) and table.within(largest, 0, table.n_rows)):
@@ -68,12 +68,12 @@ cdef class Engine:
         """An engine that scans or sifts the rows, if the job cannot repay a plan; else None."""
         cdef Metric metric = self.metric
         cdef Py_ssize_t n_rows = self.data.n_rows
-        cdef double scan = n_queries * n_rows * (metric.cost + 0.2), sieve = INFINITY
+        cdef double scan = n_queries * n_rows * (metric.cost + 0.5), sieve = INFINITY
         cdef SieveCosts costs
         if metric.geometry == NO_GEOMETRY:
             return None
         if metric.can_sieve and metric.is_tight and scan > SIEVE_SETUP_COST:
-            costs = sieve_costs(metric, self.data, n_rows, k)
+            costs = sieve_costs(metric, self.data, n_rows, n_queries, k)
             sieve = SIEVE_SETUP_COST + costs.packing + n_queries * (costs.sifting + costs.verifying)
         if sieve < min(scan, QUICK_SIEVE_COST):
             finder = Sieve(metric, self.data, first_numbers(n_rows), n_queries > 2)

@@ -39,7 +39,7 @@ cdef class Sieve(Finder):
         else:
             self.gain *= self.stretch
             self.spread = 2 * POINT_ERROR * unit_diagonal(self.geometry, self.n_axes)
-        cdef SieveCosts costs = sieve_costs(metric, data, self.n_rows, 1)
+        cdef SieveCosts costs = sieve_costs(metric, data, self.n_rows, INFINITY, 1)
         self.query_cost = costs.sifting + costs.verifying
         if keeps_block and self.n_rows <= self.block_rows(BLOCK_BYTES):
             self.keep(Workspace(metric), data)
@@ -118,7 +118,7 @@ cdef class Sieve(Finder):
         cdef bint is_small = 1 < count <= 16 and 8 * k < self.block_rows(SMALL_BLOCK_BYTES)
         return min(
             self.block_rows(SMALL_BLOCK_BYTES if is_small else BLOCK_BYTES),
-            round_up(min(max(1024, 32 * k), self.n_rows), PANEL),
+            round_up(min(<Py_ssize_t> enough_rows(k), self.n_rows), PANEL),
         )
 
     cdef int start_sifters(
@@ -211,6 +211,11 @@ cdef class Sieve(Finder):
         return sift(run, left, n_left) if n_left else 0
 
 
+cdef inline double enough_rows(double k) noexcept nogil:
+    """For a block: the first sets a limit, and a longer one would only crowd the cache."""
+    return max(1024, 48 * k)
+
+
 cdef inline Py_ssize_t most_direct(Metric metric, Rows data) noexcept nogil:
     if not metric.embeds_as_is:
         return 0
@@ -221,12 +226,20 @@ cdef inline double unit_diagonal(Geometry geometry, Py_ssize_t n_axes) noexcept 
     return sqrt(n_axes) if geometry == L2 else n_axes if geometry == L1 else 1
 
 
-cpdef SieveCosts sieve_costs(Metric metric, Rows data, Py_ssize_t n_rows, double k) noexcept:
+cpdef SieveCosts sieve_costs(
+    Metric metric, Rows data, Py_ssize_t n_rows, double n_queries, double k
+) noexcept:
     cdef double n_vectors = <double> metric.n_axes / LANES
-    cdef double n_blocks = n_rows / max(PANEL, min(LONGEST_BLOCK, BLOCK_BYTES / 4.0 / metric.n_axes))
-    cdef double n_verified = min(n_rows, k * (1 + log(max(1, n_blocks))))
-    return SieveCosts(
-        n_rows * (1 + placing_cost(metric, data)),
-        70 + 6 * n_vectors + 6 * n_blocks + n_rows * (0.3 / LANES + 0.15 * n_vectors),
-        n_verified * (metric.cost + 6) + 1.2 * k * log(1 + k),
+    cdef double block = max(PANEL, min(LONGEST_BLOCK, BLOCK_BYTES / 4.0 / metric.n_axes))
+    if n_rows > block:
+        block = min(block, enough_rows(k))
+    cdef double n_verified = min(n_rows, 1.2 * k * (1 + log(max(1, n_rows / block))))
+    cdef SieveCosts costs = SieveCosts(
+        n_rows * placing_cost(metric, data),
+        85 + 0.3 * metric.n_axes + round_up(n_rows, PANEL) * (0.8 / LANES + 0.16 * n_vectors),
+        n_verified * (metric.cost + 10),
     )
+    if n_queries <= most_direct(metric, data):
+        costs.packing = 0
+        costs.sifting = n_rows * (8.0 / LANES + max(0.7 * n_vectors, data.stream_cost))
+    return costs
