@@ -163,10 +163,11 @@ def test_an_angle_does_not_depend_on_what_was_measured_before(level, rng, metric
             oracle.check_nearest(index.query(queries, k, workers=1), table, k)
 
 
-@pytest.mark.parametrize("n_bytes", [1, 7, 8, 9, 15, 16, 20, 32, 33, 64])
+@pytest.mark.parametrize("n_bytes", [1, 7, 8, 9, 15, 16, 20, 32, 33, 64, 65, 300])
 def test_packed_rows_of_any_size(level, rng, n_bytes):
     rows = rng.integers(256, size=(150, n_bytes), dtype=np.uint8)
-    check_every_method(rng, rows, 9, [1, 20], "hamming_packed")
+    rows[-1] = ~rows[0]  # the largest count of all
+    check_every_method(rng, rows, 9, [1, 20, 141], "hamming_packed")
 
 
 @pytest.mark.parametrize("alphabet", awkward.ALPHABETS)

@@ -137,8 +137,7 @@ cdef class ByteCode(Code):
 
 
 cdef Py_ssize_t bit_words(Metric metric) noexcept:
-    cdef Py_ssize_t n_words = parts_of(metric.n_bits(), 32)
-    return round_up(2 * n_words, NIBBLE_WORDS) if COUNTS_NIBBLES else n_words
+    return parts_of(metric.n_bits(), 32) * (2 if COUNTS_NIBBLES else 1)
 
 
 cdef class BitCode(Code):

@@ -11,7 +11,7 @@
 cdef enum:
     PANEL = TILE_VECTORS * LANES
     N_TERMS = 3
-    NIBBLE_WORDS = 8  # counted in bytes before widening
+    NIBBLE_WORDS = 32  # counted in bytes before widening
     # Where the vectors of each term start.
     SCALE = 0
     FIRST_TERM = TILE_VECTORS
@@ -64,7 +64,6 @@ cdef inline vword fold(
     Step step, vword total, const vword* rows, const uint32_t* query
 ) noexcept nogil:
     cdef vword word = splat_word(query[0])
-    cdef Py_ssize_t i
     if step == DOT8:
         return dot8(total, rows, query)
     if step == DOT16:
@@ -75,16 +74,7 @@ cdef inline vword fold(
         return max_bytes(total, max_bytes(rows[0], word) - min_bytes(rows[0], word))
     if not COUNTS_NIBBLES:
         return add_bits(total, rows[0] ^ word)
-    cdef vword counts = count_nibble_bits(rows[0] ^ word)
-    for i in range(1, NIBBLE_WORDS):
-        counts += count_nibble_bits(rows[i * TILE_VECTORS] ^ splat_word(query[i]))
-    return add_bytes(total, counts)
-
-
-cdef inline Py_ssize_t words_in(Step step) noexcept nogil:
-    if step == DOT8:
-        return DOT8_WORDS
-    return NIBBLE_WORDS if step == BIT_DIFFERENCE and COUNTS_NIBBLES else 1
+    return total + count_nibble_bits(rows[0] ^ word)
 
 
 cdef inline vword largest_byte(vword word) noexcept nogil:
@@ -102,9 +92,11 @@ cdef inline vfloat score(vfloat total, vfloat scale, vfloat rest, float weight) 
 
 cdef inline Py_ssize_t sweep_tile(Step step, Py_ssize_t height, const Sweep* sweep) noexcept nogil:
     """Record the hits without a branch, and return their number."""
-    cdef vword[TILE_QUERIES][TILE_VECTORS] totals
+    cdef vword[TILE_QUERIES][TILE_VECTORS] totals, widened
     cdef (const uint32_t*)[TILE_QUERIES] words
-    cdef Py_ssize_t n_words = sweep.n_words, n_hits = 0, panel, word, q, v, _
+    cdef Py_ssize_t n_words = sweep.n_words, n_hits = 0, panel, word, stop, q, v, _
+    cdef bint in_bytes = step == BIT_DIFFERENCE and COUNTS_NIBBLES
+    cdef Py_ssize_t stride = DOT8_WORDS if step == DOT8 else 1
     cdef const vword* rows = sweep.panels
     cdef const char* upcoming = sweep.upcoming
     cdef Probe** probes = sweep.probes
@@ -122,16 +114,25 @@ cdef inline Py_ssize_t sweep_tile(Step step, Py_ssize_t height, const Sweep* swe
             upcoming += CACHE_LINE
         for q in range(height):
             for v in range(TILE_VECTORS):
-                totals[q][v] = splat_word(probes[q].start)
+                totals[q][v] = splat_word(0 if in_bytes else probes[q].start)
+                widened[q][v] = splat_word(0)
         word = 0
         while True:
+            stop = min(word + NIBBLE_WORDS, n_words) if in_bytes else n_words
+            while True:
+                for q in range(height):
+                    for v in range(TILE_VECTORS):
+                        totals[q][v] = fold(step, totals[q][v], rows + v, words[q] + word)
+                word += stride
+                rows += stride * TILE_VECTORS
+                if word == stop:
+                    break
+            if stop == n_words:
+                break
             for q in range(height):
                 for v in range(TILE_VECTORS):
-                    totals[q][v] = fold(step, totals[q][v], rows + v, words[q] + word)
-            word += words_in(step)
-            rows += words_in(step) * TILE_VECTORS
-            if word == n_words:
-                break
+                    widened[q][v] = add_bytes(widened[q][v], totals[q][v])
+                    totals[q][v] = splat_word(0)
         for v in range(TILE_VECTORS):
             scales[v] = (<const vfloat*> rows)[v]
             rests[v] = row_terms(<const vfloat*> rows + v, allowance)
@@ -139,6 +140,8 @@ cdef inline Py_ssize_t sweep_tile(Step step, Py_ssize_t height, const Sweep* swe
             for v in range(TILE_VECTORS):
                 if step == WIDEST_BYTE_GAP:
                     totals[q][v] = largest_byte(totals[q][v])
+                elif in_bytes:
+                    totals[q][v] = add_bytes(widened[q][v], totals[q][v])
                 hit_totals[n_hits * TILE_VECTORS + v] = totals[q][v]
             best = score(to_float(totals[q][0]), scales[0], rests[0], probes[q].weight)
             for v in range(1, TILE_VECTORS):
@@ -186,6 +189,6 @@ cdef inline uint64_t survivors(
 cdef double tile_cost(Step step, Py_ssize_t n_words) noexcept nogil:
     """Rough nanoseconds for one row and one query."""
     cdef double word_cost = 0.135 if LANES == 16 else 0.17 if LANES == 8 else 0.3
-    if step != DOT8 and step != DOT16 and words_in(step) == 1:
+    if step != DOT8 and step != DOT16 and not (step == BIT_DIFFERENCE and COUNTS_NIBBLES):
         word_cost *= 1.6
     return (0.85 + word_cost * n_words) / LANES
