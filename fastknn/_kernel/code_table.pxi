@@ -34,6 +34,8 @@ def screen_costs(str name, Metric metric, Rows data, Py_ssize_t n_rows, double k
         excess = 7 * sqrt(metric.n_axes) / DOT8_LARGEST
     if not n_doublings:
         row_cost += 2.8 / LANES
+    if isinstance(metric, Levenshtein):
+        excess = (<Levenshtein> metric).rows_left(n_rows, k) / k
     return (
         fitting + n_rows * encoding,
         75 + encoding + n_doublings * (100 + 2 * k) + round_up(n_rows, PANEL) * row_cost,

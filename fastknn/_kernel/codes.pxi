@@ -156,6 +156,8 @@ cdef class BitCode(Code):
         cdef uint32_t* lanes = <uint32_t*> encoder.words
         cdef Py_ssize_t n_words = self.n_words, i, j
         encoder.points.count = count
+        for i in range(count if table.cell_type == OBJECT else 0):
+            prefetch_span((<PyObject**> table.cells)[rows[i]], CACHE_LINE)
         for i in range(count):
             if encoder.points.ahead:
                 table.fetch(rows[i] + encoder.points.ahead)

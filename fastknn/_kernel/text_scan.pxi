@@ -85,7 +85,7 @@ cdef int load_lanes(Run run, Lanes* lanes) except -1 nogil:
         learn_letters(alphabet, &texts[lane])
     lanes.n_words = parts_of(longest, 32)
     word_size = lanes.n_words * TEXT_VECTORS
-    if n_letters <= longest or alphabet.size * word_size * VECTOR_BYTES > MATCH_TABLE_BYTES:
+    if n_letters <= 2.5 * longest or alphabet.size * word_size * VECTOR_BYTES > MATCH_TABLE_BYTES:
         return False
     lanes.matches = <vword*> reserve(
         &run.finder_memory, (alphabet.size + 3) * word_size * VECTOR_BYTES, False
