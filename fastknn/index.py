@@ -86,12 +86,6 @@ class Index:
 
     def _planned(self, engine: Any, load: plan.Load, workers: int | None) -> Any:
         """The best engine for the same rows, with what is already built if that is it."""
-        if (
-            self._algorithm == "auto"
-            and load.n_queries
-            and (scan := engine.scanning(load.n_queries, load.k))
-        ):
-            return scan
         space = self._space
         rows = space.kernel.first_numbers(len(engine.data.array))
         site = Site(space, engine.data, rows, workers)

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .inputs import Array
-from .methods import METHODS, SETUP_COST, Costs, Site, candidates, typical_costs, verifying_cost
+from .methods import Costs, Site, candidates
 
 TYPICAL_K = 10
 FEWEST_PROBES, N_PROBES = 6, 24
 TRIAL_WORTHY = 3e6  # a cheaper job goes by what is typical for its shape
+TRIAL_COST = 2e4  # apart from building and searching
 FIRST_SAMPLE = 1024
 FEW_AXES = 32
 MEMORY_PENALTY = [15, 20, 23], [0.8, 1.1, 2.6]  # on walking a tree, by log2 of its cells
@@ -30,7 +31,7 @@ class Load(NamedTuple):
 
 def build(site: Site, algorithm: str, load: Load) -> Any:
     """The best finder for the site's rows."""
-    name, query_cost = choose(site, candidates(site.metric, algorithm), load)
+    name, query_cost = choose(site, candidates(site.space, algorithm), load)
     finder = site.finder(name)
     finder.query_cost = query_cost
     return finder
@@ -39,7 +40,7 @@ def build(site: Site, algorithm: str, load: Load) -> Any:
 def choose(site: Site, names: list[str], load: Load) -> tuple[str, float]:
     """The method with the least cost for build plus queries, and its cost for one query."""
     n_rows, n_queries = len(site.rows), load.n_queries
-    typical = {name: typical_costs(site, name, n_rows, load.k, n_queries) for name in names}
+    typical = {name: site.typical_costs(name, n_rows, load.k, n_queries) for name in names}
     for name in site.finders.keys() & typical:
         typical[name] = typical[name]._replace(build=0)
     totals = {name: costs.total(n_queries) for name, costs in typical.items()}
@@ -60,8 +61,8 @@ def choose(site: Site, names: list[str], load: Load) -> tuple[str, float]:
 
 def least_cost(site: Site, n_rows: int, algorithm: str, load: Load) -> float:
     """What building for so many rows like the site's, and searching them, would typically cost."""
-    names = candidates(site.metric, algorithm)
-    return min(typical_costs(site, name, n_rows, load.k).total(load.n_queries) for name in names)
+    names = candidates(site.space, algorithm)
+    return min(site.typical_costs(name, n_rows, load.k).total(load.n_queries) for name in names)
 
 
 def _is_promising(site: Site, name: str, typical: Costs, best: float, n_queries: float) -> bool:
@@ -84,14 +85,14 @@ def _varying_cost(site: Site, name: str, typical: Costs, best: float, load: Load
     if name in site.finders or (n_rows <= 4 * FIRST_SAMPLE and name.startswith(("sieve", "screen"))):
         return _trial(site, name, n_rows, load._replace(k=k))
     # In builds on all the rows.
-    budget = min(best, 2 * typical.total(load.n_queries)) / max(typical.build, SETUP_COST) / 20
+    budget = min(best, 2 * typical.total(load.n_queries)) / (typical.build + TRIAL_COST) / 20
     if n_rows <= 2 * FIRST_SAMPLE and budget >= 1:
         return _trial(site, name, n_rows, load._replace(k=k))
     largest = n_rows * min(max(1 / 6, FIRST_SAMPLE / n_rows), budget, 1)
     sample_k = max(1, min(k, int(min(FIRST_SAMPLE, largest / 4)) // 32))
     cost = _extrapolate(site, name, load._replace(k=sample_k), largest, affordable, typical.sure)
     # Crowds that a filter cannot see into cost the same at any k.
-    usual = typical_costs(site, name, n_rows, sample_k).varying
+    usual = site.typical_costs(name, n_rows, sample_k).varying
     growth = (k / sample_k) ** 0.4 if name == "kd_tree" else typical.varying / usual
     cost += (growth - 1) * min(cost, 2 * usual)
     # A tree is hard to judge from samples, so one that has a chance is built and tried whole.
@@ -128,7 +129,7 @@ def _extrapolate(
 def _trial(site: Site, name: str, size: int, load: Load) -> float:
     """The varying cost of a query against `size` of the rows."""
     sample = site.rows[_scattered(len(site.rows), size)]
-    finder = site.finder(name) if size == len(site.rows) else METHODS[name](site, sample)
+    finder = site.finder(name) if size == len(site.rows) else site.finder_for(name, sample)
     is_own = load.queries is None
     queries = site.data if is_own else load.queries
     numbers = sample if is_own else np.arange(len(queries.array))
@@ -144,7 +145,7 @@ def _trial(site: Site, name: str, size: int, load: Load) -> float:
         # Some are part of a tree's sure cost, and ties shrink to one row as copies fill leaves.
         measured = max(0, measured - 1.5 * load.k - 3) if size == len(site.rows) else 0
         filtering *= np.interp(math.log2(size * site.metric.n_axes), *MEMORY_PENALTY)
-    return float(filtering + measured * verifying_cost(site))
+    return float(filtering + measured * site.kernel.verifying_cost(site.metric, site.data))
 
 
 def _scattered(count: int, size: int) -> Array | slice:

@@ -34,8 +34,8 @@ def algorithm_for(method):
 
 def methods_for(data, metric, **params):
     """Every method that may serve the metric on such rows."""
-    compiled = fastknn.Index(data[:1], metric, **params)._space.metric
-    return [name for each in ALGORITHMS[1:] for name in plan.candidates(compiled, each)]
+    space = fastknn.Index(data[:1], metric, **params)._space
+    return [name for each in ALGORITHMS[1:] for name in plan.candidates(space, each)]
 
 
 def each_index(data, metric="euclidean", **params):

@@ -18,7 +18,7 @@ cdef class Levenshtein(Metric):
 
     def __init__(self, double typical_length):
         Metric.__init__(self, 1, DIFFERING_BITS)
-        self.typical_length = typical_length
+        self.typical_length, self.is_tight = typical_length, False
         self.letter_words = min(3 + <Py_ssize_t> (typical_length / 8), 64)
         self.length_words = min(1 + <Py_ssize_t> (typical_length / 64), 16)
         self.cost = edit_cost(typical_length, typical_length)

@@ -62,7 +62,7 @@ cdef class Metric:
     cdef readonly Py_ssize_t n_columns, n_axes  # of a row, and of its embedding
     cdef readonly double cost  # of one exact distance, in rough nanoseconds
     cdef Py_ssize_t padded
-    cdef readonly bint embeds_as_is
+    cdef bint embeds_as_is
     cdef bint has_relative_error  # so that a query's error covers that of the rows near it
     cdef double least_key
     cdef bint is_tight  # whether rows are, as a rule, the whole `reach` of their key apart
@@ -73,10 +73,6 @@ cdef class Metric:
         self.geometry, self.is_tight = geometry, True
         self.least_key = -INFINITY if geometry in (NO_GEOMETRY, NEGATED_DOT) else 0
         self.cost = passes * ((0.7 if passes < 3 else 2) + 0.45 * self.padded / WIDE_LANES)
-
-    @property
-    def can_sieve(self):
-        return self.geometry in (L2, L1, L_INFINITY, NEGATED_DOT) and self.n_axes <= 2**14
 
     cdef int load_query(self, Workspace work, Rows queries, Py_ssize_t number) except -1 nogil:
         queries.widen(number, work.query)

@@ -45,6 +45,7 @@ cdef class Panels(Finder):
             lambda start, stop: self.encode_panels(data, start, stop),
             self.n_panels, PANEL * (encoding_cost(code.metric, data) + code.locate_cost),
         )
+        data.is_unchecked &= self.n_rows < data.n_rows
 
     @cython.final
     cdef inline vword* panel(self, Py_ssize_t number) noexcept nogil:
@@ -93,3 +94,9 @@ cdef class Panels(Finder):
             self.code.encode_rows(encoder)
             encoder.words += 1
         return 0
+
+
+cdef inline double encoding_cost(Metric metric, Rows data) noexcept:
+    if metric.geometry in (DIFFERING_BITS, DIFFERING_SHARE):
+        return 10 + 0.25 * metric.n_axes + 2 * metric.cost
+    return 2.5 + placing_cost(metric, data) + 1.5 * metric.n_axes / LANES

@@ -28,8 +28,8 @@ cdef class Rows:
     cdef Py_ssize_t n_rows, n_columns, row_bytes
     cdef CellType cell_type
     cdef Py_ssize_t fetch_bytes, rows_in_flight
-    cdef readonly double fetch_cost  # of a row at random, in rough nanoseconds
-    cdef readonly double stream_cost  # and of the next in turn
+    cdef double fetch_cost  # of a row at random, in rough nanoseconds
+    cdef double stream_cost  # and of the next in turn
     cdef readonly bint is_unchecked
     cdef double largest
     cdef object refuse
@@ -108,6 +108,11 @@ cdef class Rows:
         ):
             with gil:
                 self.refuse()
+        return 0
+
+    cdef inline int check_all(self) except -1 nogil:
+        self.check(0, self.n_rows)
+        self.is_unchecked = False
         return 0
 
     cdef bint cells_within(

@@ -7,9 +7,6 @@ cdef enum:
 
 cdef Py_ssize_t NO_CAP = 2**40  # the k of a search by radius alone
 cdef double QUICK_COST = 3e5  # a job of more nanoseconds deserves threads
-cdef double QUICK_SCAN_COST = 6e4  # or a plan, if it would be a scan
-cdef double QUICK_SIEVE_COST = 2e5
-cdef double SIEVE_SETUP_COST = 1e3
 
 
 @cython.final
@@ -46,7 +43,7 @@ cdef class Engine:
         cdef Rows table = self.data if is_own else plain_rows(queries, self.data.n_columns)
         if table is None or not table.n_rows:
             return None
-        cdef Engine engine = self if self.finders else self.scanning(table.n_rows, k)
+        cdef Engine engine = self if self.finders else self.improvised(table.n_rows, k)
         cdef Py_ssize_t n_nearest = k
         if engine is None or engine is self and (
             table.n_rows * (engine.query_cost + (self.metric.cost + 15) * n_nearest) + engine.batch_cost > QUICK_COST
@@ -64,24 +61,28 @@ cdef class Engine:
         search.answer(0, table.n_rows, Table.of(keys, rows, search.capacity), 0, 1)
         return keys, rows
 
-    cpdef Engine scanning(self, double n_queries, double k):
-        """An engine that scans or sifts the rows, if the job cannot repay a plan; else None."""
+    cdef Engine improvised(self, Py_ssize_t n_queries, Py_ssize_t k):
+        """By what is typical, if the whole job is too small for trials and threads; else None."""
         cdef Metric metric = self.metric
         cdef Py_ssize_t n_rows = self.data.n_rows
-        cdef double scan = n_queries * n_rows * (metric.cost + 0.5), sieve = INFINITY
-        cdef SieveCosts costs
-        if metric.geometry == NO_GEOMETRY:
+        cdef double least = QUICK_COST, total
+        cdef Costs costs
+        cdef str chosen = None, name
+        for name in methods_for(metric) if metric.geometry != NO_GEOMETRY else []:
+            costs = typical_costs(name, metric, self.data, n_rows, k, n_queries)
+            total = costs.build + n_queries * (costs.sure + costs.varying)
+            if total < least:
+                chosen, least = name, total
+        if chosen is None:
             return None
-        if metric.can_sieve and metric.is_tight and scan > SIEVE_SETUP_COST:
-            costs = sieve_costs(metric, self.data, n_rows, n_queries, k)
-            sieve = SIEVE_SETUP_COST + costs.packing + n_queries * (costs.sifting + costs.verifying)
-        if sieve < min(scan, QUICK_SIEVE_COST):
-            finder = Sieve(metric, self.data, first_numbers(n_rows), n_queries > 2)
-        elif scan <= QUICK_SCAN_COST:
-            finder = (TextScan if type(metric) is Levenshtein else Scan)(metric, first_numbers(n_rows))
-        else:
-            return None
+        rows = first_numbers(n_rows)
+        code = fit_code(chosen, metric, self.data, rows, in_one_go)
+        finder = build_finder(chosen, code, metric, self.data, rows, in_one_go, n_queries)
         return Engine(metric, self.data, (finder,))
+
+
+def in_one_go(function, count, item_cost):
+    return [function(0, count)]
 
 
 def decline():
@@ -237,8 +238,7 @@ cdef class Search(Request):
             sink.expect(upcoming)
         if not self.metric.ties_with_all(run, self.queries, collector.query):
             return True
-        self.data.check(0, self.data.n_rows)
-        self.data.is_unchecked = False
+        self.data.check_all()
         run.collect_ties(collector, NULL, self.data.n_rows if run.n_parts == 1 else 0)
         self.finish(run, collector, sink)
         return False

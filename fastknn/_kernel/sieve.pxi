@@ -10,11 +10,6 @@ cdef enum:
     SMALL_BLOCK_BYTES = 1 << 14  # or in the first, when they are hardly used again
 
 
-cdef struct SieveCosts:
-    # In rough nanoseconds: for each batch, and the two for each query.
-    double packing, sifting, verifying
-
-
 @cython.final
 cdef class Sieve(Finder):
     cdef Frame frame
@@ -24,7 +19,7 @@ cdef class Sieve(Finder):
     cdef Buffer memory
     cdef Block kept
 
-    def __init__(self, Metric metric, Rows data, rows, bint keeps_block=True):
+    def __init__(self, Metric metric, Rows data, rows, bint keeps_block):
         self.hold(rows)
         self.name, self.batch, self.divisible = "sieve", SIEVE_BATCH, True
         self.geometry, self.n_axes, self.frame = metric.geometry, metric.n_axes, Frame(metric, metric.n_axes)
@@ -39,12 +34,11 @@ cdef class Sieve(Finder):
         else:
             self.gain *= self.stretch
             self.spread = 2 * POINT_ERROR * unit_diagonal(self.geometry, self.n_axes)
-        cdef SieveCosts costs = sieve_costs(metric, data, self.n_rows, INFINITY, 1)
-        self.query_cost = costs.sifting + costs.verifying
+        self.query_cost = self.n_rows * sifting_cost(metric)
         if keeps_block and self.n_rows <= self.block_rows(BLOCK_BYTES):
             self.keep(Workspace(metric), data)
         else:
-            self.batch_cost = costs.packing
+            self.batch_cost = self.n_rows * placing_cost(metric, data)
 
     def __dealloc__(self):
         free(self.memory.block)
@@ -58,7 +52,7 @@ cdef class Sieve(Finder):
         cdef Points points
         points.embeddings, points.ahead = <double*> (memory + size), 0
         self.kept = Block(self.row_numbers, self.n_rows, <vfloat*> memory, 0, 0)
-        self.divisible = False
+        self.divisible, self.batch = False, 2 * LANES
         return self.pack(work, data, &self.kept, &points)
 
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
@@ -182,11 +176,11 @@ cdef class Sieve(Finder):
     ) except -1 nogil:
         cdef Py_ssize_t first = 0, height
         while first < count:
-            height = SIEVE_QUERIES if count - first >= SIEVE_QUERIES else 1
+            height = min(SIEVE_QUERIES, count - first)
             measure_panels(self.geometry, height, self.n_axes, block, sifters + first, lines)
             self.sift_lines(run, block, sifters + first, height, lines)
             first += height
-        return run.spend(block.n_rows * (count + 8) * (4 + self.n_axes) * 0.15 / LANES)
+        return run.spend(block.n_rows * (count + 8) * sifting_cost(run.metric))
 
     cdef inline double slack(self, const Block* block, const Sifter* query) noexcept nogil:
         if self.geometry != NEGATED_DOT:
@@ -226,20 +220,6 @@ cdef inline double unit_diagonal(Geometry geometry, Py_ssize_t n_axes) noexcept 
     return sqrt(n_axes) if geometry == L2 else n_axes if geometry == L1 else 1
 
 
-cpdef SieveCosts sieve_costs(
-    Metric metric, Rows data, Py_ssize_t n_rows, double n_queries, double k
-) noexcept:
-    cdef double n_vectors = <double> metric.n_axes / LANES
-    cdef double block = max(PANEL, min(LONGEST_BLOCK, BLOCK_BYTES / 4.0 / metric.n_axes))
-    if n_rows > block:
-        block = min(block, enough_rows(k))
-    cdef double n_verified = min(n_rows, 1.2 * k * (1 + log(max(1, n_rows / block))))
-    cdef SieveCosts costs = SieveCosts(
-        n_rows * placing_cost(metric, data),
-        85 + 0.3 * metric.n_axes + round_up(n_rows, PANEL) * (0.8 / LANES + 0.16 * n_vectors),
-        n_verified * (metric.cost + 10),
-    )
-    if n_queries <= most_direct(metric, data):
-        costs.packing = 0
-        costs.sifting = n_rows * (8.0 / LANES + max(0.7 * n_vectors, data.stream_cost))
-    return costs
+cdef inline double sifting_cost(Metric metric) noexcept nogil:
+    """Rough nanoseconds for one row of a panel and one query."""
+    return (0.8 + 0.16 * metric.n_axes) / LANES

@@ -91,7 +91,7 @@ cdef void measure_panels(
     Geometry geometry, Py_ssize_t height, Py_ssize_t n_axes, const Block* block,
     const Sifter* queries, Lines* lines,
 ) noexcept nogil:
-    """For one query or SIEVE_QUERIES. Each call below compiles to loops of its own."""
+    """For up to SIEVE_QUERIES, in adjacent lanes. Each call below compiles to loops of its own."""
     if geometry == L2:
         measure_height(L2, height, n_axes, block, queries, lines)
     elif geometry == L1:
