@@ -75,6 +75,8 @@ def _is_promising(site: Site, name: str, typical: Costs, best: float, n_queries:
             and site.kernel.effective_dimensions(site.metric, site.data, site.rows)
             < site.metric.n_axes / 16
         )
+    if not site.metric.is_tight:  # rows with near copies do far better than is typical
+        typical = typical._replace(varying=0)
     return typical.total(n_queries) < best
 
 

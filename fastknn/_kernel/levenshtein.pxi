@@ -24,7 +24,7 @@ cdef class Levenshtein(Metric):
         self.cost = edit_cost(typical_length, typical_length)
 
     cdef double rows_left(self, double n_rows, double k) noexcept:
-        """How many the counters cannot rule out, as found for words and unrelated phrases."""
+        """As found for words and unrelated phrases."""
         return 2 * n_rows * pow(k / n_rows, 4 / (1 + self.typical_length))
 
     cdef int load_query(self, Workspace work, Rows queries, Py_ssize_t number) except -1 nogil:

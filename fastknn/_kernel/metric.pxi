@@ -65,7 +65,7 @@ cdef class Metric:
     cdef bint embeds_as_is
     cdef bint has_relative_error  # so that a query's error covers that of the rows near it
     cdef double least_key
-    cdef bint is_tight  # whether rows are, as a rule, the whole `reach` of their key apart
+    cdef readonly bint is_tight  # whether rows are, as a rule, the whole `reach` of their key apart
 
     def __init__(self, Py_ssize_t n_columns, Geometry geometry=NO_GEOMETRY, double passes=1):
         self.n_columns = self.n_axes = n_columns
@@ -96,6 +96,10 @@ cdef class Metric:
 
     cdef double reach(self, double key) noexcept nogil:
         return key
+
+    cdef double rows_left(self, double n_rows, double k) noexcept:
+        """How many rows beside the k nearest the embedding typically cannot rule out."""
+        return 0 if self.is_tight else sqrt(n_rows * k * min(self.n_axes, 25) / 2)
 
     cdef bint ties_with_all(self, Workspace work, Rows queries, Py_ssize_t number) noexcept nogil:
         """Whether every row has the same key for this query."""

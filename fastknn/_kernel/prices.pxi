@@ -30,15 +30,11 @@ cpdef double verifying_cost(Metric metric, Rows data) noexcept:
 
 
 cdef double scanning_cost(Metric metric, double n_queries) noexcept:
-    if type(metric) is not Levenshtein:
-        return metric.cost + 0.5
-    cdef double length = (<Levenshtein> metric).typical_length
-    return lane_cost(length, length) * max(1, LANES / max(n_queries, 4))
-
-
-cdef double n_unresolved(Metric metric, Py_ssize_t n_rows, double k) noexcept:
-    """The rows that a loose embedding leaves beside the nearest."""
-    return 0 if metric.is_tight else sqrt(n_rows * k * min(metric.n_bits(), 25) / 2)
+    cdef double length
+    if type(metric) is Levenshtein and n_queries > 2:
+        length = (<Levenshtein> metric).typical_length
+        return lane_cost(length, length) + metric.cost / 3 / n_queries
+    return metric.cost + 0.5
 
 
 cdef Costs sieve_costs(
@@ -49,7 +45,7 @@ cdef Costs sieve_costs(
     cdef double packing = n_rows * placing_cost(metric, data), n_left
     if n_rows > block:
         block = min(block, enough_rows(k))
-    n_left = 1.2 * k * (1 + log(max(1, n_rows / block))) + n_unresolved(metric, n_rows, k)
+    n_left = 1.2 * k * (1 + log(max(1, n_rows / block))) + metric.rows_left(n_rows, k)
     cdef Costs costs = Costs(1000, 85 + 0.3 * metric.n_axes, min(n_rows, n_left) * (metric.cost + 10))
     if n_queries <= most_direct(metric, data):
         costs.sure += n_rows * (8.0 / LANES + max(0.7 * n_vectors, data.stream_cost))
@@ -84,7 +80,7 @@ cdef Costs screen_costs(str name, Metric metric, Rows data, Py_ssize_t n_rows, d
     return Costs(
         fitting + n_rows * encoding,
         85 + encoding + n_doublings * (100 + 2 * k) + round_up(n_rows, PANEL) * row_cost,
-        min(n_rows, n_left + n_unresolved(metric, n_rows, k)) * verifying_cost(metric, data),
+        min(n_rows, n_left + metric.rows_left(n_rows, k)) * verifying_cost(metric, data),
     )
 
 
