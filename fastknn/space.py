@@ -44,7 +44,7 @@ class Space:
         if not len(self.table.array):
             raise ValueError(f"{data_name} is empty: it has no rows")
         if copy:
-            self.table = self.table._replace(array=own(self.table.array, data))
+            self.table = self.table._replace(array=own(self.table.array, data, workers))
         self.data = self.kernel.Rows(self.table.array)
         if self.numbers:
             self.data.check_as_read(

@@ -10,21 +10,22 @@ from .threads import spread
 FEWEST_BYTES_TO_NARROW = 2**22  # less stays in the cache as it is
 
 
-def own(array: Array, given: Any) -> Array:
+def own(array: Array, given: Any, workers: int | None) -> Array:
     """The rows in memory that the caller, who passed `given`, cannot change.
 
     Pixels and counts often come as floats. Kept as bytes, they are faster to verify.
     """
     if _is_read_only_map(array):
         return array
-    if array.dtype.kind == "f" and array.nbytes >= FEWEST_BYTES_TO_NARROW:
-        narrow = _as_bytes(array)
-        if narrow is not None:
-            return narrow
-    return array if _is_fresh(array, given) else with_room(array, len(array), array.dtype)
+    is_large = array.nbytes >= FEWEST_BYTES_TO_NARROW
+    if is_large and array.dtype.kind == "f" and (narrow := _as_bytes(array, workers)) is not None:
+        return narrow
+    if array is not given and _is_fresh(array, given):
+        return array
+    return with_room(array, len(array), array.dtype, workers) if is_large else array.copy()
 
 
-def _as_bytes(array: Array) -> Array | None:
+def _as_bytes(array: Array, workers: int | None) -> Array | None:
     if dtype_for(np.dtype(np.uint8), array[:: len(array) // 16 + 1]) != np.uint8:
         return None
     narrow = np.empty(array.shape, np.uint8)
@@ -39,7 +40,7 @@ def _as_bytes(array: Array) -> Array | None:
                     return False
         return True
 
-    return narrow if all(spread(convert, len(array), 0.3 * array.shape[1])) else None
+    return narrow if all(spread(convert, len(array), 0.3 * array.shape[1], workers)) else None
 
 
 def _is_read_only_map(array: Any) -> bool:
@@ -57,7 +58,7 @@ def _is_fresh(array: Array, given: Any) -> bool:
     return isinstance(given, list | tuple)
 
 
-def with_room(array: Array, n_rows: int, dtype: np.dtype[Any]) -> Array:
+def with_room(array: Array, n_rows: int, dtype: np.dtype[Any], workers: int | None = None) -> Array:
     """A copy at the start of an array of `n_rows`."""
     copy = np.empty((n_rows, *array.shape[1:]), dtype)
     byte_cost = 0.3 if array.nbytes > 2**24 else 0.06  # large copies fault in fresh pages
@@ -65,6 +66,7 @@ def with_room(array: Array, n_rows: int, dtype: np.dtype[Any]) -> Array:
         lambda start, stop: np.copyto(copy[start:stop], array[start:stop]),
         len(array),
         byte_cost * array[:1].nbytes,
+        workers,
     )
     return copy
 
