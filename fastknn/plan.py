@@ -18,7 +18,7 @@ TRIAL_WORTHY = 3e6  # a cheaper job goes by what is typical for its shape
 TRIAL_COST = 2e4  # apart from building and searching
 FIRST_SAMPLE = 1024
 FEW_AXES = 32
-MEMORY_PENALTY = [15, 20, 23], [0.8, 1.1, 2.6]  # on walking a tree, by log2 of its cells
+MEMORY_PENALTY = [15, 20, 23], [0.8, 1, 2.6]  # on walking a tree, by log2 of its cells
 
 
 class Load(NamedTuple):
