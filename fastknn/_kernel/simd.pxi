@@ -90,6 +90,7 @@ cdef extern from "simd/vector.h" nogil:
     vword count_nibble_bits(vword)  # in each byte, if COUNTS_NIBBLES
 
     void prefetch(const void*)
+    void prefetch_to_write(void*)  # takes the line from any other core
     void prefetch_far(const void*)  # as far as the second-level cache
     int count_bits "__builtin_popcountll"(uint64_t)
     int lowest_bit "__builtin_ctzll"(uint64_t)

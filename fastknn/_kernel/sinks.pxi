@@ -28,9 +28,12 @@ cdef class Table(Sink):
         return table
 
     cdef void expect(self, Py_ssize_t line) noexcept nogil:
-        if not self.lines:
-            prefetch_span(self.keys + line * self.width, 8 * min(self.width, 32))
-            prefetch_span(self.rows + line * self.width, 8 * min(self.width, 32))
+        cdef Py_ssize_t first = line * self.width, last = first + min(self.width, 32) - 1, i
+        if self.lines:
+            return
+        for i from first <= i < last + CACHE_LINE // 8 by CACHE_LINE // 8:
+            prefetch_to_write(self.keys + min(i, last))
+            prefetch_to_write(self.rows + min(i, last))
 
     cdef int write(self, Run run, const Collector* collector) except -1 nogil:
         cdef Py_ssize_t place = self.n_written if self.lines else collector.line, i

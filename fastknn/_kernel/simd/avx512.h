@@ -66,3 +66,6 @@ static inline double halving_sum(__m512d v) {
 #define dot16(sum, a, b) ACCUMULATE("vpdpwssd", sum, a, b)
 #define add_bytes(sum, v) ACCUMULATE("vpdpbusd", sum, v, splat_word(0x01010101))
 #define add_bits(sum, v) ((sum) + (vword)_mm512_popcnt_epi32((__m512i)(v)))
+
+/* Every CPU of this level has it, though the flags do not say so. */
+#define prefetch_to_write(address) __asm__ volatile("prefetchw (%0)" : : "r"(address))

@@ -51,6 +51,9 @@ typedef float vhalf __attribute__((vector_size(VECTOR_BYTES / 2), aligned(1), ma
 #define is_at_most(a, b) ((vword)((a) <= (b)))
 #define choose_float(mask, a, b) ((vfloat)(((mask) & (vword)(a)) | (~(mask) & (vword)(b))))
 #define prefetch(address) __builtin_prefetch(address)
+#ifndef prefetch_to_write
+#define prefetch_to_write(address) __builtin_prefetch(address, 1)
+#endif
 #define prefetch_far(address) __builtin_prefetch(address, 0, 2)
 
 #include "portable.h"
