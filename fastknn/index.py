@@ -179,12 +179,14 @@ class Index:
 
     def quick(self, queries: Any, k: Any, workers: Any) -> tuple[Array, Array] | None:
         """For fastknn's own front ends: keys and rows, if the job is small and needs no `Job`."""
-        engine = self._engine
-        is_due_a_plan = self._n_expected > 4 * self._n_planned
-        if is_due_a_plan or not (engine.finders or self._algorithm == "auto"):
+        engine, is_lazy = self._engine, self._n_planned < math.inf
+        if is_lazy and (
+            self._n_expected > 4 * self._n_planned
+            or not (engine.finders or self._algorithm == "auto")
+        ):
             return None
         found: tuple[Array, Array] | None = engine.quick(queries, k, workers, self._space.largest)
-        if found:
+        if is_lazy and found:
             self._n_expected += found[1].size // k
         return found
 

@@ -1,6 +1,7 @@
 # A request, and one thread's share of it.
 
 cdef double POLL_INTERVAL = 2e7  # nanoseconds of work between two looks at Ctrl-C
+cdef Py_ssize_t LEAST_ROOM = 48  # pairs: so few come quickly from malloc
 
 
 class Cancelled(Exception):
@@ -137,16 +138,16 @@ cdef class Run(Workspace):
     ) except -1 nogil:
         """Offer up to MEASURE_BATCH eligible rows with their exact keys."""
         if collector.size + count > collector.room:
-            self.make_room(collector)
+            self.make_room(collector, count)
         accept(collector, keys, rows, count)
         return 0
 
-    cdef int make_room(self, Collector* collector) except -1 nogil:
+    cdef int make_room(self, Collector* collector, Py_ssize_t count) except -1 nogil:
         tighten(collector)
-        if 2 * collector.size + MEASURE_BATCH > collector.room:
+        if 2 * collector.size + count > collector.room:
             if collector.size * self.n_collectors > self.request.most_found:
                 self.check_total()
-            grow(collector, 2 * (collector.size + MEASURE_BATCH))
+            grow(collector, max(2 * (collector.size + count), LEAST_ROOM))
             prepare_to_sort(&self.scratch, collector.room)
         return 0
 
