@@ -46,12 +46,16 @@ class Site:
             self.space.check(self._workers)
         if name not in self._codes:
             self._codes[name] = kernel.fit_code(name, self.metric, self.data, self.rows, in_threads)
-        return kernel.build_finder(name, self._codes[name], self.metric, self.data, rows, in_threads)
+        return kernel.build_finder(
+            name, self._codes[name], self.metric, self.data, rows, in_threads
+        )
 
     def typical_costs(self, name: str, n_rows: int, k: int, n_queries: float = math.inf) -> Costs:
         if pairwise := self.space.pairwise:
             return Costs(0, n_rows * pairwise.pair_cost, 0)
-        return Costs(**self.kernel.typical_costs(name, self.metric, self.data, n_rows, k, n_queries))
+        return Costs(
+            **self.kernel.typical_costs(name, self.metric, self.data, n_rows, k, n_queries)
+        )
 
 
 def candidates(space: Space, algorithm: str) -> list[str]:

@@ -84,7 +84,9 @@ def _varying_cost(site: Site, name: str, typical: Costs, best: float, load: Load
     """What the data makes a query cost, as closely as it takes to tell if it beats `best`."""
     n_rows, k = len(site.rows), min(load.k, len(site.rows))
     affordable = (best - typical.build) / load.n_queries - typical.sure
-    if name in site.finders or (n_rows <= 4 * FIRST_SAMPLE and name.startswith(("sieve", "screen"))):
+    if name in site.finders or (
+        n_rows <= 4 * FIRST_SAMPLE and name.startswith(("sieve", "screen"))
+    ):
         return _trial(site, name, n_rows, load._replace(k=k))
     # In builds on all the rows.
     budget = min(best, 2 * typical.total(load.n_queries)) / (typical.build + TRIAL_COST) / 20

@@ -12,19 +12,35 @@ import oracle
 import fastknn
 from fastknn import plan, threads
 from fastknn._kernel import use_level
+from fastknn.methods import Site
 
 ALGORITHMS = ["auto", "brute", "kd_tree", "ball_tree"]
+LARGE = "large "
+
+
+def as_if_large(site, name, rows):
+    """Build the sieve or a screen in the form that a table of many rows would get."""
+    if name == "sieve":
+        return site.kernel.Sieve(site.metric, site.data, rows, keeps_block=False)
+    code = site.kernel.fit_code(name, site.metric, site.data, rows, threads.spread)
+    return site.kernel.Screen(code, site.data, rows, threads.spread, may_sift=False)
 
 
 @contextmanager
 def forced(method):
     """Indexes built inside use this method if it can serve their metric."""
-    choose = plan.choose
+    choose, finder_for, name = plan.choose, Site.finder_for, method.removeprefix(LARGE)
 
     def choose_it(site, names, load):
-        return choose(site, [method] if method in names else names, load)
+        return choose(site, [name] if name in names else names, load)
 
-    with mock.patch.object(plan, "choose", choose_it):
+    def build_it(site, wanted, rows):
+        return (as_if_large if LARGE + wanted == method else finder_for)(site, wanted, rows)
+
+    with (
+        mock.patch.object(plan, "choose", choose_it),
+        mock.patch.object(Site, "finder_for", build_it),
+    ):
         yield
 
 
@@ -33,9 +49,10 @@ def algorithm_for(method):
 
 
 def methods_for(data, metric, **params):
-    """Every method that may serve the metric on such rows."""
+    """Every method that may serve the metric on such rows, in each of its forms."""
     space = fastknn.Index(data[:1], metric, **params)._space
-    return [name for each in ALGORITHMS[1:] for name in plan.candidates(space, each)]
+    names = [name for each in ALGORITHMS[1:] for name in plan.candidates(space, each)]
+    return names + [LARGE + name for name in names if not name.endswith(("scan", "tree"))]
 
 
 def each_index(data, metric="euclidean", **params):
@@ -43,7 +60,7 @@ def each_index(data, metric="euclidean", **params):
     for method in methods_for(data, metric, **params):
         with forced(method):
             index = fastknn.Index(data, metric, algorithm=algorithm_for(method), **params)
-            assert index.method == method
+            assert index.method == method.removeprefix(LARGE)
             yield index
 
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from harness import run_python
 
-from fastknn import Index, knearest, plan
+from fastknn import Index, knearest
 from fastknn._kernel import available_levels
+from fastknn.methods import Site
 from fastknn.threads import default_workers
 
 
@@ -34,11 +35,17 @@ def test_tight_clusters_far_apart_get_more_than_8_bits(level, rng):
 
 
 def test_knearest_builds_nothing(rng, monkeypatch):
-    for name in plan.METHODS.keys() - {"scan"}:
-        monkeypatch.setitem(plan.METHODS, name, None)
+    built, finder_for = set(), Site.finder_for
+
+    def record(site, name, rows):
+        built.add(name)
+        return finder_for(site, name, rows)
+
+    monkeypatch.setattr(Site, "finder_for", record)
     for d in (2, 64):
         data = rng.random((100_000, d))
-        assert knearest(data[7], data, 1) == [7]
+        assert knearest(data[7], data, 1, mask=np.ones(len(data), bool)) == [7]
+    assert built == {"sieve"}
 
 
 def test_the_environment_forces_a_level_or_is_refused():

@@ -27,6 +27,7 @@ cdef class Cosine(Metric):
 
     def __init__(self, n_columns):
         Metric.__init__(self, n_columns, L2, 1.8)
+        self.embeds_direction = True
 
     cdef void centre(self, double* values) noexcept nogil:
         pass
@@ -83,6 +84,7 @@ cdef class Correlation(Cosine):
 
     def __init__(self, n_columns):
         Metric.__init__(self, n_columns, L2, 2.8)
+        self.embeds_direction = self.centres_rows = True
         self.ones = self.padded_copy(np.ones(n_columns))
         self.one_cells = <const double*> address(self.ones)
 

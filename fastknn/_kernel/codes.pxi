@@ -55,7 +55,8 @@ cdef class Code:
         cdef vfloat offset = splat_float(probe.offset)
         cdef int v
         for v in range(count):
-            out[v] = -madd_float(terms[SCALE + v], to_float(totals[v]), terms[FIRST_TERM + v]) - offset
+            out[v] = -madd_float(terms[SCALE + v], to_float(totals[v]), terms[FIRST_TERM + v])
+            out[v] -= offset
 
 
 cdef cnp.ndarray sample_points(Metric metric, Rows data, rows, Py_ssize_t most):

@@ -24,7 +24,7 @@ cdef class DotCode(Code):
         self.row_offset = DOT8_ROW_OFFSET if width == 8 else 0
         self.n_words, self.n_axes = dot_words(metric.n_axes, width), metric.n_axes
         self.frame = Frame(metric, metric.n_axes)
-        self.frame.fit(data, <const int32_t*> address(rows), len(rows), min(3 + len(rows) // 16, 243))
+        self.frame.fit(data, rows, min(3 + len(rows) // 16, 243))
 
     cdef inline vfloat choose_scales(self, const Points* points) noexcept nogil:
         cdef float largest_code = DOT8_LARGEST if self.step == DOT8 else 32767
@@ -172,9 +172,10 @@ cdef class ProductCode(DotCode):
 
     cdef double most_along_centre(self, const double* query) noexcept nogil:
         cdef vdouble total = splat_double(0), magnitude = total, products
+        cdef vdouble gain = splat_double(self.frame.gain)
         cdef Py_ssize_t padded = self.metric.padded, j
         for j from 0 <= j < padded by WIDE_LANES:
-            products = load(query + j) * (splat_double(self.frame.gain) * load(self.frame.centre + j))
+            products = load(query + j) * (gain * load(self.frame.centre + j))
             total += products
             magnitude += abs_double(products)
         return sum_lanes(total) + 4 * (padded + 8) * UNIT_ROUNDOFF * sum_lanes(magnitude)

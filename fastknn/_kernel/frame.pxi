@@ -5,7 +5,6 @@ cdef float WIDEST_COORDINATE = 2.0**30
 # A coordinate is off by at most this share of itself, plus what underflows float32.
 cdef double POINT_ERROR = 2.0**-22
 cdef double LARGEST_GAIN = 2.0**400  # for an inner product: the product of two is finite
-
 cdef double ROUGHEST_DIRECTION = 2.0**-12  # the most error to accept in a float32 unit vector
 
 cdef enum:
@@ -29,22 +28,21 @@ cdef class Frame:
     cdef const double* zeros
     cdef float* narrow_centre  # NULL unless float32 holds the centre and the gain exactly
     cdef double gain
-    cdef bint centres_rows
 
     def __cinit__(self, Metric metric, Py_ssize_t n_axes):
         cdef Py_ssize_t size = round_up(n_axes, 2 * PADDING)
         self.metric, self.n_axes, self.gain = metric, n_axes, 1
         self.centre = <double*> reserve(&self.memory, 20 * size, True)
-        self.zeros, self.centres_rows = self.centre + size, isinstance(metric, Correlation)
+        self.zeros = self.centre + size
 
     def __dealloc__(self):
         free(self.memory.block)
 
-    cdef int fit(
-        self, Rows data, const int32_t* rows, Py_ssize_t n_rows, Py_ssize_t n_samples
-    ) except -1:
+    cdef int fit(self, Rows data, numbers, Py_ssize_t n_samples) except -1:
         """Centre on about the median of so many rows, and bring a typical one near 1."""
         cdef Workspace work = Workspace(self.metric)
+        cdef const int32_t* rows = <const int32_t*> address(numbers)
+        cdef Py_ssize_t n_rows = len(numbers)
         cdef Py_ssize_t padded = round_up(self.n_axes, PADDING), depth = 0, i
         cdef double[GAIN_SAMPLE + SORT_OVERRUN] sizes
         cdef int64_t[GAIN_SAMPLE + SORT_OVERRUN] labels
@@ -90,7 +88,7 @@ cdef class Frame:
         self.gain = min(gain, LARGEST_GAIN) if self.metric.geometry == NEGATED_DOT else gain
         if (
             data.cell_type != FLOAT64 and self.metric.embeds_as_is and 1e-28 < gain < 1e28
-            or isinstance(self.metric, Cosine) and gain < 1 / ROUGHEST_DIRECTION
+            or self.metric.embeds_direction and gain < 1 / ROUGHEST_DIRECTION
         ):
             self.gain, self.narrow_centre = <float> gain, narrow
             for j in range(self.n_axes):
@@ -128,6 +126,18 @@ cdef class Frame:
             clamp_points(points, self.n_axes)
         return 0
 
+    cdef double place_exactly(
+        self, Workspace work, Rows table, Py_ssize_t row, double* out
+    ) except -1 nogil:
+        """One row in float64. Return the error of its embedding."""
+        cdef double error = self.gain * self.embed(work, table, row, out)
+        cdef vdouble place
+        cdef Py_ssize_t j
+        for j from 0 <= j < round_up(self.n_axes, PADDING) by WIDE_LANES:
+            place = (load(out + j) - load(self.centre + j)) * splat_double(self.gain)
+            store(out + j, clamp(place, -WIDEST_COORDINATE, WIDEST_COORDINATE))
+        return error
+
     cdef int place_embeddings(
         self, Workspace work, Rows table, const int32_t* rows, Points* points
     ) except -1 nogil:
@@ -148,17 +158,19 @@ cdef class Frame:
         for i in range(LANES):
             starts[i] = vectors + min(i, points.count - 1) * stride
             (<float*> &points.errors)[i] = (1 + POINT_ERROR) * errors[min(i, points.count - 1)]
-        write_columns(FLOAT64, starts, self.n_axes, 0, Scaling(self.centre, NULL, self.gain), points)
+        write_columns(FLOAT64, starts, self.n_axes, 0, self.scaling(), points)
         if not is_in_range(points):
             clamp_points(points, self.n_axes)
 
-    cdef bint place_directions(self, Rows table, const int32_t* rows, Points* points) noexcept nogil:
+    cdef bint place_directions(
+        self, Rows table, const int32_t* rows, Points* points
+    ) noexcept nogil:
         """Make the unit vectors in float32, unless one of them would be too rough."""
         cdef Py_ssize_t count = self.n_axes, j
         cdef vfloat mean = splat_float(0), widest = mean, squares, factor, errors, place
         cdef float gain = self.gain
         write_rows(table, rows, Scaling(self.zeros, <const float*> self.zeros, 1), points)
-        if self.centres_rows:
+        if self.metric.centres_rows:
             mean = sum_of_columns(points.columns, count, mean, False) / splat_float(count)
         squares = sum_of_columns(points.columns, count, mean, True)
         # The mean is off by a share of the row's length before centring.
@@ -186,15 +198,17 @@ cdef inline bint is_in_range(const Points* points) noexcept nogil:
 
 cdef void clamp_points(Points* points, Py_ssize_t n_axes) noexcept nogil:
     cdef vfloat most = splat_float(WIDEST_COORDINATE)
+    cdef vfloat* values
     cdef Py_ssize_t j
     for j in range(n_axes):
-        column(points.columns, j)[0] = min_float(max_float(column(points.columns, j)[0], -most), most)
+        values = column(points.columns, j)
+        values[0] = min_float(max_float(values[0], -most), most)
     points.widest = min_float(points.widest, most)
 
 
 cdef double placing_cost(Metric metric, Rows data) noexcept:
     """Rough nanoseconds for a row."""
     cdef double cost = 1 + max(1.2 * metric.n_axes / LANES, 1.5 * data.stream_cost)
-    if isinstance(metric, Cosine):
+    if metric.embeds_direction:
         return 2 + cost + 0.8 * metric.n_axes / LANES
     return cost if metric.embeds_as_is else 2 * cost + 10 + metric.cost

@@ -63,6 +63,7 @@ cdef class Metric:
     cdef readonly double cost  # of one exact distance, in rough nanoseconds
     cdef Py_ssize_t padded
     cdef bint embeds_as_is
+    cdef bint embeds_direction, centres_rows  # as a unit vector; after subtracting the row's mean
     cdef bint has_relative_error  # so that a query's error covers that of the rows near it
     cdef double least_key
     cdef readonly bint is_tight  # whether rows are, as a rule, the whole `reach` of their key apart

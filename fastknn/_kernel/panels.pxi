@@ -30,11 +30,11 @@ cdef class Panels(Finder):
     cdef bint is_small  # and so left in order
     cdef Py_ssize_t n_whole, stride  # of the full panels, and for dealing them out
 
-    def __init__(self, Code code, Rows data, rows, spread):
+    def __init__(self, Code code, Rows data, rows, spread, bint is_small):
         self.code, self.rising_rows = code, np.ascontiguousarray(rows, np.int32)
         self.hold(np.empty_like(self.rising_rows))
         self.n_panels, self.n_whole = parts_of(self.n_rows, PANEL), self.n_rows // PANEL
-        self.is_small = self.n_rows <= LONGEST_BLOCK
+        self.is_small = is_small
         self.stride = round(self.n_whole * 0.6180339887)
         while gcd(self.stride, self.n_whole) != 1:
             self.stride += 1

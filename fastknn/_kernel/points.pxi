@@ -85,10 +85,10 @@ cdef inline void write_square(
             widest[i % 2] = larger_magnitude(widest[i % 2], abs_float(from_bits(square[i])))
 
 
-cdef inline void prefetch_cells(const cell* cells, int count, Py_ssize_t bytes_ahead) noexcept nogil:
-    prefetch(<const char*> cells + bytes_ahead)
+cdef inline void prefetch_cells(const cell* cells, int count, Py_ssize_t ahead) noexcept nogil:
+    prefetch(<const char*> cells + ahead)
     if count * sizeof(cell) > CACHE_LINE:
-        prefetch(<const char*> cells + bytes_ahead + CACHE_LINE)
+        prefetch(<const char*> cells + ahead + CACHE_LINE)
 
 
 cdef inline vfloat scaled(

@@ -20,9 +20,13 @@ class Geometry(IntEnum):
 @final
 class Rows:
     array: _Array
-    fetch_cost: float
+    is_unchecked: bool
     def __new__(cls, array: _Array) -> Self: ...
     def within(self, largest: float, start: int, stop: int) -> bool: ...
+    def check_as_read(self, largest: float, refuse: Callable[[], object]) -> None: ...
+    def mark_checked(self) -> None: ...
+
+def first_numbers(count: int) -> _Array: ...
 
 @disjoint_base
 class Metric:
@@ -30,6 +34,7 @@ class Metric:
     n_columns: int
     n_axes: int
     cost: float
+    is_tight: bool
     def __init__(self, n_columns: int, geometry: Geometry = ..., passes: float = ...) -> None: ...
 
 class SquaredEuclidean(Metric): ...
@@ -65,8 +70,23 @@ class Levenshtein(Metric):
 class Code:
     name: str
 
-def fit_code(name: str, metric: Metric, data: Rows, rows: _Array, spread: _Spread) -> Code: ...
-def screen_costs(name: str, metric: Metric) -> tuple[float, float, float]: ...
+def methods_for(metric: Metric) -> list[str]: ...
+def fit_code(
+    name: str, metric: Metric, data: Rows, rows: _Array, spread: _Spread
+) -> Code | None: ...
+def build_finder(
+    name: str,
+    code: Code | None,
+    metric: Metric,
+    data: Rows,
+    rows: _Array,
+    spread: _Spread,
+    n_queries: float = ...,
+) -> Finder: ...
+def typical_costs(
+    name: str, metric: Metric, data: Rows, n_rows: int, k: float, n_queries: float
+) -> dict[str, float]: ...
+def verifying_cost(metric: Metric, data: Rows) -> float: ...
 def effective_dimensions(metric: Metric, data: Rows, rows: _Array) -> float: ...
 
 @disjoint_base
@@ -99,7 +119,13 @@ class Blocks(Finder):
 
 @final
 class Screen(Finder):
-    def __init__(self, code: Code, data: Rows, rows: _Array, spread: _Spread) -> None: ...
+    def __init__(
+        self, code: Code, data: Rows, rows: _Array, spread: _Spread, may_sift: bool = ...
+    ) -> None: ...
+
+@final
+class Sieve(Finder):
+    def __init__(self, metric: Metric, data: Rows, rows: _Array, keeps_block: bool) -> None: ...
 
 @final
 class Tree(Finder):
@@ -128,7 +154,6 @@ class Engine:
         capacity: int | None = ...,
         tolerance: float = ...,
     ) -> tuple[_Array, _Array] | None: ...
-    def scanning(self, n_queries: float) -> Engine | None: ...
 
 def quick_scan(
     build_metric: Callable[[], Metric],

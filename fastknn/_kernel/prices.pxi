@@ -46,7 +46,8 @@ cdef Costs sieve_costs(
     if n_rows > block:
         block = min(block, enough_rows(k))
     n_left = 1.2 * k * (1 + log(max(1, n_rows / block))) + metric.rows_left(n_rows, k)
-    cdef Costs costs = Costs(1000, 85 + 0.3 * metric.n_axes, min(n_rows, n_left) * (metric.cost + 10))
+    n_left = min(n_left, n_rows)
+    cdef Costs costs = Costs(1000, 85 + 0.3 * metric.n_axes, n_left * (metric.cost + 10))
     if n_queries <= most_direct(metric, data):
         costs.sure += n_rows * (8.0 / LANES + max(0.7 * n_vectors, data.stream_cost))
     else:

@@ -158,8 +158,7 @@ cdef class ProjectionCode(DistanceCode):
         self, Workspace work, Rows table, const int32_t* rows, Py_ssize_t count, bint are_queries,
         Encoder* encoder,
     ) except -1 nogil:
-        cdef Py_ssize_t embedded = self.embedded, stride = self.n_axes, i, j
-        cdef vdouble values
+        cdef Py_ssize_t embedded = self.embedded, stride = self.n_axes, i
         cdef double* whole = encoder.spare
         cdef double* places = whole + LANES * embedded
         cdef double* place
@@ -168,11 +167,7 @@ cdef class ProjectionCode(DistanceCode):
         for i in range(count):
             if encoder.points.ahead:
                 table.fetch(rows[i] + encoder.points.ahead)
-            place = whole + i * embedded
-            errors[i] = self.frame.gain * self.frame.embed(work, table, rows[i], place)
-            for j from 0 <= j < embedded by WIDE_LANES:
-                values = (load(place + j) - load(self.frame.centre + j)) * splat_double(self.frame.gain)
-                store(place + j, clamp(values, -WIDEST_COORDINATE, WIDEST_COORDINATE))
+            errors[i] = self.frame.place_exactly(work, table, rows[i], whole + i * embedded)
         for i from 0 <= i < count by TILE_QUERIES:
             multiply_tile(
                 whole + i * embedded, min(TILE_QUERIES, count - i), embedded,

@@ -4,6 +4,7 @@
 # several times longer than all before it. After a stage, a query verifies its most promising
 # survivors and bets on a limit for the rest. The rare lost bet means a second sweep with none.
 # A query that the code cannot resolve, such as one far from all rows, gives up and scans.
+# A small table is left in order, and sifted in one stage.
 
 cdef enum:
     # Found by experiment.
@@ -33,8 +34,8 @@ cdef class Screen(Panels):
     cdef Py_ssize_t run_length
     cdef double row_cost
 
-    def __init__(self, Code code, Rows data, rows, spread):
-        Panels.__init__(self, code, data, rows, spread)
+    def __init__(self, Code code, Rows data, rows, spread, bint may_sift=True):
+        Panels.__init__(self, code, data, rows, spread, may_sift and len(rows) <= LONGEST_BLOCK)
         self.name, self.divisible = code.name, not self.is_small
         self.batch = max(1, min(SCREEN_BATCH, (1 << 22) // word_bytes(code)))
         self.run_length = max(1, min(RUN_BYTES // self.panel_bytes, LONGEST_RUN))
@@ -45,7 +46,7 @@ cdef class Screen(Panels):
 
     cdef inline Py_ssize_t shortlist_room(self, Run run) noexcept nogil:
         cdef Py_ssize_t room = 512 + min(self.n_rows // 64, 4096) + 4 * self.binding_k(run)
-        return 0 if self.is_small else room + 2 * PANEL
+        return 0 if self.is_small else min(room, self.n_rows) + 2 * PANEL
 
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
         cdef Py_ssize_t list_bytes = round_up(4 * (self.shortlist_room(run) + LANES), CACHE_LINE)

@@ -43,13 +43,13 @@ cdef class Engine:
         cdef Rows table = self.data if is_own else plain_rows(queries, self.data.n_columns)
         if table is None or not table.n_rows:
             return None
-        cdef Engine engine = self if self.finders else self.improvised(table.n_rows, k)
-        cdef Py_ssize_t n_nearest = k
-        if engine is None or engine is self and (
-            table.n_rows * (engine.query_cost + (self.metric.cost + 15) * n_nearest) + engine.batch_cost > QUICK_COST
-        ):
+        cdef double query_cost = self.query_cost + (self.metric.cost + 9) * <Py_ssize_t> k
+        if table.n_rows * query_cost + self.batch_cost > QUICK_COST:
             return None
         if not (is_own or suits(self.metric, table) and table.within(largest, 0, table.n_rows)):
+            return None
+        cdef Engine engine = self if self.finders else self.improvised(table.n_rows, k)
+        if engine is None:
             return None
         cdef Search search = Search.__new__(Search, engine, table, k)
         search.hold_ties(capacity or k, tolerance)

@@ -79,7 +79,7 @@ cdef void sort_few(double* keys, int64_t* rows, Py_ssize_t count) noexcept nogil
         sort_by_rank(keys, rows, count, 1)
 
 
-cdef inline void write_sort_codes(const double* keys, Py_ssize_t count, vword* codes) noexcept nogil:
+cdef inline void write_codes(const double* keys, Py_ssize_t count, vword* codes) noexcept nogil:
     """32 bits for each key: 23 for where it lies among them, and then its position."""
     cdef vdouble low = load_f64(keys + count - WIDE_LANES), high = low, gain
     cdef vfloat places
@@ -104,7 +104,7 @@ cdef bint sort_roughly(double* keys, int64_t* rows, Py_ssize_t count) noexcept n
     cdef vword first, second, before, before_second
     cdef uint32_t out_of_order = 0
     cdef Py_ssize_t start, i
-    write_sort_codes(keys, count, <vword*> codes)
+    write_codes(keys, count, <vword*> codes)
     for start from 0 <= start < count by 2 * LANES:
         first, second = (<vword*> (codes + start))[0], (<vword*> (codes + start))[1]
         before = before_second = splat_word(0)

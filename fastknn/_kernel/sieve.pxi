@@ -2,7 +2,8 @@
 #
 # It turns a block of rows into columns, while they are in the cache, and takes each query's
 # distances from all of them. Those are within a hair of the exact ones, so hardly more than k rows
-# need verifying. A table that makes just one block is kept in that form.
+# need verifying. A table that makes just one block is kept in that form, and for a query or two
+# the rows are read as they lie.
 
 cdef enum:
     SIEVE_BATCH = 256
@@ -22,8 +23,9 @@ cdef class Sieve(Finder):
     def __init__(self, Metric metric, Rows data, rows, bint keeps_block):
         self.hold(rows)
         self.name, self.batch, self.divisible = "sieve", SIEVE_BATCH, True
-        self.geometry, self.n_axes, self.frame = metric.geometry, metric.n_axes, Frame(metric, metric.n_axes)
-        self.frame.fit(data, self.row_numbers, self.n_rows, 0 if self.geometry == NEGATED_DOT else 3)
+        self.geometry, self.n_axes = metric.geometry, metric.n_axes
+        self.frame = Frame(metric, metric.n_axes)
+        self.frame.fit(data, self.rows, 0 if self.geometry == NEGATED_DOT else 3)
         self.panel_bytes = 4 * PANEL * (1 + round_up(self.n_axes, 4))
         self.stretch = 1 + summing_error(self.n_axes)
         self.gain = self.frame.gain
@@ -56,56 +58,58 @@ cdef class Sieve(Finder):
         return self.pack(work, data, &self.kept, &points)
 
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
-        cdef Py_ssize_t start = run.part_start(self.n_rows), stop = run.part_stop(self.n_rows), i, j
-        cdef Py_ssize_t n_direct = count if self.suits_rows(run, count) else 0
-        cdef Py_ssize_t step = self.kept.n_rows or self.step_for(run, count)
-        cdef Py_ssize_t block_bytes = 0 if self.kept.n_rows else step // PANEL * self.panel_bytes
-        cdef Py_ssize_t padded = round_up(self.n_axes, LANES)
+        cdef Py_ssize_t step = self.kept.n_rows or self.step_for(run, count), i
         cdef Py_ssize_t query_bytes = 4 * round_up(count, LANES) * round_up(self.n_axes, 4)
         cdef Lines lines
+        cdef Points points
         lines.width = line_width(step)
         cdef char* memory = reserve(
             &run.finder_memory,
-            count * sizeof(Sifter) + query_bytes + 4 * n_direct * padded + block_bytes
-            + 4 * SIEVE_QUERIES * lines.width + embedding_bytes(run.metric) + 6 * CACHE_LINE,
+            count * sizeof(Sifter) + query_bytes + 4 * SIEVE_QUERIES * lines.width
+            + embedding_bytes(run.metric) + 4 * CACHE_LINE
+            + (0 if self.kept.n_rows else (1 + step // PANEL) * self.panel_bytes),
             False,
         )
         cdef Sifter* sifters = <Sifter*> carve(&memory, count * sizeof(Sifter))
-        cdef float* as_rows = <float*> carve(&memory, 4 * n_direct * padded)
-        cdef Block block
-        cdef Points points
         lines.bounds = <float*> carve(&memory, 4 * SIEVE_QUERIES * lines.width)
         points.columns = Columns(<vfloat*> carve(&memory, query_bytes), 1)
         points.embeddings, points.ahead = <double*> carve(&memory, embedding_bytes(run.metric)), 0
-        block.panels = <vfloat*> memory
         for i from 0 <= i < count by LANES:
             self.start_sifters(run, collectors + i, min(LANES, count - i), sifters + i, &points)
         if self.kept.n_rows:
             return self.sift_panels(run, &self.kept, sifters, count, &lines)
-        for i in range(n_direct):
-            for j in range(padded):
-                as_rows[i * padded + j] = sifters[i].point[j * LANES] if j < self.n_axes else 0
-        points.ahead = max(run.data.rows_in_flight, LANES)
-        while start < stop:
-            block.rows, block.n_rows, i = self.row_numbers + start, min(step, stop - start), 0
-            if n_direct and block.n_rows >= LANES:
-                block.n_rows &= -LANES
-                while i < count and self.sift_rows(
-                    run, &block, sifters + i, as_rows + i * padded, &lines
-                ):
-                    i += 1
-            if i < count:
-                self.pack(run, run.data, &block, &points)
-                self.sift_panels(run, &block, sifters + i, count - i, &lines)
-            start += block.n_rows
-        return 0
+        return self.stream(run, sifters, count, step, &lines, &points, memory)
 
-    cdef inline bint suits_rows(self, Run run, Py_ssize_t count) noexcept nogil:
-        """Whether so few queries should read the rows as they lie."""
-        return (
+    cdef int stream(
+        self, Run run, Sifter* queries, Py_ssize_t count, Py_ssize_t step, Lines* lines,
+        Points* points, char* memory,
+    ) except -1 nogil:
+        """`memory` holds a block, and a panel more for the queries as rows."""
+        cdef Py_ssize_t start = run.part_start(self.n_rows), stop = run.part_stop(self.n_rows)
+        cdef Py_ssize_t padded = round_up(self.n_axes, LANES), i, j
+        cdef float* as_rows = <float*> memory
+        cdef Block block = Block(NULL, 0, <vfloat*> (memory + self.panel_bytes), 0, 0)
+        cdef bint is_direct = (
             count <= most_direct(run.metric, run.data) and self.frame.shows_bad_cells()
             and (run.data.cell_type != FLOAT32 or self.frame.narrow_centre != NULL)
         )
+        for i in range(count if is_direct else 0):
+            for j in range(padded):
+                as_rows[i * padded + j] = queries[i].point[j * LANES] if j < self.n_axes else 0
+        points.ahead = max(run.data.rows_in_flight, LANES)
+        while start < stop:
+            block.rows, block.n_rows, i = self.row_numbers + start, min(step, stop - start), 0
+            if is_direct and block.n_rows >= LANES:
+                block.n_rows &= -LANES
+                while i < count and self.sift_rows(
+                    run, &block, queries + i, as_rows + i * padded, lines
+                ):
+                    i += 1
+            if i < count:
+                self.pack(run, run.data, &block, points)
+                self.sift_panels(run, &block, queries + i, count - i, lines)
+            start += block.n_rows
+        return 0
 
     cdef inline Py_ssize_t step_for(self, Run run, Py_ssize_t count) noexcept nogil:
         cdef Py_ssize_t k = self.binding_k(run)
@@ -183,8 +187,9 @@ cdef class Sieve(Finder):
         return run.spend(block.n_rows * (count + 8) * sifting_cost(run.metric))
 
     cdef inline double slack(self, const Block* block, const Sifter* query) noexcept nogil:
+        cdef double errors = block.error + query.error + 2.0**-60
         if self.geometry != NEGATED_DOT:
-            return self.stretch * (block.error + query.error + self.spread * query.widest + 2.0**-60)
+            return self.stretch * (errors + self.spread * query.widest)
         if max(block.widest, query.widest) >= WIDEST_COORDINATE:  # was clamped
             return INFINITY
         return self.spread * query.widest * block.widest + 2.0**-90
@@ -211,9 +216,10 @@ cdef inline double enough_rows(double k) noexcept nogil:
 
 
 cdef inline Py_ssize_t most_direct(Metric metric, Rows data) noexcept nogil:
+    """So many queries are quicker to answer from the rows as they lie."""
     if not metric.embeds_as_is:
         return 0
-    return 3 if data.cell_type == FLOAT32 and metric.n_axes > 32 else 2 if data.cell_type == FLOAT32 else 1
+    return 1 if data.cell_type != FLOAT32 else 2 if metric.n_axes <= 32 else 3
 
 
 cdef inline double unit_diagonal(Geometry geometry, Py_ssize_t n_axes) noexcept nogil:

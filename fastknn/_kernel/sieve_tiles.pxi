@@ -1,4 +1,4 @@
-# The sieve's inner loops: float32 distances (for L2, their squares) from a query to a block of rows.
+# The sieve's inner loops: float32 distances (for L2, their squares) to a block of rows.
 # They write a line of `bounds` for each query, and the lowest that each lane of it holds.
 
 cdef enum:
@@ -134,16 +134,15 @@ cdef inline vfloat fold_sums(Geometry geometry, vfloat a, vfloat b, int half) no
 cdef inline vfloat measure_four(
     Geometry geometry, const cell** rows, bint is_narrow, Reading reading, int width, vfloat* widest
 ) noexcept nogil:
-    """Each row's partial sums, in a quarter of the lanes. `width` is 0 unless the rows are short."""
+    """Each row's partial sums, in a quarter of the lanes. `width` is 0 for long rows."""
     cdef vfloat[4] totals
     cdef Py_ssize_t last = 0 if width else (reading.n_axes - 1) & -LANES, j
+    cdef Py_ssize_t n_left = reading.n_axes - last
     for j in range(4):
         totals[j] = splat_float(-0.0 if geometry != L_INFINITY else 0)  # which adds nothing
     for j from 0 <= j < last by LANES:
         add_cells(geometry, rows, is_narrow, reading, j, LANES, LANES, totals, widest)
-    add_cells(
-        geometry, rows, is_narrow, reading, last, reading.n_axes - last, width or LANES, totals, widest
-    )
+    add_cells(geometry, rows, is_narrow, reading, last, n_left, width or LANES, totals, widest)
     return fold_sums(
         geometry, fold_sums(geometry, totals[0], totals[2], LANES // 2),
         fold_sums(geometry, totals[1], totals[3], LANES // 2), LANES // 4,

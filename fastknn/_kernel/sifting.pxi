@@ -34,6 +34,8 @@ cdef inline Py_ssize_t line_width(Py_ssize_t n_rows) noexcept nogil:
 
 cdef inline void update_cutoff(Sifting* each) noexcept nogil:
     cdef double cutoff = cutoff_for(&each.rows, each.reach)
+    if each.rows.slack == INFINITY:  # which a product's reach could cancel
+        cutoff = INFINITY
     each.cutoff = cutoff * cutoff if each.squared else cutoff
 
 
