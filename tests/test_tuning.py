@@ -53,7 +53,7 @@ def assert_tunes_like_grid_search(tuned, plain, rows, y, groups=None):
         {"metric": "seuclidean"},
         {"metric": "canberra", "use_all": True},
     ],
-    ids=str,
+    ids=lambda settings: "-".join(settings),
 )
 def test_classifier_settings(settings):
     tuned = KNeighborsClassifierCV(KS, cv=3, **settings)
