@@ -136,6 +136,13 @@ cdef void guess_limit(Collector* collector, Py_ssize_t rank) noexcept nogil:
             collector.guessed = True
 
 
+cdef inline void raise_k(Collector* collector, Py_ssize_t k) noexcept nogil:
+    """Keep the limit found for a lower k, as a bet."""
+    tighten(collector)
+    collector.guessed = collector.k < k and collector.limit < collector.radius
+    collector.k, collector.n_tightened = k, 0
+
+
 cdef inline void put_in_order(Collector* collector) noexcept nogil:
     if collector.n_sorted != collector.size:
         sort(collector.keys, collector.rows, collector.size, collector.scratch)

@@ -51,6 +51,10 @@ cdef class Panels(Finder):
     cdef inline vword* panel(self, Py_ssize_t number) noexcept nogil:
         return self.panels + number * panel_vectors(self.code.n_words)
 
+    @cython.final
+    cdef inline const vfloat* terms_of(self, Py_ssize_t number) noexcept nogil:
+        return <const vfloat*> (self.panel(number) + self.code.n_words * TILE_VECTORS)
+
     def encode_panels(self, Rows data, Py_ssize_t start, Py_ssize_t stop):
         cdef Workspace work = Workspace(self.code.metric)
         cdef cnp.ndarray scratch = aligned_bytes(encoder_bytes(self.code))

@@ -13,7 +13,8 @@ cdef enum:
     LONGEST_RUN = 64  # panels
     SCREEN_BATCH = 64 * TILE_QUERIES
     SMALL_BATCH = 48
-    SMALL_RUN = 8
+    SIFTED_ROWS = 2048  # at most, if more stages follow
+    SIFTED_RUN = 8  # panels
 
 
 cdef double HIT_COST = 10
@@ -33,14 +34,16 @@ cdef inline Py_ssize_t safe_rank(Py_ssize_t k, double share) noexcept nogil:
 cdef class Screen(Panels):
     cdef Py_ssize_t run_length
     cdef double row_cost
+    cdef bint is_tight  # whether its bounds leave few rows beside the nearest
 
     def __init__(self, Code code, Rows data, rows, spread, bint may_sift=True):
         Panels.__init__(self, code, data, rows, spread, may_sift and len(rows) <= LONGEST_BLOCK)
         self.name, self.divisible = code.name, not self.is_small
         self.batch = max(1, min(SCREEN_BATCH, (1 << 22) // word_bytes(code)))
         self.run_length = max(1, min(RUN_BYTES // self.panel_bytes, LONGEST_RUN))
-        if self.is_small:  # then only the queries and the totals of a run need the cache
-            self.batch, self.run_length = min(self.batch, SMALL_BATCH), SMALL_RUN
+        if self.is_small:  # more queries would share no reading, and only crowd the cache
+            self.batch = min(self.batch, SMALL_BATCH)
+        self.is_tight = code.metric.is_tight and not code.locate_cost
         self.batch_cost = 0.022 * self.n_panels * self.panel_bytes
         self.row_cost = tile_cost(code.step, code.n_words)
 
@@ -50,13 +53,13 @@ cdef class Screen(Panels):
 
     cdef int search(self, Run run, Collector* collectors, Py_ssize_t count) except -1 nogil:
         cdef Py_ssize_t list_bytes = round_up(4 * (self.shortlist_room(run) + LANES), CACHE_LINE)
-        cdef Py_ssize_t n_hits = self.run_length * TILE_QUERIES + 1, n_lost = 0, i
+        cdef Py_ssize_t n_hits = max(self.run_length, SIFTED_RUN) * TILE_QUERIES + 1, n_lost = 0, i
         cdef char* memory = reserve(
             &run.finder_memory,
             count * (sizeof(Probe) + word_bytes(self.code) + 2 * list_bytes)
             + (count + TILE_QUERIES) * sizeof(Probe*) + encoder_bytes(self.code) + self.panel_bytes
             + n_hits * (sizeof(Hit) + 4 * PANEL) + 5 * CACHE_LINE
-            + self.is_small * 4 * TILE_QUERIES * line_width(self.n_rows),
+            + 4 * TILE_QUERIES * line_width(min(self.n_rows, LONGEST_BLOCK)),
             False,
         )
         cdef Probe* probes = <Probe*> carve(&memory, count * sizeof(Probe))
@@ -78,8 +81,7 @@ cdef class Screen(Panels):
             probes[i].shortlist.places = <int32_t*> carve(&memory, list_bytes)
             probes[i].shortlist.row_numbers = self.row_numbers
         self.encode_queries(run, probes, count, &encoder)
-        if self.is_small:
-            return self.sift_all(run, active, count, &sweep, <float*> memory)
+        sweep.lines = <float*> memory
         self.sweep_in_stages(run, active, count, &sweep)
         for i in range(count):
             if collectors[i].guessed and not probes[i].gave_up:
@@ -127,79 +129,23 @@ cdef class Screen(Panels):
                         (<vword*> (probes[first + i].words + word))[0] = square[i]
         return 0
 
-    cdef int sift_all(
-        self, Run run, Probe** probes, Py_ssize_t count, Sweep* sweep, float* lines
-    ) except -1 nogil:
-        """For a small table, stages would cost more than a bound for every row."""
-        cdef Sifting[TILE_QUERIES] siftings
-        cdef (Sifting*)[TILE_QUERIES] left
-        cdef aligned_vfloat[TILE_QUERIES] lowest
-        cdef Py_ssize_t width = line_width(self.n_rows), first, height, n_left, i
-        cdef Sifting* each
-        for i in range(count):
-            probes[i].least = -INFINITY
-        for i in range(TILE_QUERIES):
-            probes[count + i] = probes[0]
-        for first from 0 <= first < count by TILE_QUERIES:
-            height, n_left, sweep.probes = min(TILE_QUERIES, count - first), 0, probes + first
-            self.write_lines(sweep, height, lines, lowest)
-            for i in range(height):
-                each = left[n_left] = siftings + i
-                each.collector, each.rows = sweep.probes[i].collector, sweep.probes[i].shortlist
-                each.rows.bounds, each.rows.size = lines + i * width, self.n_rows
-                each.lowest, each.squared, each.margin = &lowest[i], False, sweep.probes[i].margin
-                each.reach = run.metric.safe_reach(each.collector.limit)
-                n_left += begin_sifting(run, each)
-            sift(run, left, n_left)
-            run.spend(height * self.n_rows * self.row_cost)
-        return 0
-
-    cdef void write_lines(
-        self, Sweep* sweep, Py_ssize_t height, float* lines, vfloat* lowest
-    ) noexcept nogil:
-        """Every probe is hit by every panel, so the hits come in a known order."""
-        cdef Py_ssize_t n_probes = 1 if height == 1 else TILE_QUERIES, start = 0, panel, i, j
-        cdef Py_ssize_t width = line_width(self.n_rows)
-        cdef float* line
-        cdef vfloat[TILE_VECTORS] least
-        sweep.upcoming_lines = 0
-        while start < self.n_panels:
-            sweep.panels, sweep.n_panels = self.panel(start), min(SMALL_RUN, self.n_panels - start)
-            sweep_panels(self.code.step, height == 1, sweep)
-            for panel in range(sweep.n_panels):
-                for i in range(height):
-                    self.code.write_bounds(
-                        sweep.probes[i], sweep.totals + (panel * n_probes + i) * TILE_VECTORS,
-                        <const vfloat*> (self.panel(start + panel) + sweep.n_words * TILE_VECTORS),
-                        TILE_VECTORS, <vfloat*> (lines + i * width + (start + panel) * PANEL),
-                    )
-            start += SMALL_RUN
-        for i in range(height):
-            line = lines + i * width
-            for j in range(self.n_rows, self.n_panels * PANEL):
-                line[j] = INFINITY
-            for j in range(TILE_VECTORS):
-                least[j] = splat_float(INFINITY)
-            for panel in range(self.n_panels):
-                for j in range(TILE_VECTORS):
-                    least[j] = min_float(least[j], floats_at(line + panel * PANEL + j * LANES))
-            for j in range(1, TILE_VECTORS):
-                least[0] = min_float(least[0], least[j])
-            lowest[i] = least[0]
-
     cdef int sweep_in_stages(
         self, Run run, Probe** probes, Py_ssize_t count, Sweep* sweep
     ) except -1 nogil:
         cdef Py_ssize_t first = run.part_start(self.n_panels), start = first, stop, i
-        cdef Py_ssize_t total = run.part_stop(self.n_panels) - first, k = run.request.k
-        cdef Py_ssize_t divisor = 1, shorter = STAGE_GROWTH
+        cdef Py_ssize_t total = run.part_stop(self.n_panels) - first
         cdef Probe idle = probes[0][0]  # fills the last tile
         idle.least = INFINITY
         idle.weight = idle.allowance = 0
         for i in range(TILE_QUERIES):
             probes[count + i] = &idle
-        while total > shorter // 2 and total * PANEL // shorter >= 2 * safe_rank(k, 1.0 / shorter):
-            divisor, shorter = shorter, shorter * STAGE_GROWTH
+        if self.is_small:
+            return self.sift_stage(run, probes, count, sweep, 0, self.n_panels, 1)
+        cdef Py_ssize_t divisor = self.first_divisor(total, run.request.k)
+        if self.is_tight and divisor > 1 and parts_of(total, divisor) * PANEL <= LONGEST_BLOCK:
+            stop = first + parts_of(total, divisor)
+            self.sift_stage(run, probes, count, sweep, first, stop, <double> (stop - first) / total)
+            start, divisor = stop, divisor // STAGE_GROWTH
         for i in range(count):
             self.aim(run, probes[i])
         while divisor and count:
@@ -214,6 +160,70 @@ cdef class Screen(Panels):
             start, divisor = stop, divisor // STAGE_GROWTH
             count = drop_given_up(probes, count)
         return 0
+
+    cdef Py_ssize_t first_divisor(self, Py_ssize_t n_panels, Py_ssize_t k) noexcept nogil:
+        """The first stage takes one panel in so many: few, but enough to bet on."""
+        cdef Py_ssize_t divisor = 1, shorter = STAGE_GROWTH
+        cdef Py_ssize_t n_rows = n_panels * PANEL
+        while n_panels > shorter // 2 and n_rows // shorter >= 2 * safe_rank(k, 1.0 / shorter):
+            divisor, shorter = shorter, shorter * STAGE_GROWTH
+            if self.is_tight and n_rows // divisor <= SIFTED_ROWS:
+                break
+        return divisor
+
+    cdef int sift_stage(
+        self, Run run, Probe** probes, Py_ssize_t count, Sweep* sweep, Py_ssize_t start,
+        Py_ssize_t stop, double share,
+    ) except -1 nogil:
+        """Give every row a bound, and find as many of the nearest as a bet on this share needs."""
+        cdef Sifting[TILE_QUERIES] siftings
+        cdef (Sifting*)[TILE_QUERIES] left
+        cdef aligned_vfloat[TILE_QUERIES] lowest
+        cdef Py_ssize_t n_rows = min(stop * PANEL, self.n_rows) - start * PANEL, k = run.request.k
+        cdef Py_ssize_t rank = safe_rank(k, share), first, height, n_left, i
+        cdef Sifting* each
+        for first from 0 <= first < count by TILE_QUERIES:
+            height, n_left, sweep.probes = min(TILE_QUERIES, count - first), 0, probes + first
+            sweep.upcoming = <const char*> run.queries.row(probes[first].collector.query + count)
+            sweep.upcoming_lines = parts_of(
+                height * run.queries.fetch_bytes * self.is_small, CACHE_LINE * (stop - start)
+            )
+            self.write_lines(sweep, height, start, n_rows)
+            for i in range(height):
+                each = left[n_left] = siftings + i
+                each.collector, each.rows = sweep.probes[i].collector, sweep.probes[i].shortlist
+                each.rows.bounds, each.rows.size = sweep.lines + i * line_width(n_rows), n_rows
+                each.rows.row_numbers += start * PANEL
+                each.collector.k = rank if sweep.probes[i].may_guess else k
+                each.squared, each.is_rising = False, self.is_small
+                each.reach = run.metric.safe_reach(each.collector.limit)
+                each.margin, each.lowest = sweep.probes[i].margin, &lowest[i]
+                lowest[i] = lowest_in_line(each.rows.bounds, n_rows)
+                n_left += begin_sifting(run, each)
+            sift(run, left, n_left)
+            for i in range(height if share < 1 else 0):
+                raise_k(sweep.probes[i].collector, k)
+            run.spend(height * n_rows * self.row_cost)
+        return 0
+
+    cdef void write_lines(
+        self, Sweep* sweep, Py_ssize_t height, Py_ssize_t start, Py_ssize_t n_rows
+    ) noexcept nogil:
+        cdef Py_ssize_t n_panels = parts_of(n_rows, PANEL), width = line_width(n_rows), first, i
+        cdef Hit hit
+        for i in range(height):
+            sweep.probes[i].least = -INFINITY
+        for first from 0 <= first < n_panels by SIFTED_RUN:
+            sweep.panels = self.panel(start + first)
+            sweep.n_panels = min(SIFTED_RUN, n_panels - first)
+            for i in range(sweep_panels(self.code.step, height == 1, sweep)):
+                hit = sweep.hits[i]
+                self.code.write_bounds(
+                    sweep.probes[hit.probe], sweep.totals + i * TILE_VECTORS,
+                    self.terms_of(start + first + hit.panel), TILE_VECTORS,
+                    <vfloat*> (sweep.lines + hit.probe * width + (first + hit.panel) * PANEL),
+                )
+            sweep.upcoming += sweep.upcoming_lines * sweep.n_panels * CACHE_LINE
 
     cdef inline void aim(self, Run run, Probe* probe) noexcept nogil:
         cdef double cutoff = cutoff_now(run, probe.collector, &probe.shortlist)
@@ -287,7 +297,7 @@ cdef class Screen(Panels):
             if shortlist.size + PANEL > room:
                 self.relieve(run, probe, (panel - run.part_start(self.n_panels)) * PANEL)
             totals = sweep.totals + hit * TILE_VECTORS
-            terms = <const vfloat*> (self.panel(panel) + sweep.n_words * TILE_VECTORS)
+            terms = self.terms_of(panel)
             lanes = survivors(totals, terms, probe)
             lanes &= ~<uint64_t> 0 >> 64 - min(PANEL, self.n_rows - panel * PANEL)
             if run.filtered:

@@ -134,6 +134,7 @@ cdef class Sieve(Finder):
             query.point = <float*> points.columns.first + i
             query.error, query.widest = lane_of(&points.errors, i), lane_of(&points.widest, i)
             query.sifting.collector, query.sifting.squared = collectors + i, self.geometry == L2
+            query.sifting.is_rising = True
             query.sifting.reach = run.metric.safe_reach(collectors[i].limit)
             query.sifting.rows.gain, query.sifting.rows.copies = self.gain, NULL
         points.columns.first += round_up(self.n_axes, 4)
@@ -178,9 +179,11 @@ cdef class Sieve(Finder):
     cdef int sift_panels(
         self, Run run, const Block* block, Sifter* sifters, Py_ssize_t count, Lines* lines
     ) except -1 nogil:
-        cdef Py_ssize_t first = 0, height
+        cdef Py_ssize_t first = 0, height, i
         while first < count:
             height = min(SIEVE_QUERIES, count - first)
+            for i in range(height if self.kept.n_rows else 0):
+                run.queries.fetch(sifters[first + i].sifting.collector.query + count)
             measure_panels(self.geometry, height, self.n_axes, block, sifters + first, lines)
             self.sift_lines(run, block, sifters + first, height, lines)
             first += height

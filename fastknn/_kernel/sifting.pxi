@@ -11,7 +11,8 @@ cdef enum:
 
 cdef struct Sifting:
     Collector* collector
-    Shortlist rows  # all of the block's, in rising order, with no places
+    Shortlist rows  # all of the block's, with no places
+    bint is_rising  # by row number
     const vfloat* lowest  # that each lane of the bounds holds
     bint squared  # whether the bounds are the squares of what `rows` says
     double margin  # by which the cutoff for a row is likely to exceed its bound
@@ -29,7 +30,7 @@ cdef struct Marks:
 
 cdef inline Py_ssize_t line_width(Py_ssize_t n_rows) noexcept nogil:
     """The room that the bounds need."""
-    return round_up(n_rows, 64) + LANES
+    return round_up(n_rows, 64) + 2 * LANES
 
 
 cdef inline void update_cutoff(Sifting* each) noexcept nogil:
@@ -39,13 +40,25 @@ cdef inline void update_cutoff(Sifting* each) noexcept nogil:
     each.cutoff = cutoff * cutoff if each.squared else cutoff
 
 
+cdef inline bint is_over(Run run, const Sifting* each, Py_ssize_t place) noexcept nogil:
+    return each.is_rising and run.is_closed(each.collector, each.rows.row_numbers[place])
+
+
+cdef inline vfloat lowest_in_line(float* bounds, Py_ssize_t n_rows) noexcept nogil:
+    cdef vfloat lowest = splat_float(INFINITY), other = lowest
+    cdef Py_ssize_t i
+    (<vfloat*> (bounds + n_rows))[0] = (<vfloat*> (bounds + n_rows))[1] = lowest
+    for i from 0 <= i < n_rows by 2 * LANES:
+        lowest = min_float(lowest, floats_at(bounds + i))
+        other = min_float(other, floats_at(bounds + i + LANES))
+    return min_float(lowest, other)
+
+
 cdef inline bint begin_sifting(Run run, Sifting* each) noexcept nogil:
     """Return whether any row is within reach."""
     update_cutoff(each)
     each.done, each.wanted = NAN, each.collector.k + (each.collector.own_row >= 0)
-    return lanes_at_most(each.lowest[0], splat_float(each.cutoff)) and not run.is_closed(
-        each.collector, each.rows.row_numbers[0]
-    )
+    return lanes_at_most(each.lowest[0], splat_float(each.cutoff)) and not is_over(run, each, 0)
 
 
 cdef int sift(Run run, Sifting** left, Py_ssize_t n_left) except -1 nogil:
@@ -58,7 +71,7 @@ cdef int sift(Run run, Sifting** left, Py_ssize_t n_left) except -1 nogil:
         for i in range(count):
             mark_next(left[i], marks + i)
         for i in range(count):
-            verify_marked(run, left[i].collector, &left[i].rows, marks + i)
+            verify_marked(run, left[i], marks + i)
         for i in range(count):
             each = left[n_left] = left[i]
             tighten_roughly(each.collector)
@@ -139,14 +152,13 @@ cdef inline void list_marked(Marks* marks, Py_ssize_t n_rows, int32_t* places) n
         count += count_bits(word)
 
 
-cdef inline int verify_marked(
-    Run run, Collector* collector, const Shortlist* rows, Marks* marks
-) except -1 nogil:
+cdef inline int verify_marked(Run run, const Sifting* each, Marks* marks) except -1 nogil:
     cdef int32_t[LONGEST_BLOCK + LANES] places
-    cdef Py_ssize_t start
-    list_marked(marks, rows.size, places)
+    cdef Py_ssize_t start, count
+    list_marked(marks, each.rows.size, places)
     for start from 0 <= start < marks.count by MEASURE_BATCH:
-        if run.is_closed(collector, rows.row_numbers[places[start]]):
+        if is_over(run, each, places[start]):
             break
-        verify(run, collector, rows, places + start, min(MEASURE_BATCH, marks.count - start))
+        count = min(MEASURE_BATCH, marks.count - start)
+        verify(run, each.collector, &each.rows, places + start, count)
     return 0

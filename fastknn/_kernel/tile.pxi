@@ -52,6 +52,7 @@ cdef struct Sweep:
     Py_ssize_t n_words, n_panels
     Hit* hits
     vword* totals  # TILE_VECTORS for each hit
+    float* lines  # of bounds, when every row gets one
     const char* upcoming  # memory to fetch meanwhile
     Py_ssize_t upcoming_lines  # for each panel
 
