@@ -5,7 +5,7 @@
 # dealt out by the golden ratio, which spreads every prefix evenly over the strips.
 
 cdef enum:
-    STRIP_BYTES_AHEAD = 384
+    STRIP_BYTES_AHEAD = 512
 
 
 cdef inline Py_ssize_t encoder_bytes(Code code) noexcept nogil:
@@ -67,24 +67,30 @@ cdef class Panels(Finder):
             encoder.points.ahead = LANES
         with nogil:
             for number in range(start, stop):
-                self.encode_panel(work, data, self.deal(number), &encoder)
+                self.deal(number)
+            for number in range(start, stop):
+                prefetch_span(self.row_numbers + self.place_of(number + 2) * PANEL, 4 * PANEL)
+                self.encode_panel(work, data, self.place_of(number), &encoder)
 
-    cdef inline Py_ssize_t deal(self, Py_ssize_t number) noexcept nogil:
-        """Give the rows to a panel, and return its place. The rows left over come last."""
+    cdef inline Py_ssize_t place_of(self, Py_ssize_t number) noexcept nogil:
+        """The rows left over come last."""
+        if self.is_small or number >= self.n_whole:
+            return number
+        return number * self.stride % self.n_whole
+
+    cdef inline void deal(self, Py_ssize_t number) noexcept nogil:
+        """Give a panel its row numbers."""
         cdef const int32_t* rows = <const int32_t*> cnp.PyArray_DATA(self.rising_rows)
-        cdef int32_t* dealt = <int32_t*> self.row_numbers
-        cdef Py_ssize_t first = number * PANEL, place, lane, v
+        cdef int32_t* dealt = <int32_t*> self.row_numbers + self.place_of(number) * PANEL
+        cdef Py_ssize_t lane, v
         if number == self.n_whole:
             memset(self.panel(number), 0, self.panel_bytes)
         if number == self.n_whole or self.is_small:
-            memcpy(dealt + first, rows + first, 4 * min(PANEL, self.n_rows - first))
-            return number
-        place = number * self.stride % self.n_whole
-        dealt += place * PANEL
+            memcpy(dealt, rows + number * PANEL, 4 * min(PANEL, self.n_rows - number * PANEL))
+            return
         for lane in range(LANES):
             for v in range(TILE_VECTORS):
                 dealt[v * LANES + lane] = rows[(lane * self.n_whole + number) * TILE_VECTORS + v]
-        return place
 
     cdef int encode_panel(
         self, Workspace work, Rows data, Py_ssize_t place, Encoder* encoder
