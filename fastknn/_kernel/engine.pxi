@@ -1,11 +1,11 @@
 """The search kernel, compiled once for each instruction set.
 
 A `Metric` defines the exact distance, and maps rows into a space where lower bounds are cheap.
-A `Finder` (scan, screen or tree) puts the rows that its bound cannot rule out on a `Shortlist`.
-The shortlist is measured exactly, lowest bound first, into the query's `Collector`, whose
-limit then tightens the bound. Only exact distances ever reach a collector, and a finder that bets
-on a tighter limit has the bet confirmed by them or searches again. So a filter needs one property
-to be right: it never overestimates. docs/internals.md has the proofs.
+A `Finder` (scan, sieve, screen or tree) picks the rows that its bound cannot rule out. They are
+measured exactly, lowest bound first, into the query's `Collector`, whose limit then tightens the
+bound. Only exact distances ever reach a collector, and a finder that bets on a tighter limit has
+the bet confirmed by them or searches again. So a filter needs one property to be right: it never
+overestimates. docs/internals.md has the proofs.
 """
 
 cimport cython

@@ -171,7 +171,7 @@ cdef inline void copy_points_of(
     const cell* cells, Py_ssize_t n_axes, const int32_t* rows, Py_ssize_t count, double* out
 ) noexcept nogil:
     cdef size_t whole = n_axes - n_axes % WIDE_LANES, i, j
-    for i in range(count):
+    for i in range(<size_t> count):
         prefetch(cells + rows[min(<Py_ssize_t> i + 32, count - 1)] * n_axes)
         for j from 0 <= j < whole by WIDE_LANES:
             store(out + i * n_axes + j, load(cells + rows[i] * n_axes + j))
