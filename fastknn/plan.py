@@ -13,7 +13,7 @@ from .inputs import Array
 from .methods import Costs, Site, candidates
 
 TYPICAL_K = 10
-FEWEST_PROBES, N_PROBES = 6, 24
+FEWEST_PROBES, N_PROBES = 4, 24
 TRIAL_WORTHY = 3e6  # a cheaper job goes by what is typical for its shape
 TRIAL_COST = 2e4  # apart from building and searching
 FIRST_SAMPLE = 1024
@@ -45,8 +45,13 @@ def choose(site: Site, names: list[str], load: Load) -> tuple[str, float]:
         typical[name] = typical[name]._replace(build=0)
     totals = {name: costs.total(n_queries) for name, costs in typical.items()}
     chosen = min(names, key=totals.__getitem__)
-    if len(names) == 1 or totals[chosen] <= TRIAL_WORTHY:
+    if len(names) == 1:
         return chosen, typical[chosen].query
+    if totals[chosen] <= TRIAL_WORTHY:
+        is_safe = totals["scan"] <= TRIAL_WORTHY or chosen in ("scan", "kd_tree")
+        if is_safe or _is_typical(site, chosen, typical[chosen], load):
+            return chosen, typical[chosen].query
+        typical[chosen] = typical[chosen]._replace(build=0)
 
     chosen, best = "scan", typical["scan"]
     # A tree comes last: what is typical says little about it, and a trial is dear.
@@ -63,6 +68,15 @@ def least_cost(site: Site, n_rows: int, algorithm: str, load: Load) -> float:
     """What building for so many rows like the site's, and searching them, would typically cost."""
     names = candidates(site.space, algorithm)
     return min(site.typical_costs(name, n_rows, load.k).total(load.n_queries) for name in names)
+
+
+def _is_typical(site: Site, name: str, typical: Costs, load: Load) -> bool:
+    """Whether a filter does about as well as usual. In a crowd, it is no better than a scan."""
+    if name == "sieve" and load.n_queries < 16 * FEWEST_PROBES:  # it would read all rows again
+        return True
+    varying = _trial(site, name, len(site.rows), load._replace(k=min(load.k, len(site.rows))))
+    loss = load.n_queries * (varying - typical.varying)
+    return loss < typical.total(load.n_queries) + 10 * TRIAL_COST
 
 
 def _is_promising(site: Site, name: str, typical: Costs, best: float, n_queries: float) -> bool:
@@ -137,7 +151,7 @@ def _trial(site: Site, name: str, size: int, load: Load) -> float:
     is_own = load.queries is None
     queries = site.data if is_own else load.queries
     numbers = sample if is_own else np.arange(len(queries.array))
-    n_probes = int(min(max(load.n_queries / 16, FEWEST_PROBES), N_PROBES))
+    n_probes = int(min(max(load.n_queries / 32, FEWEST_PROBES), N_PROBES))
     probes = numbers[_scattered(len(numbers), n_probes)].astype(np.int64)
     engine = site.kernel.Engine(site.metric, site.data, [finder])
     search = site.kernel.Search(

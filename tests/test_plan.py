@@ -9,6 +9,7 @@ from harness import run_python
 
 from fastknn import Index, knearest
 from fastknn._kernel import available_levels
+from fastknn.index import lazy_index
 from fastknn.methods import Site
 from fastknn.threads import default_workers
 
@@ -73,3 +74,20 @@ def test_a_second_plan_for_a_large_k_answers_alike_and_follows_add(rng):
     assert index._large_k_engine is not None
     index.add(queries[0])
     assert index.query(queries, 40).indices[0, 0] == len(data)
+
+
+def method_for(data, queries, k):
+    index = lazy_index(data)
+    index.job(queries).nearest(k)
+    return index.method
+
+
+def test_a_short_job_notices_that_a_filter_is_blind(level, rng):
+    rows = rng.normal(size=(21_000, 10)) + 1000 * rng.normal(size=(5, 10))[np.arange(21_000) % 5]
+    assert method_for(rows[500:], rows[:500], 5) != "screen8"
+    assert Index(np.eye(4)[rng.integers(4, size=1000)]).method == "kd_tree"
+
+
+def test_an_index_does_not_embed_its_rows_again_for_each_query(level, rng):
+    rows = rng.normal(size=(20_000, 30)) + 1e4 * rng.normal(size=(20, 30))[np.arange(20_000) % 20]
+    assert Index(rows, "mahalanobis", VI=np.eye(30), algorithm="brute").method != "sieve"

@@ -53,7 +53,8 @@ cdef Costs sieve_costs(
     else:
         costs.build += packing
         costs.sure += round_up(n_rows, PANEL) * sifting_cost(metric)
-        costs.sure += packing / SIEVE_BATCH if n_rows > block else 0
+        if n_rows > block:  # thousands of queries, as for an Index, may come a few at a time
+            costs.sure += packing / (SIEVE_BATCH if n_queries < 4096 else 4)
     return costs
 
 
