@@ -79,7 +79,7 @@ class Index:
         if known is not None and known.data is engine.data:
             return known
         is_tree = [finder.name for finder in engine.finders] == ["kd_tree"]
-        if is_tree and n_queries * engine.query_cost > 3 * plan.TRIAL_WORTHY:
+        if is_tree and n_queries * engine.query_cost > 6 * plan.TRIAL_WORTHY:
             engine = self._planned(engine, plan.Load(4 * n_queries, k), workers)
             self._large_k_engine = engine
         return engine

@@ -14,7 +14,7 @@ from .methods import Costs, Site, candidates
 
 TYPICAL_K = 10
 FEWEST_PROBES, N_PROBES = 4, 24
-TRIAL_WORTHY = 3e6  # a cheaper job goes by what is typical for its shape
+TRIAL_WORTHY = 1.5e6  # a cheaper job goes by what is typical for its shape
 TRIAL_COST = 2e4  # apart from building and searching
 FIRST_SAMPLE = 1024
 FEW_AXES = 32

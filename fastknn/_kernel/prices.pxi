@@ -81,8 +81,9 @@ cdef Costs screen_costs(str name, Metric metric, Rows data, Py_ssize_t n_rows, d
     n_left = k * (max(1.05, 0.7 + 0.1 * n_doublings) + blur) + 0.3 * n_doublings
     return Costs(
         fitting + n_rows * encoding,
-        85 + encoding + n_doublings * (100 + 2 * k) + round_up(n_rows, PANEL) * row_cost,
-        min(n_rows, n_left + metric.rows_left(n_rows, k)) * verifying_cost(metric, data),
+        85 + encoding + n_doublings * (60 + 2 * k) + round_up(n_rows, PANEL) * row_cost,
+        min(n_rows, n_left + metric.rows_left(n_rows, k)) * verifying_cost(metric, data)
+        + 2 * HIT_COST * n_doublings,
     )
 
 

@@ -22,7 +22,7 @@ cdef class Request:
     cdef const int64_t* query_groups
     cdef bint cancelled
     cdef Py_ssize_t n_found, most_found  # by a search for a radius
-    cdef readonly double filtering  # work counted in trees, in rough nanoseconds
+    cdef readonly double filtering  # work counted in trees and on hits, in rough nanoseconds
     cdef readonly Py_ssize_t n_measured
 
     @cython.final

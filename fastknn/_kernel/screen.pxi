@@ -17,7 +17,7 @@ cdef enum:
     SIFTED_RUN = 8  # panels
 
 
-cdef double HIT_COST = 10
+cdef double HIT_COST = 20
 
 
 cdef inline Py_ssize_t word_bytes(Code code) noexcept nogil:
@@ -311,7 +311,7 @@ cdef class Screen(Panels):
                 chosen = lanes >> v * LANES & first_lanes(LANES)
                 shortlist.size = append_lanes(shortlist, shortlist.size, &bounds, &places, chosen)
                 lanes ^= chosen << v * LANES
-        return run.spend(n_hits * HIT_COST)
+        return run.spend_filtering(n_hits * HIT_COST)
 
 
 cdef Py_ssize_t drop_given_up(Probe** probes, Py_ssize_t count) noexcept nogil:

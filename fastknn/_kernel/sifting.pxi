@@ -154,11 +154,13 @@ cdef inline void list_marked(Marks* marks, Py_ssize_t n_rows, int32_t* places) n
 
 cdef inline int verify_marked(Run run, const Sifting* each, Marks* marks) except -1 nogil:
     cdef int32_t[LONGEST_BLOCK + LANES] places
-    cdef Py_ssize_t start, count
+    cdef Py_ssize_t start = 0, count = min(2 * each.wanted + LANES, MEASURE_BATCH)
     list_marked(marks, each.rows.size, places)
-    for start from 0 <= start < marks.count by MEASURE_BATCH:
+    while start < marks.count:
+        if start and each.collector.size >= 2 * each.collector.capacity:  # a crowd of ties
+            tighten(each.collector)
         if is_over(run, each, places[start]):
             break
-        count = min(MEASURE_BATCH, marks.count - start)
-        verify(run, each.collector, &each.rows, places + start, count)
+        verify(run, each.collector, &each.rows, places + start, min(count, marks.count - start))
+        start, count = start + count, MEASURE_BATCH
     return 0
