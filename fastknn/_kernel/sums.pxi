@@ -266,10 +266,9 @@ cdef inline vdouble raise_to(vdouble bases, double p) noexcept nogil:
     return powers
 
 
-cdef inline double sum_powers(
+cdef inline double sum_to_power(
     const double* values, const double* weights, double p, Py_ssize_t padded
 ) noexcept nogil:
-    """The sum of weight * |value|**p. With NULL, all weights are 1."""
     cdef vdouble[PARTS] sums
     cdef vdouble powers
     cdef Py_ssize_t start, part, j
@@ -281,6 +280,19 @@ cdef inline double sum_powers(
             powers = raise_to(abs_double(load(values + j)), p)
             sums[part] += powers * load(weights + j) if weights else powers
     return sum_lanes(fold_parts(GAP, sums))
+
+
+cdef inline double sum_powers(
+    const double* values, const double* weights, double p, Py_ssize_t padded
+) noexcept nogil:
+    """The sum of weight * |value|**p. With NULL, all weights are 1."""
+    if p == 1:  # the usual powers get loops of their own
+        return sum_to_power(values, weights, 1, padded)
+    if p == 2:
+        return sum_to_power(values, weights, 2, padded)
+    if p == 3:
+        return sum_to_power(values, weights, 3, padded)
+    return sum_to_power(values, weights, p, padded)
 
 
 cdef inline double root(double total, double p) noexcept nogil:
