@@ -98,13 +98,12 @@ def _varying_cost(site: Site, name: str, typical: Costs, best: float, load: Load
     """What the data makes a query cost, as closely as it takes to tell if it beats `best`."""
     n_rows, k = len(site.rows), min(load.k, len(site.rows))
     affordable = (best - typical.build) / load.n_queries - typical.sure
-    if name in site.finders or (
-        n_rows <= 4 * FIRST_SAMPLE and name.startswith(("sieve", "screen"))
-    ):
+    is_small = n_rows <= 4 * FIRST_SAMPLE and load.n_queries >= 16 * FEWEST_PROBES
+    if name in site.finders or (is_small and name.startswith(("sieve", "screen"))):
         return _trial(site, name, n_rows, load._replace(k=k))
     # In builds on all the rows.
     budget = min(best, 2 * typical.total(load.n_queries)) / (typical.build + TRIAL_COST) / 20
-    if n_rows <= 2 * FIRST_SAMPLE and budget >= 1:
+    if is_small and n_rows <= 2 * FIRST_SAMPLE and budget >= 1:
         return _trial(site, name, n_rows, load._replace(k=k))
     largest = n_rows * min(max(1 / 6, FIRST_SAMPLE / n_rows), budget, 1)
     sample_k = max(1, min(k, int(min(FIRST_SAMPLE, largest / 4)) // 32))
