@@ -6,6 +6,7 @@ Numbering 100,000 strings takes a good part of a search's time, and most rows ne
 from __future__ import annotations
 
 import sys
+from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -125,7 +126,7 @@ class Labels(Classes):
             if kind not in (str, int):
                 self._inspect(values)
             if kind is not None and issubclass(kind, (str, bytes, int, float, np.generic)):
-                self._scalar_type = kind
+                self._scalar_type = None if issubclass(kind, Enum) else kind
             return values
         if _is_text_series(cl):
             is_pandas = hasattr(cl, "isna")

@@ -1,5 +1,6 @@
 """`knn`, `knn1` and `knn_cv` against the voting rule, written out plainly."""
 
+import enum
 import itertools
 import tracemalloc
 from collections import Counter
@@ -279,6 +280,16 @@ def test_the_result_holds_the_labels_given(kind, n_rows, n_queries):
 @pytest.mark.parametrize("cl", [[1, "1"], [(1, 2), (3, 4)], [-1, 2**63 + 1], ["a", "a\0"]])
 def test_a_list_of_labels_is_not_coerced(cl):
     assert knn([0, 1], [0, 1], cl).tolist() == cl
+
+
+@pytest.mark.parametrize("base", [enum.Enum, enum.IntEnum, enum.StrEnum])
+@pytest.mark.parametrize("container", [list, pd.Series])
+def test_enum_members_are_labels(base, container):
+    small, large = base("Size", ["small", "large"])
+    cl = [small, large] if container is list else container([small, large], dtype=object)
+    first, second = knn([0, 1], [1, 0], cl)
+    assert first is large
+    assert second is small
 
 
 def test_both_zeros_are_one_label():

@@ -1,5 +1,8 @@
 """Input in the shapes that people really have it gives the answer of a plain array."""
 
+from collections import UserDict
+from enum import StrEnum
+
 import numpy as np
 import pytest
 
@@ -67,6 +70,12 @@ def test_one_bare_row_for_a_callable_is_not_split(data):
 def test_an_array_of_objects_reaches_a_callable_as_it_is():
     hashes = np.array([2**63 + 7, 2**63 + 1], object)
     assert knearest(2**63, hashes, 2, lambda a, b: (a ^ b).bit_count()) == [1, 0]
+
+
+def test_rows_may_be_of_a_class_with_a_metaclass():
+    records = [UserDict(age=age) for age in (30, 50, 41)]
+    assert knearest(records[1], records, 2, lambda a, b: abs(a["age"] - b["age"])) == [1, 2]
+    assert knearest("gren", list(StrEnum("Colour", ["red", "green"])), 1) == [1]
 
 
 @pytest.mark.parametrize("unit", ["ns", "s"])

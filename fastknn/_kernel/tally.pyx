@@ -603,7 +603,7 @@ def object_array(list items not None):
     cdef cnp.npy_intp n = len(items), i
     array = cnp.PyArray_SimpleNew(1, &n, cnp.NPY_OBJECT)  # of null pointers
     cdef PyObject** cells = <PyObject**>address(array)
-    cdef type first = type(items[0]) if n else None
+    cdef object first = type(items[0]) if n else None  # a `cdef type` would refuse metaclasses
     cdef bint is_mixed = False
     for i in range(n):
         item = items[i]
