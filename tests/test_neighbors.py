@@ -559,3 +559,11 @@ def test_many_small_predictions_get_a_plan(rng):
     for row in range(2000):
         assert model.kneighbors(X[row : row + 1])[1] == row
     assert model.index_._engine.finders[0].name == "kd_tree"
+
+
+def test_a_failed_refit_cannot_make_the_vote_read_past_the_labels():
+    model = ours.KNeighborsClassifier().fit(X, Y)
+    with pytest.raises(ValueError, match="cosine"):
+        model.set_params(metric="cosine", algorithm="kd_tree").fit(X[:20], Y[:20])
+    with pytest.raises(IndexError, match="not among the 20"):
+        model.predict(QUERIES)

@@ -435,6 +435,7 @@ def decide(keys, rows, codes, weights, queries, rule, tuple factors):
     cdef Election election = Election(n_lines, rule)
     cdef uint64_t seed = rule.seed
     cdef Py_ssize_t n_sure = min(election.k, width)
+    cdef uint64_t n_codes = cnp.PyArray_SIZE(codes), place
 
     memory = new_array(width * (sizeof(Entry) // 8 + 2), cnp.NPY_INT64)
     cdef Entry* entries = <Entry*>address(memory)
@@ -452,7 +453,11 @@ def decide(keys, rows, codes, weights, queries, rule, tuple factors):
             for i in range(n_sure if by_row and line + LOOKAHEAD < n_lines else 0):
                 prefetch(all_codes + line_rows[LOOKAHEAD * width + i])
             for i in range(span.size):
-                scratch[i] = all_codes[line_rows[i] if by_row else line * width + i]
+                place = line_rows[i] if by_row else line * width + i
+                if place >= n_codes:
+                    with gil:
+                        raise IndexError(f"row {line_rows[i]} is not among the {n_codes} labelled")
+                scratch[i] = all_codes[place]
                 highest = max(highest, scratch[i])
             if highest >= n_places:
                 with gil:
