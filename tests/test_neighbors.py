@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn import neighbors as theirs
-from sklearn.base import clone
+from sklearn.base import ClassifierMixin, RegressorMixin, clone
 from sklearn.cluster import DBSCAN
 from sklearn.manifold import TSNE, Isomap
 from sklearn.metrics.pairwise import PAIRWISE_BOOLEAN_FUNCTIONS
@@ -567,3 +567,25 @@ def test_a_failed_refit_cannot_make_the_vote_read_past_the_labels():
         model.set_params(metric="cosine", algorithm="kd_tree").fit(X[:20], Y[:20])
     with pytest.raises(IndexError, match="not among the 20"):
         model.predict(QUERIES)
+
+
+def test_a_mixin_does_not_change_what_fit_takes():
+    class Finder(ours.NearestNeighbors, ClassifierMixin):
+        pass
+
+    class Ordinal(ours.KNeighborsClassifier, RegressorMixin):
+        pass
+
+    assert_array_equal(Finder().fit(X).kneighbors(), ours.NearestNeighbors().fit(X).kneighbors())
+    expected = ours.KNeighborsClassifier().fit(X, Y).predict(QUERIES)
+    assert_array_equal(Ordinal().fit(X, Y).predict(QUERIES), expected)
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_a_subclass_checks_its_own_parameters(name):
+    class Strict(getattr(ours, name)):
+        def _validate_params(self):
+            raise ValueError("refused")
+
+    with pytest.raises(ValueError, match="refused"):
+        Strict().fit(X, Y)

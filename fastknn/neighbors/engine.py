@@ -23,8 +23,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import sklearn
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.neighbors import BallTree, KDTree, NearestNeighbors
+from sklearn.utils import get_tags
 from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 from sklearn.utils.validation import check_consistent_length, validate_data
 
@@ -81,6 +82,8 @@ class Engine(BaseEstimator):
     def _has_valid_params(self) -> bool:
         """Whether `fit` may skip to `_fit`. If not, it is for the parent to find what is wrong."""
         kind: Any = type(self)
+        if not _is_ours(kind):
+            return False
         values = _params_getter(kind)(self)
         return _SIMPLE_TYPES.issuperset(map(type, values)) and _are_valid(kind, *values)
 
@@ -96,11 +99,11 @@ class Engine(BaseEstimator):
         if arguments.get("p", 1) < 1:
             warnings.warn("for 0 < p < 1, Minkowski metrics are not distance metrics", stacklevel=4)
         index = lazy_index(rows, copy=True, workers=self._workers(), **arguments)
-        if self.metric_params is None and self._keep_targets(y):
+        if _is_ours(type(self)) and self.metric_params is None and self._keep_targets(y):
             self.effective_metric_, params = _effective_metric(self.metric, self.p, self.algorithm)
             self.effective_metric_params_ = params.copy()
             _adopt_rows(self, index)
-        elif isinstance(self, ClassifierMixin) and y.ndim == 1:
+        elif y is not None and y.ndim == 1 and is_classifier(self):
             self._fit_classes(_stand_in(index), y)
         else:
             super()._fit(_stand_in(index), None if y is None else y.copy())
@@ -142,7 +145,10 @@ class Engine(BaseEstimator):
             super()._check_algorithm_metric()
 
     def _validate_training(self, X: Any, y: Any) -> tuple[Any, Any]:
-        supervised = isinstance(self, (ClassifierMixin, RegressorMixin))
+        if _is_ours(type(self)):
+            supervised = isinstance(self, (ClassifierMixin, RegressorMixin))
+        else:
+            supervised = get_tags(self).target_tags.required
         self.__dict__.pop("feature_names_in_", None)
         if self.metric == "levenshtein":
             rows = as_strings(X)
@@ -308,14 +314,19 @@ def _radii(radius: Any, job: Job) -> Floats:
     return np.full(job.n_queries, radii)
 
 
+def _is_ours(kind: type) -> bool:
+    """A subclass may have its own tags, parameters and checks, so the parent must fit it."""
+    return kind.__module__.startswith("fastknn.")
+
+
 @cache
 def _params_getter(kind: Any) -> Callable[[Any], tuple[Any, ...]]:
-    return attrgetter(*kind._get_param_names(), "metric", "p")  # a tuple, however few the names
+    return attrgetter(*kind._get_param_names())
 
 
 @lru_cache(maxsize=256, typed=True)
 def _are_valid(kind: Any, *values: Any) -> bool:
-    params = dict(zip(kind._get_param_names(), values, strict=False))
+    params = dict(zip(kind._get_param_names(), values, strict=True))
     try:
         validate_parameter_constraints(kind._parameter_constraints, params, kind.__name__)
     except ValueError:
