@@ -163,6 +163,14 @@ def test_every_algorithm_and_metric_that_the_parent_accepts(algorithm):
         assert_allclose(model.kneighbors()[0], reference.kneighbors()[0], atol=1e-7, err_msg=metric)
 
 
+@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("p", [0.5, np.float64(0.5)], ids=repr)
+def test_p_below_one_warns_at_the_call(name, p):
+    with pytest.warns(UserWarning, match="not distance metrics") as caught:
+        getattr(ours, name)(p=p).fit(X, Y)
+    assert [each.filename for each in caught] == [__file__]
+
+
 def test_p_below_one_warns_and_runs_on_our_engine(parent_cannot_search):
     parent_cannot_search()
     with pytest.warns(UserWarning, match="not distance metrics"):

@@ -14,6 +14,7 @@ and `_y`, and `_parameter_constraints` with its vocabulary and its check.
 
 from __future__ import annotations
 
+import sys
 import warnings
 from functools import cache, lru_cache
 from numbers import Integral
@@ -97,7 +98,7 @@ class Engine(BaseEstimator):
         if self.metric == "haversine" and rows.shape[1] != 2:
             return self._fit_parent(X, y)  # which objects in its own way
         if arguments.get("p", 1) < 1:
-            warnings.warn("for 0 < p < 1, Minkowski metrics are not distance metrics", stacklevel=4)
+            _warn_caller("for 0 < p < 1, Minkowski metrics are not distance metrics")
         index = lazy_index(rows, copy=True, workers=self._workers(), **arguments)
         if _is_ours(type(self)) and self.metric_params is None and self._keep_targets(y):
             self.effective_metric_, params = _effective_metric(self.metric, self.p, self.algorithm)
@@ -312,6 +313,14 @@ def _radii(radius: Any, job: Job) -> Floats:
     if radii.shape not in ((), (job.n_queries,)) or not (radii >= 0).all():
         raise ValueError("radius must be one number of 0 or more, or one such for each row of X")
     return np.full(job.n_queries, radii)
+
+
+def _warn_caller(message: str) -> None:
+    """Warn at the first frame outside both libraries, whose depth differs from fit to fit."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("fastknn.", "sklearn.")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def _is_ours(kind: type) -> bool:
