@@ -159,6 +159,7 @@ def _count_crowds(
     """Yield runs of the crowded queries' numbers, with their tallies."""
     if not crowds:
         return
+    crowds = sorted(crowds, key=lambda crowd: crowd[0][0])  # threads add them in any order
     queries, floor, radius = map(np.concatenate, zip(*crowds, strict=True))
     for start in range(0, len(queries), MAX_CROWD):
         run = slice(start, start + MAX_CROWD)

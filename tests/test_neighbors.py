@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from harness import eager_threads
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
@@ -597,3 +598,14 @@ def test_a_subclass_checks_its_own_parameters(name):
 
     with pytest.raises(ValueError, match="refused"):
         Strict().fit(X, Y)
+
+
+def test_weights_that_look_across_queries_do_not_depend_on_threads():
+    def shares(n_jobs):
+        model = ours.KNeighborsClassifier(
+            weights=lambda d: np.exp(-d / d.mean()), use_all=True, n_jobs=n_jobs
+        )
+        return model.fit(X, Y).predict_proba(np.tile(QUERIES, (40, 1)))
+
+    with eager_threads():
+        assert_array_equal(shares(3), shares(1))

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from ..job import Job
-    from ..polling import Record
+    from ..polling import Found, Record
     from ..vote import Cut, Floats, Ints, RandomState
 
     Counter = Callable[[Classes, Record], None]
@@ -222,6 +222,7 @@ class KNeighborsClassifier(KEngine, neighbors.KNeighborsClassifier):
             )
 
         weigh = k_weigher(self.weights)
+        found: Found | None = None
         if isinstance(X, Searched) and X.job is not None:
             rule, found = self._rule(X.job), (X.distances, X.indices)
             return len(X.indices), rule, partial(poll, X.job, rule, weigh=weigh, found=found)
@@ -229,7 +230,9 @@ class KNeighborsClassifier(KEngine, neighbors.KNeighborsClassifier):
         X = X.X if isinstance(X, Searched) else X
         if (job := self._k_job(X, self.n_neighbors)) is not None:
             rule = self._rule(job)
-            return job.n_queries, rule, partial(poll, job, rule, weigh=weigh)
+            if callable(self.weights):  # it may look across queries, so threads must not cut them
+                found = job.nearest(rule.k, capacity=rule.capacity, tolerance=rule.tolerance)
+            return job.n_queries, rule, partial(poll, job, rule, weigh=weigh, found=found)
 
         cut = self._cut_by_parent(X)
 
