@@ -1,8 +1,9 @@
 """Search for each query's voters and count them, in bounded memory.
 
 One search settles nearly every query. A *crowded* one has more ties than that search holds, and
-gets a radius search. Crowds come from discrete data, where queries repeat too, so equal queries
-share one *poll*: a single search and count, from which each takes out its own row or group.
+gets a radius search, or in a small job one with room for every row. Crowds come from discrete data,
+where queries repeat too, so equal queries share one *poll*: a single search and count, from which
+each takes out its own row or group.
 """
 
 from __future__ import annotations
