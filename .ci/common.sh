@@ -6,7 +6,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 # The tests of the compiled code. They switch level in-process, so an emulator sees them all.
-kernel_tests=(tests/test_{bounds,exactness,stress,filters,add,vote}.py)
+kernel_tests=(tests/test_{bounds,exactness,one_pass,trees,stress,filters,add,vote}.py)
 
 new_environment() {
     "${PYTHON:-python3}" -m venv --clear "$scratch/venv"

@@ -23,7 +23,7 @@ FAULTS = {
     "second-sifting": ("sifting", r"n_left \+= (each\.done < each\.cutoff)", "False"),
     "rough-sort": ("select", r"return (not out_of_order)", "True"),
     "bad-cells": ("frame", r"return (self\.gain \* LARGEST_GAIN > 1)", "True"),
-    "product-allowance": ("dot_codes", r"probe\.allowance = (.*query\.error.*)", "0"),
+    "product-allowance": ("dot_codes", r"probe\.allowance = (.*queries\.errors.*)", "0"),
     "product-centre": ("dot_codes", r"along_centre \+ .* (UNIT_ROUNDOFF)", "0"),
     "leaf-slack": ("tree", rf"self\.leaf_slack = ({NUMBER})", "0"),
     "leaf-stretch": ("tree", rf"self\.leaf_stretch = .*({NUMBER})", "0"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .index import lazy_index
 from .inputs import check_integer
@@ -17,11 +17,9 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
     from .job import Job
+    from .polling import Found
     from .space import MetricLike
     from .vote import Floats, RandomState
-
-    # The metric, mask, groups, query_groups, workers, progress and index_options.
-    _Search: TypeAlias = tuple[MetricLike, Any, Any, Any, int | None, bool, dict[str, Any]]
 
 
 class Prediction(NamedTuple):
@@ -67,8 +65,10 @@ def knn(
         have dtype object, and doubt is None.
     """
     _refuse_none(test)
-    search = metric, mask, groups, query_groups, workers, progress, index_options
-    return _classify(train, test, cl, search, random_state, k, l, prob, use_all)
+    search = _Search(
+        train, test, metric, mask, groups, query_groups, workers, progress, index_options
+    )
+    return _classify(search, cl, random_state, k, l, prob, use_all)
 
 
 def knn1(
@@ -90,8 +90,10 @@ def knn1(
     All rows within 0.01% of the nearest squared distance vote. The arguments are those of `knn`.
     """
     _refuse_none(test)
-    search = metric, mask, groups, query_groups, workers, progress, index_options
-    return _classify(train, test, cl, search, random_state, knn1=True)  # type: ignore[no-any-return]
+    search = _Search(
+        train, test, metric, mask, groups, query_groups, workers, progress, index_options
+    )
+    return _classify(search, cl, random_state, knn1=True)  # type: ignore[no-any-return]
 
 
 def knn_cv(
@@ -115,8 +117,8 @@ def knn_cv(
     A row's duplicates vote. With `groups`, one value for each row, its whole group is left out.
     The other arguments and the result are those of `knn`.
     """
-    search = metric, mask, groups, None, workers, progress, index_options
-    return _classify(train, None, cl, search, random_state, k, l, prob, use_all)
+    search = _Search(train, None, metric, mask, groups, None, workers, progress, index_options)
+    return _classify(search, cl, random_state, k, l, prob, use_all)
 
 
 def _refuse_none(test: Any) -> None:
@@ -124,11 +126,50 @@ def _refuse_none(test: Any) -> None:
         raise TypeError("test is None; to classify train by leave-one-out, call knn_cv")
 
 
+class _Search(NamedTuple):
+    """The arguments that say which rows are the neighbours."""
+
+    train: Any
+    test: Any
+    metric: MetricLike
+    mask: Any
+    groups: Any
+    query_groups: Any
+    workers: int | None
+    progress: bool
+    index_options: dict[str, Any]
+
+    def quick(self, k: int, knn1: bool) -> tuple[Found, int] | None:
+        """The voters and the metric's tie power, if the search is small and plain."""
+        is_plain = self.mask is self.groups is self.query_groups is None and not self.progress
+        if not (is_plain and (definition := plain_definition(self.metric, self.index_options))):
+            return None
+        n_slots, tolerance = voter_bounds(k, definition.tie_power, knn1)
+        found = quick_scan(definition, self.train, self.test, k, self.workers, n_slots, tolerance)
+        return found and (found, definition.tie_power)
+
+    def job(self) -> Job:
+        index = lazy_index(
+            self.train,
+            self.metric,
+            is_for_one_job=True,
+            workers=self.workers,
+            names=("train", "test"),
+            **self.index_options,
+        )
+        return index.job(
+            self.test,
+            mask=self.mask,
+            groups=self.groups,
+            query_groups=self.query_groups,
+            workers=self.workers,
+            progress=self.progress,
+        )
+
+
 def _classify(
-    train: Any,
-    test: Any,
-    cl: Any,
     search: _Search,
+    cl: Any,
     random_state: RandomState,
     k: int = 1,
     l: int = 0,
@@ -136,48 +177,22 @@ def _classify(
     use_all: bool = True,
     knn1: bool = False,
 ) -> Any:
-    metric, mask, groups, query_groups, workers, progress, index_options = search
-    k, found = check_integer(k, "k"), None
-    is_plain = mask is groups is query_groups is None and not progress
-    if is_plain and (definition := plain_definition(metric, index_options)):
-        n_slots, tolerance = voter_bounds(k, definition.tie_power, knn1)
-        found = quick_scan(definition, train, test, k, workers, n_slots, tolerance)
-    if found and definition:
-        job, n_rows, n_queries, tie_power = None, len(train), len(found[1]), definition.tie_power
+    def prepare(n_rows: int, n_queries: int, tie_power: int) -> tuple[Rule, Labels]:
+        labels, n_voters = Labels(cl, n_rows, n_queries * k), min(k, n_rows)
+        least = min(check_integer(l, "l", minimum=0), n_voters + 1)
+        return Rule(n_voters, tie_power, make_seed(random_state), least, use_all, knn1=knn1), labels
+
+    k = check_integer(k, "k")
+    if quick := search.quick(k, knn1):
+        found, tie_power = quick
+        rule, labels = prepare(len(search.train), len(found[1]), tie_power)
+        outcome = elect_found(found, search.job, rule, labels)
     else:
-        job = _job(train, test, search)
-        n_rows, n_queries, tie_power = len(job.index), job.n_queries, job.tie_power
-
-    labels = Labels(cl, n_rows, n_queries * k)
-    least, seed = check_integer(l, "l", minimum=0), make_seed(random_state)
-    if job and n_queries:
-        warn_if_short(k, job.n_eligible, stacklevel=3)
-    k = min(k, n_rows)
-    rule = Rule(k, tie_power, seed, min(least, k + 1), use_all, True, knn1)
-    if job:
+        job = search.job()
+        rule, labels = prepare(len(job.index), job.n_queries, job.tie_power)
+        if job.n_queries:
+            warn_if_short(k, job.n_eligible, stacklevel=3)
         outcome = elect(job, rule, labels)
-    elif found:
-        outcome = elect_found(found, lambda: _job(train, test, search), rule, labels)
     winners = labels.take(outcome.rows)
-    winners = with_doubt(winners, outcome.doubt) if least else winners
+    winners = with_doubt(winners, outcome.doubt) if rule.least else winners
     return Prediction(winners, outcome.prob) if prob else winners
-
-
-def _job(train: Any, test: Any, search: _Search) -> Job:
-    metric, mask, groups, query_groups, workers, progress, index_options = search
-    index = lazy_index(
-        train,
-        metric,
-        is_for_one_job=True,
-        workers=workers,
-        names=("train", "test"),
-        **index_options,
-    )
-    return index.job(
-        test,
-        mask=mask,
-        groups=groups,
-        query_groups=query_groups,
-        workers=workers,
-        progress=progress,
-    )

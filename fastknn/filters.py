@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .inputs import Array, check_length, is_masked_array
-from .labels import number
+from .labels import example_rows, number
 
 
 class Filters:
@@ -87,6 +87,5 @@ def _number_values(values: Array) -> tuple[Array, Array]:
     codes = number(values).astype(np.int64)
     if values.dtype.kind != "O":
         return codes, values != values
-    examples = np.empty(codes.max() + 1, object)
-    examples[codes] = values
+    examples = values[example_rows(codes)]
     return codes, np.array([key is None or str(key == key) != "True" for key in examples])[codes]
