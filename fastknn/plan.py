@@ -76,7 +76,7 @@ def _is_typical(site: Site, name: str, typical: Costs, load: Load) -> bool:
         return True
     varying = _trial(site, name, len(site.rows), load._replace(k=min(load.k, len(site.rows))))
     loss = load.n_queries * (varying - typical.varying)
-    return loss < typical.total(load.n_queries) + 10 * TRIAL_COST
+    return loss < typical.total(load.n_queries) / 2 + 10 * TRIAL_COST
 
 
 def _is_promising(site: Site, name: str, typical: Costs, best: float, n_queries: float) -> bool:

@@ -5,10 +5,10 @@ import os
 import awkward
 import numpy as np
 import pytest
-from harness import run_python
+from harness import forced, run_python
 
 from fastknn import Index, knearest
-from fastknn._kernel import available_levels
+from fastknn._kernel import available_levels, current_kernel
 from fastknn.index import lazy_index
 from fastknn.methods import Site
 from fastknn.threads import default_workers
@@ -91,3 +91,15 @@ def test_a_short_job_notices_that_a_filter_is_blind(level, rng):
 def test_an_index_does_not_embed_its_rows_again_for_each_query(level, rng):
     rows = rng.normal(size=(20_000, 30)) + 1e4 * rng.normal(size=(20, 30))[np.arange(20_000) % 20]
     assert Index(rows, "mahalanobis", VI=np.eye(30), algorithm="brute").method != "sieve"
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
+@pytest.mark.parametrize("factor", [1e3, 1e30])
+def test_an_outlying_row_does_not_make_a_query_verify_the_rest(level, rng, metric, factor):
+    rows = rng.normal(size=(1020, 30))
+    rows[700] *= factor
+    with forced("screen16"):
+        engine = Index(rows[20:], metric, algorithm="brute")._engine
+    search = current_kernel().Search(engine, current_kernel().Rows(rows[:20]), 50)
+    search.gather(0, 20)
+    assert search.n_measured < 20 * 200

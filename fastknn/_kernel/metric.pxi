@@ -23,6 +23,11 @@ cdef inline double unrounded(double key) noexcept nogil:
     return key + fabs(key) * RELATIVE_ERROR + UNDERFLOW_ERROR
 
 
+cdef inline double unit_diagonal(Geometry geometry, Py_ssize_t n_axes) noexcept nogil:
+    """The most that two points are apart if no coordinate differs by more than 1."""
+    return sqrt(n_axes) if geometry == L2 else n_axes if geometry == L1 else 1
+
+
 cdef class Workspace:
     """One thread's memory for one metric."""
     cdef Buffer vectors

@@ -45,7 +45,8 @@ cdef class Panels(Finder):
             lambda start, stop: self.encode_panels(data, start, stop),
             self.n_panels, PANEL * (encoding_cost(code.metric, data) + code.locate_cost),
         )
-        data.is_unchecked &= self.n_rows < data.n_rows
+        if self.n_rows == data.n_rows:
+            data.mark_checked()
 
     @cython.final
     cdef inline vword* panel(self, Py_ssize_t number) noexcept nogil:

@@ -80,7 +80,7 @@ cdef inline void write_square(
         square[i] = bits_of(scaled(rows[i], is_narrow, start, available, width, scaling))
     transpose(square)
     for i in range(width):
-        if i < 12 or available > 12:
+        if i < 12 or available > 12:  # columns are padded to a multiple of four
             column(out, start + i)[0] = from_bits(square[i])
             widest[i % 2] = larger_magnitude(widest[i % 2], abs_float(from_bits(square[i])))
 

@@ -88,6 +88,21 @@ cdef float cutoff_by_lanes(Shortlist* shortlist, Py_ssize_t wanted) noexcept nog
     )
 
 
+cdef inline int32_t in_float_order(int32_t bits) noexcept nogil:
+    """From a float's bits to its place among all floats, and back."""
+    return bits ^ (bits >> 31 & 0x7fffffff)
+
+
+cdef inline float middle_float(float low, float high) noexcept nogil:
+    """With as many floats on either side, which closes in fast on what an outlier has dwarfed."""
+    cdef int32_t low_bits, high_bits
+    memcpy(&low_bits, &low, 4)
+    memcpy(&high_bits, &high, 4)
+    low_bits = in_float_order((<int64_t> in_float_order(low_bits) + in_float_order(high_bits)) >> 1)
+    memcpy(&low, &low_bits, 4)
+    return low
+
+
 cdef float cutoff_by_bisection(Shortlist* shortlist, Py_ssize_t wanted) noexcept nogil:
     """A long list is first thinned to the minima of so many groups that few hold two wanted."""
     cdef aligned_vfloat[MOST_GROUPS] minima
@@ -108,14 +123,14 @@ cdef float cutoff_by_bisection(Shortlist* shortlist, Py_ssize_t wanted) noexcept
         lows = min_float(lows, bounds[i])
         highs = max_float(highs, choose_float(is_at_most(infinity, bounds[i]), highs, bounds[i]))
     low, middle, high = min_float_lane(lows), max_float_lane(highs), INFINITY
-    for j in range(16):
+    for j in range(22):
         count = 0
         for i in range(n_vectors):
             count += count_bits(lanes_at_most(bounds[i], splat_float(middle)))
         low, high = (middle, high) if count < wanted else (low, middle)
         if wanted <= count <= most:
             break
-        middle = low + (high - low) / 2
+        middle = low / 2 + high / 2 if j < 6 and low > -FLT_MAX else middle_float(low, high)
     return high
 
 

@@ -16,7 +16,7 @@ cdef class Sieve(Finder):
     cdef Frame frame
     cdef Geometry geometry
     cdef Py_ssize_t n_axes, panel_bytes
-    cdef double gain, stretch, spread
+    cdef double gain, stretch, blur
     cdef Buffer memory
     cdef Block kept
 
@@ -32,10 +32,10 @@ cdef class Sieve(Finder):
         # What rounding can do to a distance, for each unit of the points' widest coordinates.
         if self.geometry == NEGATED_DOT:
             self.gain *= self.frame.gain
-            self.spread = (self.stretch - 1) * self.n_axes
+            self.blur = (self.stretch - 1) * self.n_axes
         else:
             self.gain *= self.stretch
-            self.spread = 2 * POINT_ERROR * unit_diagonal(self.geometry, self.n_axes)
+            self.blur = 2 * POINT_ERROR * unit_diagonal(self.geometry, self.n_axes)
         self.query_cost = self.n_rows * sifting_cost(metric)
         if keeps_block and self.n_rows <= self.block_rows(BLOCK_BYTES):
             self.keep(Workspace(metric), data)
@@ -107,6 +107,7 @@ cdef class Sieve(Finder):
                     i += 1
             if i < count:
                 self.pack(run, run.data, &block, points)
+                run.spend(block.n_rows * self.batch_cost / self.n_rows)
                 self.sift_panels(run, &block, queries + i, count - i, lines)
             start += block.n_rows
         return 0
@@ -187,15 +188,15 @@ cdef class Sieve(Finder):
             measure_panels(self.geometry, height, self.n_axes, block, sifters + first, lines)
             self.sift_lines(run, block, sifters + first, height, lines)
             first += height
-        return run.spend(block.n_rows * (count + 8) * sifting_cost(run.metric))
+        return run.spend(block.n_rows * count * sifting_cost(run.metric))
 
     cdef inline double slack(self, const Block* block, const Sifter* query) noexcept nogil:
         cdef double errors = block.error + query.error + 2.0**-60
         if self.geometry != NEGATED_DOT:
-            return self.stretch * (errors + self.spread * query.widest)
+            return self.stretch * (errors + self.blur * query.widest)
         if max(block.widest, query.widest) >= WIDEST_COORDINATE:  # was clamped
             return INFINITY
-        return self.spread * query.widest * block.widest + 2.0**-90
+        return self.blur * query.widest * block.widest + 2.0**-90
 
     cdef inline int sift_lines(
         self, Run run, const Block* block, Sifter* queries, Py_ssize_t count, Lines* lines
@@ -223,10 +224,6 @@ cdef inline Py_ssize_t most_direct(Metric metric, Rows data) noexcept nogil:
     if not metric.embeds_as_is:
         return 0
     return 1 if data.cell_type != FLOAT32 else 2 if metric.n_axes <= 32 else 3
-
-
-cdef inline double unit_diagonal(Geometry geometry, Py_ssize_t n_axes) noexcept nogil:
-    return sqrt(n_axes) if geometry == L2 else n_axes if geometry == L1 else 1
 
 
 cdef inline double sifting_cost(Metric metric) noexcept nogil:

@@ -1,10 +1,6 @@
 # The sieve's inner loops: float32 distances (for L2, their squares) to a block of rows.
 # They write a line of `bounds` for each query, and the lowest that each lane of it holds.
 
-cdef enum:
-    SIEVE_QUERIES = 4  # in a register tile
-
-
 cdef struct Block:
     const int32_t* rows
     Py_ssize_t n_rows

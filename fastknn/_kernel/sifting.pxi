@@ -6,7 +6,6 @@
 cdef enum:
     MARK_WORDS = 64
     LONGEST_BLOCK = 64 * MARK_WORDS  # rows
-    MOST_SIFTED = 6  # queries at once
 
 
 cdef struct Sifting:
@@ -63,7 +62,7 @@ cdef inline bint begin_sifting(Run run, Sifting* each) noexcept nogil:
 
 cdef int sift(Run run, Sifting** left, Py_ssize_t n_left) except -1 nogil:
     """Each step is taken for all the queries in turn, so that their waits overlap."""
-    cdef Marks[MOST_SIFTED] marks
+    cdef Marks[TILE_QUERIES + SIEVE_QUERIES] marks  # enough for either tile
     cdef Sifting* each
     cdef Py_ssize_t count, i
     while n_left:

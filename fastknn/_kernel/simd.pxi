@@ -16,6 +16,7 @@ cdef extern from "simd/vector.h" nogil:
         PARTS  # vdoubles in that many
         TILE_QUERIES  # the shape of the screen's register tile
         TILE_VECTORS
+        SIEVE_QUERIES  # and the height of the sieve's
         DOT8_WORDS  # words that one dot8 consumes
         COUNTS_NIBBLES  # whether bits are counted faster when stored four to a byte
         DOT8_LARGEST  # the largest magnitude of a code that dot8 takes

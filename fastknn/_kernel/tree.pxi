@@ -47,11 +47,9 @@ cdef class Tree(Finder):
         self.coordinates, self.leaf_columns = builder.coordinates, builder.leaf_columns
         self.copies = builder.copies
         self.root = <const Node*> address(self.nodes)
-        self.leaf_stretch = 1 + (n_axes + 16) * 2.0**-23
+        self.leaf_stretch = 1 + summing_error(n_axes)
         self.leaf_shrink = 1 / self.leaf_stretch
-        self.leaf_slack = 2.0**-22 * self.leaf_stretch * (
-            sqrt(n_axes) if metric.geometry == L2 else n_axes if metric.geometry == L1 else 1
-        )
+        self.leaf_slack = POINT_ERROR * self.leaf_stretch * unit_diagonal(metric.geometry, n_axes)
         self.node_cost = 13 + 1.2 * self.shape.width / WIDE_LANES
         self.chunk_cost = 0.12 * CHUNK + 0.095 * CHUNK * n_axes / min(LANES / 4, 2.5)
 

@@ -18,6 +18,7 @@
 
 #define LANES (VECTOR_BYTES / 4)
 #define WIDE_LANES (VECTOR_BYTES / 8)
+#define SIEVE_QUERIES 4
 #define PADDING 8
 #define PARTS (PADDING / WIDE_LANES)
 
