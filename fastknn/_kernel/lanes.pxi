@@ -66,7 +66,7 @@ cdef inline float max_float_lane(vfloat values) noexcept nogil:
 
 cdef inline bint all_at_most(vfloat values, vfloat most) noexcept nogil:
     """False if any is NaN."""
-    return lanes_at_most(values, most) == first_lanes(LANES)
+    return <uint32_t> lanes_at_most(values, most) == first_lanes(LANES)
 
 
 cdef inline float lowest_of_lanes(const vfloat* values, Py_ssize_t rank) noexcept nogil:
