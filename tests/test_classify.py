@@ -13,7 +13,7 @@ from rapidfuzz.distance import Levenshtein
 from scipy.spatial.distance import cdist
 
 import fastknn
-from fastknn import knn, knn1, knn_cv, polling
+from fastknn import crowds, knn, knn1, knn_cv, polling
 from fastknn.demo import load_iris
 
 ALGORITHMS = ["auto", "brute", "kd_tree", "ball_tree"]
@@ -59,8 +59,8 @@ def tiny_budgets(monkeypatch):
     def shrink():
         monkeypatch.setattr(polling, "MAX_CROWD", 50)
         monkeypatch.setattr(polling, "COUNT_SLOTS", 200)
-        monkeypatch.setattr(polling, "MAX_VOTERS", 38)
-        monkeypatch.setattr(polling, "MAX_ENTRIES", 300)
+        monkeypatch.setattr(crowds, "MAX_VOTERS", 38)
+        monkeypatch.setattr(crowds, "MAX_ENTRIES", 300)
 
     return shrink
 

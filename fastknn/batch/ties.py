@@ -7,8 +7,8 @@ from functools import reduce
 
 import numpy as np
 
+from fastknn.crowds import crowd_tallies
 from fastknn.labels import Classes
-from fastknn.polling import crowd_tallies
 from fastknn.vote import Cut, Tally
 
 from .sweep import Sweep

@@ -4,9 +4,6 @@ The mixins here go before a scikit-learn class. They take over `_fit`, `kneighbo
 `radius_neighbors`, on which the rest of that class is built. When the engine cannot serve the
 input, `index_` is None and the parent does the work.
 
-scikit-learn's checks take many times as long as a small search. So its verdict on parameters is
-remembered, and arrays that it would pass as they are go straight to the index.
-
 The private names of scikit-learn that this package relies on are the methods `_fit`,
 `_check_algorithm_metric` and `_get_param_names`, the attributes `_fit_X`, `_fit_method`, `_tree`
 and `_y`, and `_parameter_constraints` with its vocabulary and its check.
@@ -16,30 +13,40 @@ from __future__ import annotations
 
 import sys
 import warnings
-from functools import cache, lru_cache
 from numbers import Integral
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import sklearn
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
-from sklearn.neighbors import BallTree, KDTree, NearestNeighbors
+from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import get_tags
-from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
+from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_consistent_length, validate_data
 
 from .._kernel.tally import rank_integers
+from ..crowds import all_voters, voter_runs
 from ..index import Index, lazy_index
-from ..inputs import number_rows
 from ..labels import example_rows, number
-from ..polling import all_voters, voter_runs
 from ..threads import default_workers
 from .arguments import OWN_METRICS, as_strings, index_arguments
+from .parent import (
+    adopt_rows,
+    are_plain_targets,
+    are_valid,
+    effective_metric,
+    faithful,
+    is_dense,
+    is_ours,
+    is_plain,
+    params_getter,
+    rank_labels,
+    stand_in,
+)
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Iterator
 
     from numpy.typing import NDArray
 
@@ -83,16 +90,16 @@ class Engine(BaseEstimator):
     def _has_valid_params(self) -> bool:
         """Whether `fit` may skip to `_fit`. If not, it is for the parent to find what is wrong."""
         kind: Any = type(self)
-        if not _is_ours(kind):
+        if not is_ours(kind):
             return False
-        values = _params_getter(kind)(self)
-        return _SIMPLE_TYPES.issuperset(map(type, values)) and _are_valid(kind, *values)
+        values = params_getter(kind)(self)
+        return _SIMPLE_TYPES.issuperset(map(type, values)) and are_valid(kind, *values)
 
     def _fit(self, X: Any, y: Any = None) -> Any:
         if isinstance(X, Engine) and getattr(X, "index_", None) is not None:
             X = X._fit_X
         arguments = index_arguments(self.metric, self.p, self.metric_params, self.algorithm)
-        if arguments is None or not _is_dense(X):
+        if arguments is None or not is_dense(X):
             return self._fit_parent(X, y)
         rows, y = self._validate_training(X, y)
         if self.metric == "haversine" and rows.shape[1] != 2:
@@ -100,14 +107,14 @@ class Engine(BaseEstimator):
         if arguments.get("p", 1) < 1:
             _warn_caller("for 0 < p < 1, Minkowski metrics are not distance metrics")
         index = lazy_index(rows, copy=True, workers=self._workers(), **arguments)
-        if _is_ours(type(self)) and self.metric_params is None and self._keep_targets(y):
-            self.effective_metric_, params = _effective_metric(self.metric, self.p, self.algorithm)
+        if is_ours(type(self)) and self.metric_params is None and self._keep_targets(y):
+            self.effective_metric_, params = effective_metric(self.metric, self.p, self.algorithm)
             self.effective_metric_params_ = params.copy()
-            _adopt_rows(self, index)
+            adopt_rows(self, index)
         elif y is not None and y.ndim == 1 and is_classifier(self):
-            self._fit_classes(_stand_in(index), y)
+            self._fit_classes(stand_in(index), y)
         else:
-            super()._fit(_stand_in(index), None if y is None else y.copy())
+            super()._fit(stand_in(index), None if y is None else y.copy())
         self.index_ = index
         return self
 
@@ -118,7 +125,7 @@ class Engine(BaseEstimator):
         elif isinstance(self, ClassifierMixin):
             if y.ndim != 1 or y.dtype.kind not in "biuU":
                 return False
-            classes, codes = (y.dtype.kind != "U" and rank_integers(y)) or _rank(y)
+            classes, codes = (y.dtype.kind != "U" and rank_integers(y)) or rank_labels(y)
             if 2 * len(classes) > len(y):
                 return False
             self.outputs_2d_, self.classes_, self._y = False, classes, codes
@@ -146,7 +153,7 @@ class Engine(BaseEstimator):
             super()._check_algorithm_metric()
 
     def _validate_training(self, X: Any, y: Any) -> tuple[Any, Any]:
-        if _is_ours(type(self)):
+        if is_ours(type(self)):
             supervised = isinstance(self, (ClassifierMixin, RegressorMixin))
         else:
             supervised = get_tags(self).target_tags.required
@@ -154,19 +161,19 @@ class Engine(BaseEstimator):
         if self.metric == "levenshtein":
             rows = as_strings(X)
             self.__dict__.pop("n_features_in_", None)
-            if supervised and not _are_plain_targets(y, len(rows)):
+            if supervised and not are_plain_targets(y, len(rows)):
                 y = validate_data(self, y=y, multi_output=True)
                 check_consistent_length(rows, y)
             return rows, y
         # The index looks for NaN and infinity itself, in a pass that it makes anyway.
-        if _is_plain(X, 2, "fiub") and (not supervised or _are_plain_targets(y, len(X))):
+        if is_plain(X, 2, "fiub") and (not supervised or are_plain_targets(y, len(X))):
             self.n_features_in_ = X.shape[1]
             return X, y
         if supervised:
             rows, y = validate_data(self, X, y, multi_output=True, ensure_all_finite=False)
         else:
             rows = validate_data(self, X, ensure_all_finite=False)
-        return _faithful(X, rows), y
+        return faithful(X, rows), y
 
     def _validate_queries(self, X: Any) -> Any:
         if self.effective_metric_ == "levenshtein":
@@ -175,8 +182,8 @@ class Engine(BaseEstimator):
         if list(getattr(X, "columns", ())) == list(getattr(self, "feature_names_in_", ())):
             rows = np.asarray(X)
             if rows.dtype.kind in "fiub" and rows.shape[1:] == (self.n_features_in_,) and len(rows):
-                return _faithful(X, rows)
-        return _faithful(X, validate_data(self, X, reset=False, ensure_all_finite=False))
+                return faithful(X, rows)
+        return faithful(X, validate_data(self, X, reset=False, ensure_all_finite=False))
 
     def _job(self, X: Any) -> Job | None:
         """Return the search for the rows of X, or None when it is the parent's."""
@@ -204,7 +211,7 @@ class Engine(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if state.get("index_") is not None:
-            _adopt_rows(self, state["index_"])
+            adopt_rows(self, state["index_"])
 
 
 class KEngine(Engine):
@@ -231,7 +238,7 @@ class KEngine(Engine):
 
     def _quick(self, X: Any, k: Any) -> tuple[Floats, Ints] | None:
         index: Index | None = getattr(self, "index_", None)
-        if index is None or not _is_plain(X, 2, "fu") or hasattr(self, "feature_names_in_"):
+        if index is None or not is_plain(X, 2, "fu") or hasattr(self, "feature_names_in_"):
             return None
         return index.quick(X, k, self._workers())
 
@@ -321,83 +328,3 @@ def _warn_caller(message: str) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("fastknn.", "sklearn.")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
-
-
-def _is_ours(kind: type) -> bool:
-    """A subclass may have its own tags, parameters and checks, so the parent must fit it."""
-    return kind.__module__.startswith("fastknn.")
-
-
-@cache
-def _params_getter(kind: Any) -> Callable[[Any], tuple[Any, ...]]:
-    return attrgetter(*kind._get_param_names())
-
-
-@lru_cache(maxsize=256, typed=True)
-def _are_valid(kind: Any, *values: Any) -> bool:
-    params = dict(zip(kind._get_param_names(), values, strict=True))
-    try:
-        validate_parameter_constraints(kind._parameter_constraints, params, kind.__name__)
-    except ValueError:
-        return False
-    return True
-
-
-@lru_cache(maxsize=256, typed=True)
-def _effective_metric(metric: str, p: float | None, algorithm: str) -> tuple[str, dict[str, Any]]:
-    """The parent's name and parameters for a metric, or its error."""
-    if metric in OWN_METRICS:
-        return metric, {}
-    model = NearestNeighbors(metric=metric, p=p, algorithm=algorithm)
-    model._fit(_stand_in(lazy_index([0])))
-    return model.effective_metric_, model.effective_metric_params_
-
-
-def _stand_in(index: Index) -> NearestNeighbors:
-    """Given a fitted estimator for X, the parent adopts its rows and builds nothing."""
-    fitted = NearestNeighbors()
-    _adopt_rows(fitted, index)
-    return fitted
-
-
-def _rank(labels: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
-    """`np.unique(labels, return_inverse=True)`, with a sort of the distinct labels only."""
-    codes = number(labels)
-    distinct = labels[example_rows(codes)]
-    order = distinct.argsort()
-    return distinct[order], order.argsort().astype(np.int32).take(codes)
-
-
-def _is_dense(X: Any) -> bool:
-    if type(X) is np.ndarray:
-        return True
-    if sparse.issparse(X) or isinstance(X, (BaseEstimator, BallTree, KDTree)):
-        return False
-    # pandas offers this accessor only if every column is sparse. A column may have its name.
-    return not hasattr(getattr(X, "sparse", None), "to_coo")
-
-
-def _is_plain(array: Any, ndim: int, kinds: str) -> bool:
-    """Whether `validate_data` would return this as it is."""
-    if type(array) is not np.ndarray:
-        return False
-    return array.ndim == ndim and array.dtype.kind in kinds and array.size > 0
-
-
-def _are_plain_targets(y: Any, n_rows: int) -> bool:
-    if not (_is_plain(y, 1, "fiubU") and len(y) == n_rows):
-        return False
-    return y.dtype.kind != "f" or bool(np.isfinite(y).all())
-
-
-def _faithful(X: Any, rows: NDArray[Any]) -> NDArray[Any]:
-    """Return the rows converted from X, unless that dropped a mask or rounded huge integers."""
-    huge = rows is not X and rows.dtype == np.float64 and max(rows.max(), -rows.min()) >= 2**53
-    return number_rows(X, "X").array if huge or isinstance(X, np.ma.MaskedArray) else rows
-
-
-def _adopt_rows(estimator: Any, index: Index) -> None:
-    """Set what the parent needs for sparse queries: it scans the rows, or refuses for a tree."""
-    algorithm = index.settings["algorithm"]
-    estimator._fit_method = "brute" if algorithm == "auto" else algorithm
-    estimator._fit_X, estimator._tree, estimator.n_samples_fit_ = index.data, None, len(index)
