@@ -3,9 +3,11 @@
 Each writes its input files first, untimed, and returns the function that builds.
 """
 
+import compileall
 import pickle
 import subprocess
 import sys
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +53,7 @@ def command(library, sample, work, folder):
     np.save(data, sample.data)
     np.save(queries, sample.queries)
     if library == OURS:
+        compileall.compile_dir(files(OURS), quiet=1)  # as pip has done for the peers
         options = ["-k", work.k, "--metric", work.metric, "--workers", work.workers]
         arguments = ["fastknn", "search", data, queries, "-o", out, "--overwrite", *options]
     else:
