@@ -184,6 +184,10 @@ cdef class BitCode(Code):
 cdef class BitShareCode(BitCode):
     """With a and b bits set and x differing, the share is 2x / (a + b + x)."""
 
+    def __init__(self, Metric metric):
+        BitCode.__init__(self, metric)
+        self.step = WEIGHED_BIT_DIFFERENCE
+
     cdef inline vfloat count_set(self, const Encoder* encoder) noexcept nogil:
         cdef vword counts = splat_word(0)
         cdef Py_ssize_t j

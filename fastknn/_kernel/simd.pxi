@@ -53,6 +53,7 @@ cdef extern from "simd/vector.h" nogil:
     vfloat max_float(vfloat, vfloat)
     vfloat min_float(vfloat, vfloat)
     vword max_words(vword, vword)
+    vword min_words(vword, vword)
     vword max_bytes(vword, vword)  # of unsigned bytes
     vword min_bytes(vword, vword)
     # a * b + c, fused or not: for filters only, never for an exact distance.

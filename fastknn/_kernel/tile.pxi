@@ -23,7 +23,8 @@ cdef enum Step:
     DOT16
     SUM_OF_LARGER_BYTES
     WIDEST_BYTE_GAP
-    BIT_DIFFERENCE
+    BIT_DIFFERENCE  # whose terms are all alike, so that the least total has the best score
+    WEIGHED_BIT_DIFFERENCE
 
 
 cdef struct Probe:
@@ -78,6 +79,10 @@ cdef inline vword fold(
     return total + count_nibble_bits(rows[0] ^ word)
 
 
+cdef inline bint counts_in_bytes(Step step) noexcept nogil:
+    return COUNTS_NIBBLES and step in (BIT_DIFFERENCE, WEIGHED_BIT_DIFFERENCE)
+
+
 cdef inline vword largest_byte(vword word) noexcept nogil:
     word = max_bytes(word, word >> 16)
     return max_bytes(word, word >> 8) & splat_word(0xff)
@@ -91,12 +96,24 @@ cdef inline vfloat score(vfloat total, vfloat scale, vfloat rest, float weight) 
     return madd_float(rest, splat_float(weight), scale * total)
 
 
+cdef inline vfloat best_score(
+    Step step, const vword* totals, const vfloat* scales, const vfloat* rests, float weight
+) noexcept nogil:
+    cdef vfloat best = score(to_float(totals[0]), scales[0], rests[0], weight)
+    cdef vword least = totals[0]
+    cdef Py_ssize_t v
+    for v in range(1, TILE_VECTORS):
+        best = max_float(best, score(to_float(totals[v]), scales[v], rests[v], weight))
+        least = min_words(least, totals[v])
+    return -to_float(least) if step == BIT_DIFFERENCE else best
+
+
 cdef inline Py_ssize_t sweep_tile(Step step, Py_ssize_t height, const Sweep* sweep) noexcept nogil:
     """Record the hits without a branch, and return their number."""
     cdef vword[TILE_QUERIES][TILE_VECTORS] totals, widened
     cdef (const uint32_t*)[TILE_QUERIES] words
     cdef Py_ssize_t n_words = sweep.n_words, n_hits = 0, panel, word, stop, q, v, _
-    cdef bint in_bytes = step == BIT_DIFFERENCE and COUNTS_NIBBLES
+    cdef bint in_bytes = counts_in_bytes(step)
     cdef Py_ssize_t stride = DOT8_WORDS if step == DOT8 else 1
     cdef const vword* rows = sweep.panels
     cdef const char* upcoming = sweep.upcoming
@@ -144,11 +161,7 @@ cdef inline Py_ssize_t sweep_tile(Step step, Py_ssize_t height, const Sweep* swe
                 elif in_bytes:
                     totals[q][v] = add_bytes(widened[q][v], totals[q][v])
                 hit_totals[n_hits * TILE_VECTORS + v] = totals[q][v]
-            best = score(to_float(totals[q][0]), scales[0], rests[0], probes[q].weight)
-            for v in range(1, TILE_VECTORS):
-                best = max_float(
-                    best, score(to_float(totals[q][v]), scales[v], rests[v], probes[q].weight)
-                )
+            best = best_score(step, totals[q], scales, rests, probes[q].weight)
             hits[n_hits].panel, hits[n_hits].probe = panel, q
             n_hits += lanes_at_most(splat_float(probes[q].least), best) != 0
         rows += N_TERMS * TILE_VECTORS
@@ -169,7 +182,9 @@ cdef Py_ssize_t sweep_panels(Step step, bint single, const Sweep* sweep) noexcep
         return sweep_step(SUM_OF_LARGER_BYTES, single, sweep)
     if step == WIDEST_BYTE_GAP:
         return sweep_step(WIDEST_BYTE_GAP, single, sweep)
-    return sweep_step(BIT_DIFFERENCE, single, sweep)
+    if step == BIT_DIFFERENCE:
+        return sweep_step(BIT_DIFFERENCE, single, sweep)
+    return sweep_step(WEIGHED_BIT_DIFFERENCE, single, sweep)
 
 
 cdef inline uint64_t survivors(
@@ -190,6 +205,6 @@ cdef inline uint64_t survivors(
 cdef double tile_cost(Step step, Py_ssize_t n_words) noexcept nogil:
     """Rough nanoseconds for one row and one query."""
     cdef double word_cost = 0.135 if LANES == 16 else 0.17 if LANES == 8 else 0.3
-    if step != DOT8 and step != DOT16 and not (step == BIT_DIFFERENCE and COUNTS_NIBBLES):
+    if step != DOT8 and step != DOT16 and not counts_in_bytes(step):
         word_cost *= 1.6
     return (0.85 + word_cost * n_words) / LANES

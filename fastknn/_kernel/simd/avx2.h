@@ -22,6 +22,7 @@
 #define max_float _mm256_max_ps
 #define min_float _mm256_min_ps
 #define max_words(a, b) ((vword)_mm256_max_epu32((__m256i)(a), (__m256i)(b)))
+#define min_words(a, b) ((vword)_mm256_min_epu32((__m256i)(a), (__m256i)(b)))
 #define max_bytes(a, b) ((vword)_mm256_max_epu8((__m256i)(a), (__m256i)(b)))
 #define min_bytes(a, b) ((vword)_mm256_min_epu8((__m256i)(a), (__m256i)(b)))
 #define sqrt_double _mm256_sqrt_pd

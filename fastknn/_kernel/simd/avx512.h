@@ -24,6 +24,7 @@
 #define min_float _mm512_min_ps
 #define min_float_lane _mm512_reduce_min_ps
 #define max_words(a, b) ((vword)_mm512_max_epu32((__m512i)(a), (__m512i)(b)))
+#define min_words(a, b) ((vword)_mm512_min_epu32((__m512i)(a), (__m512i)(b)))
 #define max_bytes(a, b) ((vword)_mm512_max_epu8((__m512i)(a), (__m512i)(b)))
 #define min_bytes(a, b) ((vword)_mm512_min_epu8((__m512i)(a), (__m512i)(b)))
 #define sqrt_double _mm512_sqrt_pd

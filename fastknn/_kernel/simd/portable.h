@@ -45,6 +45,7 @@ PRIMITIVE vbyte larger_bytes(vbyte a, vbyte b) { BY_LANE(vbyte, VECTOR_BYTES, a[
 
 #ifndef max_words
 PRIMITIVE vword max_words(vword a, vword b) { BY_LANE(vword, LANES, a[i] > b[i] ? a[i] : b[i]); }
+PRIMITIVE vword min_words(vword a, vword b) { BY_LANE(vword, LANES, a[i] < b[i] ? a[i] : b[i]); }
 #endif
 
 #ifndef sum_lanes
