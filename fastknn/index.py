@@ -72,14 +72,14 @@ class Index:
             return self._engine
 
     def _for_large_k(self, n_queries: float, k: int, workers: int | None) -> Any:
-        """A tree slows faster than a screen as k grows, so a long job gets a plan of its own."""
+        """A tree or 8 bits can slow far faster than the rest as k grows, so plan again for it."""
         engine, known = self._engine, self._large_k_engine
         if 2 * k >= len(engine.data.array) and self._algorithm == "auto":  # nothing to rule out
             return self._planned(engine, plan.Load(0, k), workers)
         if known is not None and known.data is engine.data:
             return known
-        is_tree = [finder.name for finder in engine.finders] == ["kd_tree"]
-        if is_tree and n_queries * engine.query_cost > 6 * plan.TRIAL_WORTHY:
+        may_slow = [finder.name for finder in engine.finders] in (["kd_tree"], ["screen8"])
+        if may_slow and n_queries * engine.query_cost > 6 * plan.TRIAL_WORTHY:
             engine = self._planned(engine, plan.Load(4 * n_queries, k), workers)
             self._large_k_engine = engine
         return engine
