@@ -74,8 +74,6 @@ class Index:
     def _for_large_k(self, n_queries: float, k: int, workers: int | None) -> Any:
         """A tree or 8 bits can slow far faster than the rest as k grows, so plan again for it."""
         engine, known = self._engine, self._large_k_engine
-        if 2 * k >= len(engine.data.array) and self._algorithm == "auto":  # nothing to rule out
-            return self._planned(engine, plan.Load(0, k), workers)
         if known is not None and known.data is engine.data:
             return known
         may_slow = [finder.name for finder in engine.finders] in (["kd_tree"], ["screen8"])
