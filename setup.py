@@ -9,10 +9,10 @@ import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-KERNEL = Path("fastknn/_kernel")
+ISA = Path("fastknn/_kernel/isa")
 AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mpopcnt"]
 AVX512 = [f"-mavx512{name}" for name in ("f", "bw", "dq", "vl", "vnni", "vpopcntdq")]
-# Module name and flags; simd/cpu.h checks for the same features.
+# Module name and flags; isa/cpu.h checks for the same features.
 LEVELS = {
     "x86_64": {"avx512": AVX2 + AVX512, "avx2": AVX2},
     "aarch64": {"neon_dotprod": ["-march=armv8.2-a+dotprod"], "neon": []},
@@ -35,12 +35,12 @@ DIRECTIVES = {
 }
 
 
-def extension(name: str, flags: list[str]) -> Extension:
+def extension(source: Path, flags: list[str]) -> Extension:
     return Extension(
-        f"fastknn._kernel.{name}",
-        [str(KERNEL / f"{name}.pyx")],
-        include_dirs=[str(KERNEL), numpy.get_include()],
-        depends=[str(header) for header in KERNEL.glob("simd/*.h")],
+        ".".join(source.with_suffix("").parts),
+        [str(source)],
+        include_dirs=[str(ISA), numpy.get_include()],
+        depends=[str(header) for header in ISA.glob("*.h")],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION")],
         extra_compile_args=FLAGS + flags,
     )
@@ -50,7 +50,7 @@ def level(name: str, flags: list[str]) -> Extension:
     # Inline functions take their loop bounds and steps as constants, so they must be inlined.
     always_inline = "-DCYTHON_INLINE=inline __attribute__((always_inline))"
     unroll = "--param=max-completely-peeled-insns=1000"  # or GCC spills the tile
-    return extension(name, [f"-DLEVEL_{name}", always_inline, unroll, *flags])
+    return extension(ISA / f"{name}.pyx", [f"-DLEVEL_{name}", always_inline, unroll, *flags])
 
 
 def architecture() -> str:
@@ -64,8 +64,8 @@ def architecture() -> str:
 
 
 levels = {**LEVELS.get(architecture(), {}), "portable": []}
-plain = {path.stem for path in KERNEL.glob("*.pyx")} - {"portable"}.union(*LEVELS.values())
-extensions = [level(*item) for item in levels.items()] + [extension(n, []) for n in sorted(plain)]
+plain = [ISA / "cpu.pyx", *(path for path in Path("fastknn").rglob("*.pyx") if path.parent != ISA)]
+extensions = [level(*item) for item in levels.items()] + [extension(path, []) for path in plain]
 
 setup(
     ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=DIRECTIVES),

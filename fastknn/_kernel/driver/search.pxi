@@ -1,0 +1,136 @@
+# The kernel's entry points: run the searchers over a block of queries, and write out the answers.
+
+cdef enum:
+    BATCH_BYTES = 24 << 20  # for the collectors and shortlists of one thread
+    LOOKAHEAD = 2  # positions, when they are not visited in turn
+
+
+cdef Py_ssize_t NO_CAP = 2**40  # the k of a search by radius alone
+
+
+@cython.final
+cdef class Search(Request):
+    """One request. Threads call `fill`, `take` or `gather` for blocks of its positions.
+
+    Arrays must be C-contiguous: bool for the mask, float64 for radii, int64 for the rest.
+    """
+    cdef tuple searchers
+    cdef object arrays
+    cdef const int64_t* order  # in which to visit the positions; NULL for rising
+    cdef bint ordered  # whether each answer is sorted
+    cdef bint is_trial  # only its counts matter
+    cdef readonly Py_ssize_t batch
+
+    def __cinit__(self, Plan plan not None, Matrix queries not None, k, **_):
+        self.metric, self.data, self.searchers = plan.metric, plan.data, plan.searchers
+        self.queries = queries
+        self.k = NO_CAP if k is None else k
+        self.ordered, self.most_found, self.batch = True, INT64_MAX, plan.batch
+
+    def __init__(
+        self, plan, queries, k, *, capacity=None, double tolerance=0, radii=None, query_ids=None,
+        bint skips_own_row=False, mask=None, groups=None, query_groups=None, most_found=INT64_MAX,
+        bint ordered=True, bint is_trial=False,
+    ):
+        self.hold_ties(self.k if capacity is None else capacity, tolerance)
+        self.arrays = [radii, query_ids, mask, groups, query_groups]
+        self.radii, self.query_ids = <const double*> address(radii), <const int64_t*> address(query_ids)
+        self.skips_own_row, self.mask = skips_own_row, <const uint8_t*> address(mask)
+        self.groups = <const int64_t*> address(groups)
+        self.query_groups = <const int64_t*> address(query_groups)
+        self.most_found, self.ordered, self.is_trial = most_found, ordered, is_trial
+
+    cdef void hold_ties(self, Py_ssize_t capacity, double tolerance) noexcept:
+        self.capacity, self.widening = capacity, 1 + tolerance
+        if self.k != NO_CAP:
+            self.batch = max(1, min(self.batch, BATCH_BYTES // (6 * PAIR_BYTES * self.capacity)))
+
+    def visit_in(self, order):
+        self.arrays.append(order)
+        self.order = <const int64_t*> address(order)
+
+    def merge_from(self, parts):
+        """From now on, answer from what `gather` returned for each part of the rows."""
+        self.searchers = tuple([MergeSearcher(found) for found in parts])
+        self.n_found = 0
+
+    def fill(self, keys, rows, Py_ssize_t start, Py_ssize_t stop):
+        self.answer(start, stop, TableOutput.of(keys, rows, keys.shape[1]), 0, 1)
+
+    def take(self, Py_ssize_t start, Py_ssize_t stop):
+        """The positions that are visited from `start` to `stop`, and their keys and rows."""
+        cdef cnp.npy_intp[2] shape = [stop - start, self.capacity]
+        positions = cnp.PyArray_EMPTY(1, shape, cnp.NPY_INT64, False)
+        keys = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, False)
+        rows = cnp.PyArray_EMPTY(2, shape, cnp.NPY_INT64, False)
+        cdef TableOutput table = TableOutput.of(keys, rows, self.capacity)
+        table.positions = <int64_t*> address(positions)
+        self.answer(start, stop, table, 0, 1)
+        return positions, keys, rows
+
+    def gather(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t part=0, Py_ssize_t n_parts=1):
+        cdef RaggedOutput found = RaggedOutput(stop - start)
+        self.answer(start, stop, found, part, n_parts)
+        self.n_found += found.pairs.size
+        return found
+
+    cdef answer(
+        self, Py_ssize_t start, Py_ssize_t stop, Output output, Py_ssize_t part, Py_ssize_t n_parts
+    ):
+        if start == stop:
+            return
+        cdef Py_ssize_t batch = parts_of(stop - start, parts_of(stop - start, self.batch))
+        if TILE_QUERIES < batch < stop - start:
+            batch = round_up(batch, TILE_QUERIES)
+        cdef Context ctx = Context.__new__(Context, self, batch)
+        cdef PyObject** searchers = PySequence_Fast_ITEMS(self.searchers)
+        cdef Py_ssize_t n_searchers = len(self.searchers), count, i
+        ctx.part, ctx.n_parts = part, n_parts
+        with nogil:
+            while start < stop:
+                count = 0
+                while count < batch and start < stop:
+                    count += self.begin(ctx, ctx.collectors + count, start, stop, output)
+                    start += 1
+                for i in range(n_searchers if count else 0):
+                    if (<Searcher> searchers[i]).is_divisible or part == 0:
+                        (<Searcher> searchers[i]).search(ctx, ctx.collectors, count)
+                for i in range(count):
+                    self.finish(ctx, ctx.collectors + i, output)
+        self.filter_cost += ctx.filter_cost
+        self.n_measured += ctx.n_measured
+
+    cdef inline int begin(
+        self, Context ctx, Collector* collector, Py_ssize_t turn, Py_ssize_t stop, Output output
+    ) except -1 nogil:
+        """Return whether the position needs the searchers, which could rule nothing out for a tie."""
+        cdef Py_ssize_t upcoming
+        ctx.start(collector, self.order[turn] if self.order else turn)
+        if self.order and turn + LOOKAHEAD < stop:
+            upcoming = self.order[turn + LOOKAHEAD]
+            prefetch_span(self.queries.row(self.query_of(upcoming)), self.queries.row_bytes)
+            output.expect(upcoming)
+        if not self.metric.ties_with_all(ctx.state, self.queries, collector.query):
+            return True
+        self.metric.check(self.data, 0, self.data.n_rows)
+        self.data.is_unchecked = False
+        ctx.collect_ties(collector, NULL, self.data.n_rows if ctx.n_parts == 1 else 0)
+        self.finish(ctx, collector, output)
+        return False
+
+    cdef inline int finish(self, Context ctx, Collector* collector, Output output) except -1 nogil:
+        tighten(collector)
+        if self.ordered and ctx.n_parts == 1 and collector.size:
+            put_in_order(collector)
+            if collector.keys[collector.size - 1] == INFINITY:
+                self.refuse_overflow(collector)
+        output.write(ctx, collector)
+        return ctx.spend(10 * collector.size)
+
+    cdef int refuse_overflow(self, const Collector* collector) except -1 with gil:
+        if not (self.metric.allows_infinity or self.is_trial):
+            raise ValueError(
+                f"the distance from query {collector.query} to row "
+                f"{collector.rows[collector.size - 1]} overflows float64; scale the data down"
+            )
+        return 0

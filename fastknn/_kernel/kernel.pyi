@@ -1,0 +1,180 @@
+from collections.abc import Callable, Iterable
+from typing import Protocol, Self, TypeAlias, TypeVar, final
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from typing_extensions import disjoint_base
+
+_Array: TypeAlias = NDArray[np.generic]
+_Keys: TypeAlias = NDArray[np.float64]
+_Ids: TypeAlias = NDArray[np.int64]
+_RowIds: TypeAlias = NDArray[np.int32]
+_T = TypeVar("_T")
+
+class _ParallelFor(Protocol):
+    def __call__(self, task: Callable[[int, int], _T], count: int, cost: float, /) -> list[_T]: ...
+
+@final
+class Matrix:
+    array: _Array
+    is_unchecked: bool
+    def __new__(cls, array: _Array) -> Self: ...
+    def mark_unchecked(self, refuse: Callable[[], object]) -> None: ...
+
+@disjoint_base
+class Metric:
+    n_columns: int
+    n_axes: int
+    cost: float
+    needs_bytes: bool
+    domain: str
+    def __init__(self, n_columns: int) -> None: ...
+    def first_invalid(self, rows: Matrix, start: int, stop: int) -> int: ...
+    def check_all(self, rows: Matrix, parallel_for: _ParallelFor) -> None: ...
+
+class SquaredEuclidean(Metric): ...
+class Euclidean(SquaredEuclidean): ...
+class Manhattan(Metric): ...
+class Chebyshev(Metric): ...
+class InnerProduct(Metric): ...
+class Cosine(Metric): ...
+class Haversine(Metric): ...
+class Hamming(Metric): ...
+class Jaccard(Metric): ...
+class PackedHamming(Metric): ...
+
+@disjoint_base
+class Correlation(Cosine): ...
+
+@disjoint_base
+class Minkowski(Metric):
+    def __init__(
+        self, n_columns: int, p: float, weights: ArrayLike, factors: ArrayLike, origin: ArrayLike
+    ) -> None: ...
+
+@disjoint_base
+class Mahalanobis(Metric):
+    def __init__(self, n_columns: int, factor: ArrayLike, origin: ArrayLike) -> None: ...
+
+@disjoint_base
+class Levenshtein(Metric):
+    def __init__(self, typical_length: float) -> None: ...
+
+@final
+class Callback(Metric):
+    def __init__(
+        self,
+        n_columns: int,
+        keys_of: Callable[[_Array, _Array], _Keys],
+        cost: float,
+        shape: tuple[int, int],
+    ) -> None: ...
+
+@final
+class Cost:
+    build: float
+    fixed: float
+    variable: float
+    def __new__(cls, build: float, fixed: float, variable: float) -> Self: ...
+    def total(self, n_queries: float) -> float: ...
+
+@final
+class Problem:
+    metric: Metric
+    data: Matrix
+    row_ids: _RowIds
+    n_queries: float
+    k: int
+    parallel_for: _ParallelFor
+    allows_one_block: bool
+    def __new__(
+        cls,
+        metric: Metric,
+        data: Matrix,
+        row_ids: _RowIds,
+        n_queries: float,
+        k: int,
+        parallel_for: _ParallelFor,
+    ) -> Self: ...
+
+@disjoint_base
+class Method:
+    name: str
+    algorithms: tuple[str, ...]
+    may_be_blind: bool
+    is_sublinear: bool
+    slows_with_k: bool
+    def __new__(cls, name: str, *args: object) -> Self: ...
+    def supports(self, metric: Metric) -> bool: ...
+    def estimate(self, problem: Problem, n_rows: int, k: float) -> Cost: ...
+    def build(self, problem: Problem, row_ids: _RowIds) -> Searcher: ...
+    def deserves_trial(self, problem: Problem, typical: Cost, best: float) -> bool: ...
+    def observed_cost(
+        self, problem: Problem, n_rows: int, k: int, n_measured: float, filter_cost: float
+    ) -> float: ...
+
+METHODS: tuple[Method, ...]
+
+@disjoint_base
+class Searcher:
+    method: Method
+    query_cost: float
+    batch: int
+    is_divisible: bool
+    n_rows: int
+    rows: _RowIds
+    def query_order(
+        self, metric: Metric, queries: Matrix, query_ids: _Ids | None, parallel_for: _ParallelFor
+    ) -> _RowIds | None: ...
+
+@final
+class Plan:
+    metric: Metric
+    data: Matrix
+    searchers: tuple[Searcher, ...]
+    query_cost: float
+    batch_cost: float
+    batch: int
+    def __init__(self, metric: Metric, data: Matrix, searchers: Iterable[Searcher]) -> None: ...
+    def search_directly(self, queries: object, k: object) -> tuple[_Keys, _Ids] | None: ...
+
+@final
+class RaggedOutput:
+    positions: _Ids
+    counts: _Ids
+    def move_to(self, offsets: _Ids, keys: _Keys, rows: _Ids) -> None: ...
+
+class Cancelled(Exception): ...
+
+@disjoint_base
+class Request:
+    filter_cost: float
+    n_measured: int
+    def cancel(self) -> None: ...
+
+@final
+class Search(Request):
+    batch: int
+    def __init__(
+        self,
+        plan: Plan,
+        queries: Matrix,
+        k: int | None,
+        *,
+        capacity: int | None = ...,
+        tolerance: float = ...,
+        radii: _Keys | None = ...,
+        query_ids: _Ids | None = ...,
+        skips_own_row: bool = ...,
+        mask: NDArray[np.bool_] | None = ...,
+        groups: _Ids | None = ...,
+        query_groups: _Ids | None = ...,
+        most_found: int = ...,
+        ordered: bool = ...,
+        is_trial: bool = ...,
+    ) -> None: ...
+    def visit_in(self, order: _Ids) -> None: ...
+    def merge_from(self, parts: Iterable[RaggedOutput]) -> None: ...
+    def fill(self, keys: _Keys, rows: _Ids, start: int, stop: int) -> None: ...
+    def take(self, start: int, stop: int) -> tuple[_Ids, _Keys, _Ids]: ...
+    def gather(self, start: int, stop: int, part: int = ..., n_parts: int = ...) -> RaggedOutput: ...

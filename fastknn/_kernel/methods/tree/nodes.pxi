@@ -1,0 +1,79 @@
+# The nodes of a tree, in preorder, each followed in memory by the two corners of its box.
+#
+# A node's points lie within `radius` of its box. A kd-tree has tight boxes and no radius; a ball
+# tree has boxes shrunk to their centres.
+
+cdef enum:
+    DEEPEST = 256
+    TOP_LEVELS = 64  # of those, the most that are grown on a sample
+    CHUNK_VECTORS = 4  # of a leaf's rows, scanned together
+    CHUNK = CHUNK_VECTORS * LANES
+    # In place of an axis:
+    LEAF = -1
+    COPIES = -2  # a leaf of any number of identical rows
+
+
+cdef struct Node:
+    int32_t axis
+    int32_t right  # nodes from this one to its second child; the first is next
+    int32_t start, count  # of its rows, in the tree's order
+    double split  # points under it go to the first child
+    double radius
+    double extent, gain  # a leaf's longest side, and the inverse of that
+
+
+cdef struct Shape:
+    Geometry geometry
+    Py_ssize_t n_axes, width  # the second is padded to whole vectors
+    Py_ssize_t node_bytes
+
+
+cdef Shape shape_for(Metric metric) noexcept:
+    cdef Py_ssize_t width = round_up(metric.n_axes, WIDE_LANES)
+    return Shape(metric.geometry, metric.n_axes, width, CACHE_LINE + 2 * width * sizeof(double))
+
+
+cdef inline Node* node_after(const Shape* shape, const void* node, Py_ssize_t count) noexcept nogil:
+    return <Node*> (<char*> node + count * shape.node_bytes)
+
+
+cdef inline double* corners(const Node* node) noexcept nogil:
+    return <double*> (<char*> node + CACHE_LINE)
+
+
+cdef inline vdouble box_centre(const Shape* shape, const Node* node, Py_ssize_t j) noexcept nogil:
+    cdef vdouble half = splat_double(0.5)
+    return load_cells(corners(node) + j) * half + load_cells(corners(node) + shape.width + j) * half
+
+
+cdef inline double box_gap(
+    Geometry geometry, const Shape* shape, const Node* node, const double* point, double gain
+) noexcept nogil:
+    """The distance from a point to a box, times `gain`; for L2, its square.
+
+    Callers choose a gain that puts the gaps that matter near 1, clear of overflow and underflow.
+    """
+    cdef vdouble total = splat_double(0), gap
+    cdef Py_ssize_t j
+    for j from 0 <= j < shape.width by WIDE_LANES:
+        gap = max_double(
+            load_cells(corners(node) + j) - load_cells(point + j),
+            load_cells(point + j) - load_cells(corners(node) + shape.width + j),
+        )
+        gap = max_double(gap, splat_double(0)) * splat_double(gain)
+        if geometry == L2:
+            total = madd_double(gap, gap, total)
+        else:
+            total = combine(GAP if geometry == L1 else WIDEST_GAP, total, gap)
+    return max_lane(total) if geometry == L_INFINITY else sum_lanes(total)
+
+
+cdef inline void to_leaf_units(
+    const Shape* shape, const Node* leaf, const double* point, float* out
+) noexcept nogil:
+    """Leaves hold float32 relative to their own box, so offsets and outliers cost nothing."""
+    cdef vdouble place
+    cdef Py_ssize_t j
+    for j from 0 <= j < shape.width by WIDE_LANES:
+        place = (load_cells(point + j) - box_centre(shape, leaf, j)) * splat_double(leaf.gain)
+        store_as_floats(out + j, clamp(place, -2.0**50, 2.0**50))

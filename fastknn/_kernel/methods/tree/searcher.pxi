@@ -1,0 +1,243 @@
+# Searching a tree: nearer child first, skipping nodes that are out of reach.
+#
+# A leaf's bounds are within a hair of the true distances, so the walk bets that the k-th lowest
+# bound, padded, is far enough to look, and measures exactly only at the end. If the exact
+# distances don't bear that out, it walks again and verifies leaf by leaf.
+
+cdef struct Walk:
+    Collector* collector
+    double* point
+    float* in_leaf_units
+    double error  # of the query's embedding and any row's together
+    double reach, inverse_reach
+    Candidates candidates  # in the units of the first leaf on it
+    Py_ssize_t room
+    bint is_speculating
+    double bet  # a reach
+    double padding  # the factor by which the bounds on the list may fall short
+    double looseness  # and the amount
+
+
+cdef struct Pending:
+    const Node* node
+    double gap  # from the query to the plane that split it off
+
+
+@cython.final
+@cython.internal
+cdef class TreeSearcher(Searcher):
+    cdef Shape shape
+    cdef bint balls
+    cdef cnp.ndarray nodes, coordinates
+    cdef Matrix data, copies
+    cdef const Node* root
+    cdef const float* leaf_columns
+    cdef double error
+    cdef double leaf_stretch, leaf_shrink, leaf_slack  # for the float32 roundings in a leaf
+    cdef double node_cost, chunk_cost
+
+    def __init__(self, Metric metric, Matrix data, rows, bint balls, parallel_for):
+        cdef TreeBuilder builder = TreeBuilder(metric, data, rows, balls)
+        cdef Py_ssize_t n_axes = metric.n_axes
+        self.nodes = builder.build(parallel_for)
+        self.hold(builder.rows)
+        self.batch = 1
+        self.shape, self.balls, self.error = builder.shape, balls, builder.error
+        if metric.has_relative_error and self.error < INFINITY:
+            self.error = 0  # or one wild row would blur them all
+        self.coordinates, self.leaf_columns = builder.coordinates, builder.leaf_columns
+        self.data, self.copies = data, builder.copies
+        self.root = <const Node*> address(self.nodes)
+        self.leaf_stretch = 1 + summing_error(n_axes)
+        self.leaf_shrink = 1 / self.leaf_stretch
+        self.leaf_slack = POINT_ERROR * self.leaf_stretch * unit_diagonal(metric.geometry, n_axes)
+        self.node_cost = 13 + 1.2 * self.shape.width / WIDE_LANES
+        self.chunk_cost = 0.12 * CHUNK + 0.095 * CHUNK * n_axes / min(LANES / 4, 2.5)
+
+    cdef int search(self, Context ctx, Collector* collectors, Py_ssize_t count) except -1 nogil:
+        cdef Py_ssize_t padded = round_up(self.shape.n_axes, PADDING), i
+        cdef Walk walk
+        walk.room = 256 + 2 * self.binding_k(ctx)
+        walk.padding = self.leaf_stretch * self.leaf_stretch
+        cdef Py_ssize_t list_size = walk.room + CHUNK + LANES
+        walk.point = <double*> reserve(&ctx.searcher_memory, 16 * padded + 8 * list_size, False)
+        walk.in_leaf_units = <float*> (walk.point + padded)
+        cdef float* bounds = <float*> (walk.point + 2 * padded)
+        walk.candidates = Candidates(
+            bounds, <int32_t*> bounds + list_size, 0, self.row_ids, NULL, 0, 0
+        )
+        if self.copies is not None:
+            walk.candidates.copies = <PyObject*> self.copies
+        for i in range(count):
+            walk.collector = collectors + i
+            walk.error = self.error + ctx.metric.embed(
+                ctx.state, ctx.queries, collectors[i].query, walk.point
+            )
+            walk.is_speculating = ctx.metric.is_tight and not ctx.is_restricted and collectors[i].size == 0
+            while not self.walk_once(ctx, &walk):
+                reset_collector(walk.collector)
+                walk.is_speculating = False
+        return 0
+
+    cdef inline int walk_once(self, Context ctx, Walk* walk) except -1 nogil:
+        """Return whether the answer stands."""
+        walk.bet = INFINITY
+        update_reach(ctx, walk)
+        if self.shape.geometry == L2:
+            self.walk(L2, ctx, walk)
+        elif self.shape.geometry == L1:
+            self.walk(L1, ctx, walk)
+        else:
+            self.walk(L_INFINITY, ctx, walk)
+        refine_lowest(ctx, walk.collector, &walk.candidates, walk.candidates.size)
+        tighten(walk.collector)
+        return proven_reach(ctx, walk) <= walk.bet
+
+    cdef inline int walk(self, Geometry geometry, Context ctx, Walk* walk) except -1 nogil:
+        cdef Pending[DEEPEST + 1] stack
+        cdef Py_ssize_t depth = 1, n_visited = 0
+        cdef const Node* near
+        cdef const Node* far
+        cdef const Node* node
+        cdef double offset
+        stack[0] = Pending(self.root, 0)
+        while depth:
+            depth -= 1
+            if stack[depth].gap > walk.reach:
+                continue
+            node = stack[depth].node
+            n_visited += 1
+            if not self.in_reach(geometry, node, walk):
+                continue
+            while node.axis >= 0:
+                offset = walk.point[node.axis] - node.split
+                stack[depth].gap = 0 if self.balls else fabs(offset)
+                near = node_after(&self.shape, node, 1)
+                far = node_after(&self.shape, node, node.right)
+                if offset >= 0:
+                    near, far = far, near
+                    prefetch(near)  # also keeps this a branch, which sorted queries predict
+                stack[depth].node = far
+                depth += stack[depth].gap <= walk.reach
+                node = near
+            if node.axis == COPIES:
+                ctx.collect_ties(walk.collector, self.row_ids + node.start, node.count)
+                update_reach(ctx, walk)
+            else:
+                self.visit_leaf(geometry, ctx, node, walk)
+        return ctx.spend_on_filter(n_visited * self.node_cost)
+
+    cdef inline bint in_reach(
+        self, Geometry geometry, const Node* node, const Walk* walk
+    ) noexcept nogil:
+        if walk.reach == INFINITY:
+            return True
+        cdef double gain = 1 / (walk.reach + node.radius) if self.balls else walk.inverse_reach
+        return box_gap(geometry, &self.shape, node, walk.point, gain) <= 1
+
+    cdef inline int visit_leaf(
+        self, Geometry geometry, Context ctx, const Node* leaf, Walk* walk
+    ) except -1 nogil:
+        cdef const float* columns = self.leaf_columns + leaf.start * self.shape.n_axes
+        cdef Py_ssize_t count = leaf.count, start, v, j
+        cdef vfloat[CHUNK_VECTORS] bounds
+        cdef uint32_t[CHUNK_VECTORS] lanes
+        cdef uint32_t any_lanes
+        cdef vfloat gap
+        cdef double cutoff
+        to_leaf_units(&self.shape, leaf, walk.point, walk.in_leaf_units)
+        for start from 0 <= start < count by CHUNK:
+            for v in range(CHUNK_VECTORS):
+                bounds[v] = splat_float(0)
+            for j in range(self.shape.n_axes):
+                for v in range(CHUNK_VECTORS):
+                    gap = (<const vfloat*> (columns + j * count + start))[v]
+                    gap -= splat_float(walk.in_leaf_units[j])
+                    if geometry == L2:
+                        bounds[v] = madd_float(gap, gap, bounds[v])
+                    elif geometry == L1:
+                        bounds[v] += abs_float(gap)
+                    else:
+                        bounds[v] = max_float(bounds[v], abs_float(gap))
+            cutoff = walk.reach * leaf.gain * self.leaf_stretch + self.leaf_slack
+            cutoff *= cutoff if geometry == L2 else 1
+            any_lanes = 0
+            for v in range(CHUNK_VECTORS):
+                lanes[v] = lanes_at_most(bounds[v], splat_float(cutoff))
+                lanes[v] &= first_lanes(count - start - v * LANES)
+                any_lanes |= lanes[v]
+            if any_lanes:
+                self.shortlist_chunk(geometry, leaf, walk, leaf.start + start, bounds, lanes)
+                if walk.candidates.size >= walk.room:
+                    narrow_reach(ctx, walk)
+        if walk.candidates.size:
+            narrow_reach(ctx, walk)
+        return ctx.spend_on_filter(parts_of(count, CHUNK) * self.chunk_cost)
+
+    cdef inline void shortlist_chunk(
+        self, Geometry geometry, const Node* leaf, Walk* walk, Py_ssize_t first,
+        const vfloat* in_leaf_units, const uint32_t* lanes,
+    ) noexcept nogil:
+        cdef Candidates* candidates = &walk.candidates
+        cdef Py_ssize_t size = candidates.size, v
+        cdef vfloat bounds
+        cdef vword places
+        if size == 0:
+            candidates.gain, walk.looseness = leaf.gain * self.leaf_stretch, 0
+            candidates.slack = candidates.gain * walk.error + 2.0**-60
+        cdef double ratio = min(candidates.gain * leaf.extent * self.leaf_shrink, 2.0**60)
+        walk.looseness = max(walk.looseness, 2 * self.leaf_slack * ratio)
+        for v in range(CHUNK_VECTORS):
+            bounds = sqrt_float(in_leaf_units[v]) if geometry == L2 else in_leaf_units[v]
+            bounds = (bounds - splat_float(self.leaf_slack)) * splat_float(ratio)
+            places = count_from(first + v * LANES)
+            size = append_lanes(candidates, size, &bounds, &places, lanes[v])
+        candidates.size = size
+        if candidates.copies:
+            prefetch_span(self.copies.row(first), CHUNK * self.copies.row_bytes)
+            prefetch_span(self.row_ids + first, 4 * CHUNK)
+
+    def query_order(self, Metric metric, Matrix queries, query_ids, parallel_for):
+        """Each query lies near the last, so it finds its nodes and rows still in the cache."""
+        if query_ids is None and queries is self.data and queries.n_rows == self.n_rows:
+            return self.rows
+        numbers = np.arange(queries.n_rows, dtype=np.int32) if query_ids is None else query_ids.astype(np.int32)
+        cdef Py_ssize_t n_cells = min(parts_of(len(numbers), 4), 1 << 14)
+        router = Router.of(
+            &self.shape, self.root, len(self.nodes) // self.shape.node_bytes, self.n_rows // n_cells
+        )
+        order = np.empty(len(numbers), np.int32)
+        router.sort(None if metric.embeds_as_is else metric, queries, numbers, order, parallel_for)
+        return order
+
+
+cdef inline double proven_reach(Context ctx, const Walk* walk) noexcept nogil:
+    return ctx.metric.safe_reach(walk.collector.threshold) + walk.error * (1 + RELATIVE_ERROR)
+
+
+cdef inline void update_reach(Context ctx, Walk* walk) noexcept nogil:
+    walk.reach = min(walk.bet, proven_reach(ctx, walk))
+    walk.inverse_reach = 1 / walk.reach
+
+
+cdef inline int narrow_reach(Context ctx, Walk* walk) except -1 nogil:
+    """Shorten the reach by what is on the list, if that is worth the time."""
+    cdef Py_ssize_t wanted = walk.collector.k + (walk.collector.own_row >= 0)
+    cdef Py_ssize_t enough = wanted if walk.reach == INFINITY else wanted + wanted // 2 + 4
+    if walk.is_speculating and walk.candidates.size >= enough:
+        speculate_on_bounds(walk, wanted)
+        ctx.spend_on_filter(40)
+    if not walk.is_speculating or walk.candidates.size >= walk.room:
+        refine_until(ctx, walk.collector, &walk.candidates, 0)
+        update_reach(ctx, walk)
+    return 0
+
+
+cdef inline void speculate_on_bounds(Walk* walk, Py_ssize_t wanted) noexcept nogil:
+    cdef Candidates* candidates = &walk.candidates
+    cdef double cutoff = cutoff_of_lowest(candidates, wanted) + walk.looseness + 2 * candidates.slack
+    cutoff *= walk.collector.widening * walk.padding
+    walk.bet = min(walk.bet, cutoff / candidates.gain)
+    walk.reach = min(walk.reach, walk.bet)
+    walk.inverse_reach = 1 / walk.reach
+    drop_above(candidates, cutoff_for(candidates, walk.reach))

@@ -1,0 +1,55 @@
+# The angle between two places on a sphere.
+
+# Both are rounded up, as float32 data has them.
+cdef double LARGEST_LATITUDE = <float> (M_PI / 2)
+cdef double LARGEST_LONGITUDE = <float> (2 * M_PI)
+
+
+cdef class Haversine(Metric):
+    """The angle between two (latitude, longitude) pairs. They embed on the unit sphere."""
+
+    def __init__(self, n_columns):
+        Metric.__init__(self, n_columns, L2, 15)
+        if n_columns != 2:
+            raise ValueError(f"haversine needs latitude and longitude, not {n_columns} columns")
+        self.n_axes = 3
+        self.domain = (
+            "haversine takes a latitude within pi/2 and a longitude within 2 pi, in radians; "
+            "convert degrees with numpy.radians"
+        )
+
+    cdef Py_ssize_t find_invalid(
+        self, Matrix rows, Py_ssize_t start, Py_ssize_t stop
+    ) noexcept nogil:
+        cdef Py_ssize_t index
+        for index in range(2 * start, 2 * stop):
+            if not fabs(rows.cell(index)) <= (LARGEST_LONGITUDE if index % 2 else LARGEST_LATITUDE):
+                return index
+        return -1
+
+    cdef int load_query(self, MetricState state, Matrix queries, Py_ssize_t number) except -1 nogil:
+        queries.widen(number, state.query)
+        state.query[2] = cos(state.query[0])
+        return 0
+
+    cdef double distance(self, MetricState state, Matrix data, Py_ssize_t row) noexcept nogil:
+        data.widen(row, state.spare)
+        cdef double north = sin((state.spare[0] - state.query[0]) / 2)
+        cdef double east = sin((state.spare[1] - state.query[1]) / 2)
+        cdef double narrowing = state.query[2] * cos(state.spare[0]), gain = 1
+        if fabs(north) + fabs(east) < 1e-100:
+            gain = 2.0**600
+            north *= gain
+            east *= gain
+        return 2 * asin(min(sqrt(max(north * north + narrowing * (east * east), 0)) / gain, 1))
+
+    cdef double embed(self, MetricState state, Matrix rows, Py_ssize_t row, double* out) noexcept nogil:
+        rows.widen(row, out)
+        cdef double latitude = out[0], longitude = out[1]
+        out[0] = cos(latitude) * cos(longitude)
+        out[1] = cos(latitude) * sin(longitude)
+        out[2] = sin(latitude)
+        return 2.0**-46 * (1 + fabs(longitude))
+
+    cdef double reach(self, double key) noexcept nogil:
+        return 2 * sin(min(key, M_PI) / 2) if key < INFINITY else key

@@ -1,0 +1,173 @@
+# What a metric owes the finders: exact keys, and a geometry in which to bound them.
+
+cdef enum Geometry:
+    # What a filter measures between the embeddings of two rows.
+    NO_GEOMETRY
+    L2
+    L1
+    L_INFINITY
+    NEGATED_DOT
+    DIFFERING_BITS
+    DIFFERING_SHARE  # of the bits that either has set
+
+
+cdef inline double unit_diagonal(Geometry geometry, Py_ssize_t n_axes) noexcept nogil:
+    """The most that two points are apart if no coordinate differs by more than 1."""
+    return sqrt(n_axes) if geometry == L2 else n_axes if geometry == L1 else 1
+
+
+@cython.internal
+cdef class MetricState:
+    """One thread's memory for one metric. A metric that needs more extends it, in `new_state`."""
+    cdef Buffer vectors
+    cdef double* query  # as the metric's `load_query` left it
+    cdef double* spare
+    cdef double* second_spare
+    cdef double cost  # of one exact distance from this query
+
+    def __cinit__(self, Metric metric):
+        cdef Py_ssize_t size = metric.padded + PADDING
+        self.query = <double*> reserve(&self.vectors, 3 * size * sizeof(double), True)
+        self.spare = self.query + size
+        self.second_spare = self.spare + size
+        self.cost = metric.cost
+
+    def __dealloc__(self):
+        free(self.vectors.block)
+
+
+cdef class Metric:
+    """The one definition of a distance. It is immutable, and shared by all threads.
+
+    A metric gives *keys*, for which smaller is nearer: distances, or negated similarities. A
+    subclass must define `distance` or `distances`, and the exact scan then serves it. All else
+    buys speed or narrows the domain.
+
+    To be served by the filters, it names a geometry and embeds its rows there, such that two rows
+    with a key of at most t have true embeddings that are at most `reach(t)` apart.
+    """
+    cdef readonly Py_ssize_t n_columns
+    cdef Py_ssize_t padded
+    cdef readonly double cost  # of one exact distance, in rough nanoseconds
+    cdef double least_key
+    cdef bint allows_infinity  # as a key; otherwise it means that a distance overflowed
+
+    # The domain:
+    cdef double largest_cell
+    cdef readonly bint needs_bytes  # whether it reads only matrices of uint8
+    cdef readonly str domain  # the reason to give for refusing a finite cell
+
+    # The embedding:
+    cdef Geometry geometry
+    cdef readonly Py_ssize_t n_axes
+    cdef bint embeds_as_is
+    cdef bint embeds_direction, centres_rows  # as a unit vector; after subtracting the row's mean
+    cdef bint has_relative_error  # so that a query's error covers that of the rows near it
+    cdef bint is_tight  # whether rows are, as a rule, the whole `reach` of their key apart
+
+    def __init__(self, Py_ssize_t n_columns, Geometry geometry=NO_GEOMETRY, double passes=1):
+        """`passes` is the cost of a distance, in units of one plain sum over the columns."""
+        self.n_columns = self.n_axes = n_columns
+        self.padded = round_up(n_columns, PADDING)
+        self.geometry, self.is_tight = geometry, True
+        self.least_key = -INFINITY if geometry in (NO_GEOMETRY, NEGATED_DOT) else 0
+        self.cost = passes * ((0.7 if passes < 3 else 2) + 0.45 * self.padded / WIDE_LANES)
+        self.largest_cell = LARGEST_VALUE
+        self.domain = "this metric would overflow beyond 8e+307; scale the data down"
+
+    cdef MetricState new_state(self):
+        return MetricState.__new__(MetricState, self)
+
+    cdef Py_ssize_t find_invalid(
+        self, Matrix rows, Py_ssize_t start, Py_ssize_t stop
+    ) noexcept nogil:
+        """The flat position of the first cell of these rows that is outside the domain, or -1."""
+        cdef Py_ssize_t index = start * rows.n_columns
+        if rows.is_within(self.largest_cell, start, stop):
+            return -1
+        while fabs(rows.cell(index)) <= self.largest_cell:
+            index += 1
+        return index
+
+    def first_invalid(self, Matrix rows not None, Py_ssize_t start, Py_ssize_t stop):
+        cdef Py_ssize_t index
+        with nogil:
+            index = self.find_invalid(rows, start, stop)
+        return index
+
+    @cython.final
+    cdef inline int check(self, Matrix rows, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+        """Check some rows of a matrix that is unchecked."""
+        if rows.is_unchecked and self.find_invalid(rows, start, stop) >= 0:
+            with gil:
+                rows.refuse()
+        return 0
+
+    def check_all(self, Matrix rows not None, parallel_for):
+        if rows.is_unchecked:
+            found = parallel_for(partial(self.first_invalid, rows), rows.n_rows, 0.03 * rows.row_bytes)
+            if max(found) >= 0:
+                rows.refuse()
+            rows.is_unchecked = False
+
+    cdef int load_query(self, MetricState state, Matrix queries, Py_ssize_t number) except -1 nogil:
+        queries.widen(number, state.query)
+        return 0
+
+    cdef void distances(
+        self, MetricState state, Matrix data, const int32_t* row_ids, Py_ssize_t count,
+        double threshold, double* keys,
+    ) noexcept nogil:
+        """The keys of some rows for the loaded query. May write up to a whole vector more.
+
+        A key above `threshold` is not wanted, so any other value above it may stand in for it.
+        """
+        cdef Py_ssize_t i
+        for i in range(count):
+            keys[i] = self.distance(state, data, row_ids[i])
+
+    cdef double distance(self, MetricState state, Matrix data, Py_ssize_t row) noexcept nogil:
+        return INFINITY
+
+    cdef double embed(self, MetricState state, Matrix rows, Py_ssize_t row, double* out) noexcept nogil:
+        """Write a row's embedding, padded; return how far it may be from the true one."""
+        rows.widen(row, out)
+        return 0
+
+    cdef double reach(self, double key) noexcept nogil:
+        return key
+
+    cdef double rows_left(self, double n_rows, double k) noexcept:
+        """How many rows beside the k nearest the embedding typically cannot rule out."""
+        return 0 if self.is_tight else sqrt(n_rows * k * min(self.n_axes, 25) / 2)
+
+    cdef bint ties_with_all(self, MetricState state, Matrix queries, Py_ssize_t number) noexcept nogil:
+        """Whether every row has the same key for this query."""
+        return False
+
+    cdef Py_ssize_t n_bits(self) noexcept nogil:
+        return self.n_columns
+
+    cdef void embed_bits(
+        self, MetricState state, Matrix rows, Py_ssize_t row, uint32_t* zeroed
+    ) noexcept nogil:
+        """The embedding for the geometries of bits."""
+        cdef Py_ssize_t j
+        rows.widen(row, state.spare)
+        for j in range(self.n_columns):
+            zeroed[j // 32] |= <uint32_t> (state.spare[j] != 0) << j % 32
+
+    cdef inline double safe_reach(self, double key) noexcept nogil:
+        """`reach` for a key that was rounded, with room for a filter's own float64 rounding."""
+        cdef double reach = self.reach(unrounded(key))
+        return reach + fabs(reach) * RELATIVE_ERROR
+
+    cdef inline double* gaps(self, MetricState state, Matrix data, Py_ssize_t row) noexcept nogil:
+        data.widen(row, state.spare)
+        subtract(state.spare, state.query, self.padded)
+        return state.spare
+
+    cdef object padded_copy(self, values):
+        copy = np.zeros((values.size // self.n_columns, self.padded))
+        copy[:, :self.n_columns] = values
+        return copy

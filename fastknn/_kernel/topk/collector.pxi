@@ -1,0 +1,142 @@
+# The one place that decides what is in an answer: top-k, top-k with ties, or a radius.
+
+cdef struct Collector:
+    # Wanted: the first `capacity` pairs by (key, row) of those whose key is at most `radius`
+    # and at most `widening` times the k-th key.
+    Py_ssize_t k, capacity
+    double radius, widening
+
+    # Only a pair that precedes (limit, limit_row) is still accepted.
+    double threshold
+    int64_t threshold_row
+    bint is_speculative  # the limit is a bet that `tighten` has yet to confirm
+
+    double* keys
+    int64_t* rows
+    Py_ssize_t size, room
+    SortScratch* scratch  # prepared for `room` pairs
+    Py_ssize_t n_tightened, n_sorted  # the size when that was last done, to spare a repeat
+
+    Py_ssize_t position, query  # its position in the result, and its row in the matrix of queries
+    int64_t own_row, own_group  # to skip, or -1
+
+
+cdef inline void reset_collector(Collector* collector) noexcept nogil:
+    collector.size = collector.n_tightened = collector.n_sorted = 0
+    collector.threshold = collector.radius
+    collector.threshold_row = INT64_MAX
+    collector.is_speculative = False
+
+
+cdef int grow_collector(Collector* collector, Py_ssize_t room) except -1 nogil:
+    cdef void* grown = realloc(collector.keys, (room + SORT_OVERRUN) * sizeof(double))
+    if grown == NULL:
+        out_of_memory()
+    collector.keys = <double*> grown
+    grown = realloc(collector.rows, (room + SORT_OVERRUN) * sizeof(int64_t))
+    if grown == NULL:
+        out_of_memory()
+    collector.rows = <int64_t*> grown
+    collector.room = room
+    return 0
+
+
+cdef inline void accept_pairs(
+    Collector* collector, const double* keys, const int32_t* rows, Py_ssize_t count
+) noexcept nogil:
+    """Append the pairs that are within the limit. There must be room for all."""
+    cdef Py_ssize_t size = collector.size, i
+    cdef double threshold = collector.threshold
+    cdef int64_t threshold_row = collector.threshold_row
+    cdef double* kept_keys = collector.keys
+    cdef int64_t* kept_rows = collector.rows
+    if threshold == INFINITY and threshold_row == INT64_MAX:
+        for i in range(count):
+            kept_keys[size + i], kept_rows[size + i] = keys[i], rows[i]
+        collector.size += count
+        return
+    for i in range(count):
+        kept_keys[size], kept_rows[size] = keys[i], rows[i]
+        size += precedes(keys[i], rows[i], threshold, threshold_row)
+    collector.size = size
+
+
+cdef inline void order_up_to(Collector* collector, Py_ssize_t rank) noexcept nogil:
+    if collector.size <= FEW or 4 * rank > 3 * collector.size:  # it will need sorting anyway
+        put_in_order(collector)
+    elif collector.n_sorted != collector.size:
+        select_pair(collector.keys, collector.rows, collector.size, rank - 1, collector.scratch)
+        collector.n_sorted = 0
+
+
+cdef inline double last_tie_of(const Collector* collector, double key) noexcept nogil:
+    return max(key, key * collector.widening)  # a negative key ties only with itself
+
+
+cdef void cut_at(Collector* collector, double threshold) noexcept nogil:
+    """Lower the limit, and drop what is beyond it."""
+    cdef Py_ssize_t size = 0, i
+    cdef uint32_t kept
+    for i from 0 <= i < collector.size by WIDE_LANES:
+        kept = first_lanes(collector.size - i) & wide_lanes_at_most(
+            load_f64(collector.keys + i), splat_double(threshold)
+        )
+        store_wide_lanes(collector.keys + size, collector.keys + i, kept)
+        store_wide_lanes(collector.rows + size, collector.rows + i, kept)
+        size += count_bits(kept)
+    collector.n_sorted = size if collector.n_sorted == collector.size else 0
+    collector.size = size
+    collector.n_tightened = 0
+    collector.threshold, collector.threshold_row = threshold, INT64_MAX
+
+
+cdef void tighten(Collector* collector) noexcept nogil:
+    """Bring the limit down to what the pairs held so far prove."""
+    cdef Py_ssize_t capacity = collector.capacity
+    cdef double last_tie
+    if collector.size < collector.k or collector.size == collector.n_tightened:
+        return
+    if capacity > collector.k:
+        order_up_to(collector, collector.k)
+        last_tie = last_tie_of(collector, collector.keys[collector.k - 1])
+        if last_tie <= collector.threshold:
+            collector.is_speculative = False
+        if last_tie < collector.threshold:
+            cut_at(collector, last_tie)
+    if collector.size >= capacity:
+        order_up_to(collector, capacity)
+        collector.size = capacity
+        collector.n_sorted = min(collector.n_sorted, capacity)
+        collector.threshold = collector.keys[capacity - 1]
+        collector.threshold_row = collector.rows[capacity - 1]
+        collector.is_speculative = False
+    collector.n_tightened = collector.size
+
+
+cdef inline void tighten_roughly(Collector* collector) noexcept nogil:
+    """Like `tighten`, but spare the sorting while there is little to discard."""
+    cdef double farthest = -INFINITY
+    cdef Py_ssize_t i
+    if collector.size > collector.k + collector.k // 2:
+        tighten(collector)
+    elif collector.size >= collector.k and collector.threshold == collector.radius:
+        for i in range(collector.size):
+            farthest = max(farthest, collector.keys[i])
+        collector.threshold = min(collector.threshold, last_tie_of(collector, farthest))
+
+
+cdef void speculate(Collector* collector, Py_ssize_t rank) noexcept nogil:
+    """Bet that the k-th key in the end will be at most the `rank`-th key now."""
+    cdef double guess
+    if collector.size >= rank:
+        order_up_to(collector, rank)
+        guess = last_tie_of(collector, collector.keys[rank - 1])
+        if guess < collector.threshold:
+            cut_at(collector, guess)
+            collector.is_speculative = True
+
+
+cdef inline void put_in_order(Collector* collector) noexcept nogil:
+    if collector.n_sorted != collector.size:
+        sort_pairs(collector.keys, collector.rows, collector.size, collector.scratch)
+        collector.n_sorted = collector.size
