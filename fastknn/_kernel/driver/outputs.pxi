@@ -2,10 +2,10 @@
 
 @cython.internal
 cdef class Output:
-    """Where finished answers go."""
+    """Takes one thread's finished answers."""
 
     cdef void expect(self, Py_ssize_t position) noexcept nogil:
-        pass
+        """Prefetch the memory for an answer that will soon be written."""
 
     cdef int write(self, Context ctx, const Collector* collector) except -1 nogil:
         return 0
@@ -14,12 +14,12 @@ cdef class Output:
 @cython.final
 @cython.internal
 cdef class TableOutput(Output):
-    """Two arrays with a position for each query. Slots without a neighbour get infinity and -1."""
+    """Two arrays with a row for each query. Slots without a neighbour get infinity and -1."""
     cdef object arrays
     cdef double* keys
     cdef int64_t* rows
     cdef Py_ssize_t width
-    cdef int64_t* positions  # if not NULL, answers are written in turn, and their positions noted here
+    cdef int64_t* positions  # if set, answers are written in turn and their positions noted here
     cdef Py_ssize_t n_written
 
     @staticmethod
@@ -38,11 +38,11 @@ cdef class TableOutput(Output):
             prefetch_to_write(self.rows + min(i, last))
 
     cdef int write(self, Context ctx, const Collector* collector) except -1 nogil:
-        cdef Py_ssize_t place = self.n_written if self.positions else collector.position, i
-        cdef double* keys = self.keys + place * self.width
-        cdef int64_t* rows = self.rows + place * self.width
+        cdef Py_ssize_t row = self.n_written if self.positions else collector.position, i
+        cdef double* keys = self.keys + row * self.width
+        cdef int64_t* rows = self.rows + row * self.width
         if self.positions:
-            self.positions[place] = collector.position
+            self.positions[row] = collector.position
             self.n_written += 1
         for i in range(collector.size):
             keys[i], rows[i] = collector.keys[i], collector.rows[i]
@@ -56,10 +56,10 @@ cdef class RaggedOutput(Output):
     """Answers of any length, end to end, in the order they were written."""
     cdef Collector pairs
     cdef readonly cnp.ndarray positions, counts
-    cdef Py_ssize_t n_positions
+    cdef Py_ssize_t n_answers
 
-    def __cinit__(self, Py_ssize_t n_positions):
-        self.positions, self.counts = np.empty(n_positions, np.int64), np.empty(n_positions, np.int64)
+    def __cinit__(self, Py_ssize_t n_answers):
+        self.positions, self.counts = np.empty((2, n_answers), np.int64)
 
     def __dealloc__(self):
         free(self.pairs.keys)
@@ -74,14 +74,14 @@ cdef class RaggedOutput(Output):
         if collector.size:
             memcpy(self.pairs.keys + self.pairs.size, collector.keys, 8 * collector.size)
             memcpy(self.pairs.rows + self.pairs.size, collector.rows, 8 * collector.size)
-        (<int64_t*> cnp.PyArray_DATA(self.positions))[self.n_positions] = collector.position
-        (<int64_t*> cnp.PyArray_DATA(self.counts))[self.n_positions] = collector.size
+        (<int64_t*> cnp.PyArray_DATA(self.positions))[self.n_answers] = collector.position
+        (<int64_t*> cnp.PyArray_DATA(self.counts))[self.n_answers] = collector.size
         self.pairs.size = size
-        self.n_positions += 1
+        self.n_answers += 1
         return 0
 
     def move_to(self, offsets, keys, rows):
-        """Put each position's answer at its offset in the flat result, and release it here."""
+        """Put each answer at its offset in the flat result, and release it here."""
         cdef const int64_t* starts = <const int64_t*> address(offsets)
         cdef const int64_t* positions = <const int64_t*> address(self.positions)
         cdef const int64_t* counts = <const int64_t*> address(self.counts)
@@ -89,19 +89,19 @@ cdef class RaggedOutput(Output):
         cdef int64_t* all_rows = <int64_t*> address(rows)
         cdef Py_ssize_t taken = 0, i
         with nogil:
-            for i in range(self.n_positions):
+            for i in range(self.n_answers):
                 if counts[i]:
                     memcpy(all_keys + starts[positions[i]], self.pairs.keys + taken, 8 * counts[i])
                     memcpy(all_rows + starts[positions[i]], self.pairs.rows + taken, 8 * counts[i])
                     taken += counts[i]
-            self.n_positions = 0
+            self.n_answers = 0
             grow_collector(&self.pairs, 0)
 
 
 @cython.final
 @cython.internal
 cdef class MergeSearcher(Searcher):
-    """Offers what a thread found, for every position, in its part of the rows."""
+    """Offers what a thread found, for every query, in its part of the rows."""
     cdef RaggedOutput found
     cdef cnp.ndarray spans
 
@@ -112,10 +112,11 @@ cdef class MergeSearcher(Searcher):
 
     cdef int search(self, Context ctx, Collector* collectors, Py_ssize_t count) except -1 nogil:
         cdef const int64_t* spans = <const int64_t*> cnp.PyArray_DATA(self.spans)
-        cdef Py_ssize_t i, pair
+        cdef Py_ssize_t span, pair, i
         cdef int32_t row
         for i in range(count):
-            for pair in range(spans[2 * collectors[i].position], spans[2 * collectors[i].position + 1]):
+            span = 2 * collectors[i].position
+            for pair in range(spans[span], spans[span + 1]):
                 row = self.found.pairs.rows[pair]
                 ctx.collect(collectors + i, self.found.pairs.keys + pair, &row, 1)
         return 0

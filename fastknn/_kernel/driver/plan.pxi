@@ -32,7 +32,7 @@ cdef class Plan:
         if not (self.searchers and type(k) is int and 0 < k <= self.data.n_rows):
             return None
         cdef Matrix rows = self.as_matrix(queries)
-        cdef double query_cost = self.query_cost + (self.metric.cost + 9) * <Py_ssize_t> k
+        cdef double query_cost = self.query_cost + (self.metric.cost + COLLECT_NS) * <Py_ssize_t> k
         if rows is None or rows.n_rows * query_cost + self.batch_cost > MOST_DIRECT_COST:
             return None
         if self.metric.find_invalid(rows, 0, rows.n_rows) >= 0:

@@ -1,8 +1,8 @@
-# The kernel's entry points: run the searchers over a block of queries, and write out the answers.
+# Run the searchers over a block of queries, and write out the answers.
 
 cdef enum:
-    BATCH_BYTES = 24 << 20  # for the collectors and shortlists of one thread
-    LOOKAHEAD = 2  # positions, when they are not visited in turn
+    BATCH_BYTES = 24 << 20  # for the collectors and candidates of one thread
+    LOOKAHEAD = 2  # queries to prefetch, when they are not visited in turn
 
 
 cdef Py_ssize_t NO_CAP = 2**40  # the k of a search by radius alone
@@ -10,12 +10,13 @@ cdef Py_ssize_t NO_CAP = 2**40  # the k of a search by radius alone
 
 @cython.final
 cdef class Search(Request):
-    """One request. Threads call `fill`, `take` or `gather` for blocks of its positions.
+    """A request, with the searchers that answer it. Threads call `fill`, `take` or `gather` for
+    ranges of its queries, and all three end in `answer`.
 
     Arrays must be C-contiguous: bool for the mask, float64 for radii, int64 for the rest.
     """
     cdef tuple searchers
-    cdef object arrays
+    cdef object arrays  # which the pointers point into
     cdef const int64_t* order  # in which to visit the positions; NULL for rising
     cdef bint ordered  # whether each answer is sorted
     cdef bint is_trial  # only its counts matter
@@ -34,7 +35,8 @@ cdef class Search(Request):
     ):
         self.hold_ties(self.k if capacity is None else capacity, tolerance)
         self.arrays = [radii, query_ids, mask, groups, query_groups]
-        self.radii, self.query_ids = <const double*> address(radii), <const int64_t*> address(query_ids)
+        self.radii = <const double*> address(radii)
+        self.query_ids = <const int64_t*> address(query_ids)
         self.skips_own_row, self.mask = skips_own_row, <const uint8_t*> address(mask)
         self.groups = <const int64_t*> address(groups)
         self.query_groups = <const int64_t*> address(query_groups)
@@ -46,6 +48,7 @@ cdef class Search(Request):
             self.batch = max(1, min(self.batch, BATCH_BYTES // (6 * PAIR_BYTES * self.capacity)))
 
     def visit_in(self, order):
+        order = order.astype(np.int64)
         self.arrays.append(order)
         self.order = <const int64_t*> address(order)
 
@@ -103,7 +106,7 @@ cdef class Search(Request):
     cdef inline int begin(
         self, Context ctx, Collector* collector, Py_ssize_t turn, Py_ssize_t stop, Output output
     ) except -1 nogil:
-        """Return whether the position needs the searchers, which could rule nothing out for a tie."""
+        """Start a query. Return False if it is already answered, since all rows tie for it."""
         cdef Py_ssize_t upcoming
         ctx.start(collector, self.order[turn] if self.order else turn)
         if self.order and turn + LOOKAHEAD < stop:

@@ -1,7 +1,7 @@
 # One thread's share of a request.
 
 cdef double SIGNAL_INTERVAL = 2e7  # nanoseconds of work between two looks at Ctrl-C
-cdef Py_ssize_t LEAST_ROOM = 48  # pairs: so few come quickly from malloc
+cdef Py_ssize_t LEAST_ROOM = 48  # pairs; malloc is quickest for blocks this small
 
 
 @cython.final
@@ -17,7 +17,7 @@ cdef class Context:
     cdef Metric metric
     cdef Matrix data, queries
     cdef bint is_restricted  # by a mask or by groups
-    cdef Py_ssize_t part, n_parts  # of each finder's rows
+    cdef Py_ssize_t part, n_parts  # this thread takes that part of each searcher's rows
 
     cdef Collector* collectors
     cdef Py_ssize_t n_collectors
@@ -89,34 +89,34 @@ cdef class Context:
         return PyErr_CheckSignals()
 
     cdef inline int measure(
-        self, const Collector* collector, Matrix table, const int32_t* rows, Py_ssize_t count,
+        self, const Collector* collector, Matrix data, const int32_t* row_ids, Py_ssize_t count,
         double* keys,
     ) except -1 nogil:
-        """`keys` must have room for WIDE_LANES more."""
+        """Write the exact keys of some rows. `keys` must have room for WIDE_LANES more."""
         cdef Py_ssize_t i
         if self.loaded_query != collector.query:
             self.metric.load_query(self.state, self.queries, collector.query)
             self.loaded_query = collector.query
         self.n_measured += count
         if count * self.state.cost < SIGNAL_INTERVAL:
-            self.metric.distances(self.state, table, rows, count, collector.threshold, keys)
+            self.metric.distances(self.state, data, row_ids, count, collector.threshold, keys)
             return self.spend(count * self.state.cost)
-        for i in range(count):
-            self.metric.distances(self.state, table, rows + i, 1, collector.threshold, keys + i)
+        for i in range(count):  # Very long rows go one at a time, to keep Ctrl-C prompt.
+            self.metric.distances(self.state, data, row_ids + i, 1, collector.threshold, keys + i)
             self.spend(self.state.cost)
         return 0
 
     cdef inline bint is_closed(self, const Collector* collector, Py_ssize_t row) noexcept nogil:
-        """Whether no row from this number on can be wanted, as happens among copies."""
+        """Whether the query has enough copies of itself that no later row id can be wanted."""
         return collector.threshold == self.metric.least_key and collector.threshold_row < row
 
     cdef inline int collect(
-        self, Collector* collector, const double* keys, const int32_t* rows, Py_ssize_t count
+        self, Collector* collector, const double* keys, const int32_t* row_ids, Py_ssize_t count
     ) except -1 nogil:
         """Offer up to MEASURE_BATCH eligible rows with their exact keys."""
         if collector.size + count > collector.room:
             self.make_room(collector, count)
-        accept_pairs(collector, keys, rows, count)
+        accept_pairs(collector, keys, row_ids, count)
         return 0
 
     cdef int make_room(self, Collector* collector, Py_ssize_t count) except -1 nogil:
@@ -139,7 +139,7 @@ cdef class Context:
     ) except -1 nogil:
         """Offer rows that all have one key, so that only the first few can be wanted.
 
-        NULL stands for every row number from 0.
+        `rising` holds their ids. NULL stands for every id from 0.
         """
         cdef double[1 + WIDE_LANES] key
         cdef Py_ssize_t n_offered = 0, i = 0
@@ -155,7 +155,7 @@ cdef class Context:
         return self.spend(2 * i)
 
     cdef int collect_eligible(
-        self, Collector* collector, const double* keys, const int32_t* rows, Py_ssize_t count
+        self, Collector* collector, const double* keys, const int32_t* row_ids, Py_ssize_t count
     ) except -1 nogil:
         """Offer any number of rows with their exact keys, of which few will be accepted."""
         cdef Py_ssize_t first, i
@@ -169,8 +169,8 @@ cdef class Context:
             while near:
                 i = first + lowest_bit(near)
                 near &= near - 1
-                if self.is_eligible(collector, rows[i]):
-                    self.collect(collector, keys + i, rows + i, 1)
+                if self.is_eligible(collector, row_ids[i]):
+                    self.collect(collector, keys + i, row_ids + i, 1)
             if collector.size >= collector.capacity + collector.capacity // 2 + 4:
                 tighten(collector)
         return 0

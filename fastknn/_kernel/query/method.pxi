@@ -30,7 +30,10 @@ cdef class Problem:
     cdef dict fitted  # by method: what it learnt from the rows, once for its trials and its build
     cdef public bint allows_one_block  # False gives a small matrix the layout of a large one
 
-    def __cinit__(self, metric not None, data not None, row_ids not None, n_queries, k, parallel_for):
+    def __cinit__(
+        self, Metric metric not None, Matrix data not None, cnp.ndarray row_ids not None,
+        n_queries, k, parallel_for,
+    ):
         self.metric, self.data, self.row_ids = metric, data, row_ids
         self.n_queries, self.k, self.parallel_for = n_queries, k, parallel_for
         self.fitted, self.allows_one_block = {}, True
@@ -76,6 +79,9 @@ cdef class Method:
         return filter_cost + n_measured * refining_cost(problem.metric, problem.data)
 
 
+cdef double COLLECT_NS = 9  # for one refined row, beyond fetching and measuring it
+
+
 cdef double refining_cost(Metric metric, Matrix data) noexcept:
     """Of fetching, measuring and collecting one row that a filter let through."""
-    return metric.cost + 9 + data.fetch_cost
+    return metric.cost + COLLECT_NS + data.fetch_cost

@@ -5,7 +5,12 @@ class Cancelled(Exception):
 
 
 cdef class Request:
-    """What every thread of one search shares."""
+    """What every thread of one search shares. A query's *position* is its number in the result.
+
+    An answer is the first `capacity` eligible rows whose keys are at most the query's radius, and
+    at most `widening` times its k-th key. A plain search has a capacity of k; a vote asks for more,
+    to get the rows that tie with the k-th.
+    """
     cdef Metric metric
     cdef Matrix data, queries
     cdef Py_ssize_t k, capacity
@@ -17,8 +22,9 @@ cdef class Request:
     cdef const int64_t* groups
     cdef const int64_t* query_groups
     cdef bint is_cancelled
-    cdef Py_ssize_t n_found, most_found  # by a search for a radius
-    cdef readonly double filter_cost  # work counted in trees and on hits, in rough nanoseconds
+    cdef Py_ssize_t n_found, most_found  # pairs in all, for a search by radius
+    # The work that depended on the data, for the planner:
+    cdef readonly double filter_cost
     cdef readonly Py_ssize_t n_measured
 
     @cython.final

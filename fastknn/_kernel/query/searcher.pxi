@@ -13,10 +13,10 @@ cdef class Searcher:
     cdef readonly cnp.ndarray rows  # their ids as int32, in the searcher's own order
     cdef const int32_t* row_ids
 
-    cdef hold(self, rows):
-        self.rows = np.ascontiguousarray(rows, np.int32)
+    cdef hold(self, row_ids):
+        self.rows = np.ascontiguousarray(row_ids, np.int32)
         self.row_ids = <const int32_t*> address(self.rows)
-        self.n_rows = len(rows)
+        self.n_rows = len(row_ids)
 
     @cython.final
     cdef inline Py_ssize_t binding_k(self, Context ctx) noexcept nogil:
