@@ -4,6 +4,7 @@
 #define VECTOR_BYTES 32
 #define TILE_QUERIES 4
 #define TILE_VECTORS 2
+#define WORD_NS 0.17
 /* With 7-bit codes, two results of vpmaddubsw add up inside int16: 4 * 127 * 63 < 2^15. */
 #define DOT8_WORDS 2
 #define DOT8_LARGEST 63

@@ -4,6 +4,7 @@
 #define VECTOR_BYTES 64
 #define TILE_QUERIES 6
 #define TILE_VECTORS 4
+#define WORD_NS 0.135
 #define DOT8_WORDS 1
 #define DOT8_LARGEST 127
 #define DOT8_ROW_OFFSET 128 /* vpdpbusd multiplies unsigned by signed bytes */

@@ -4,6 +4,7 @@
 #define VECTOR_BYTES 16
 #define TILE_QUERIES 4
 #define TILE_VECTORS 4
+#define WORD_NS 0.3
 #define DOT8_WORDS 1
 #define DOT8_LARGEST 127
 #define DOT8_ROW_OFFSET 0

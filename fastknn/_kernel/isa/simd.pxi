@@ -21,6 +21,7 @@ cdef extern from "vector.h" nogil:
         COUNTS_NIBBLES  # whether bits are counted faster when stored four to a byte
         DOT8_LARGEST  # the largest magnitude of a code that dot8 takes
         DOT8_ROW_OFFSET  # added to each row code, where the instruction wants it unsigned
+    const double WORD_NS  # the quantized micro-kernel's cost for one word
 
     vdouble splat_double(double)
     vfloat splat_float(float)

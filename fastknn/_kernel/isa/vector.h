@@ -19,6 +19,7 @@
 #define VECTOR_BYTES 16
 #define TILE_QUERIES 3
 #define TILE_VECTORS 2
+#define WORD_NS 0.3
 #endif
 
 #define LANES (VECTOR_BYTES / 4)
