@@ -7,11 +7,16 @@ from .delimited import DelimitedTable
 from .npy import NpyTable
 from .parquet import ParquetTable, files_of
 
-__all__ = ["NpyTable", "Reading", "Table", "files_of", "open_table"]
+__all__ = ["DelimitedTable", "NpyTable", "Reading", "Table", "files_of", "open_table"]
 
 
-def open_table(path: Path, reading: Reading, width: int | None = None) -> Table:
-    """Open a file by its suffix. `width` is the number of features, if it is known already."""
+def open_table(
+    path: Path, reading: Reading, width: int | None = None, *, like: Table | None = None
+) -> Table:
+    """Open a file by its suffix.
+
+    For the queries, `like` is the reference, and `width` is the number of its features.
+    """
     name = path.name.lower()
     path.stat()  # a missing file is reported as missing, whatever its name
     if path.is_dir():
@@ -23,5 +28,5 @@ def open_table(path: Path, reading: Reading, width: int | None = None) -> Table:
     if name.endswith(".npy"):
         return NpyTable(path, width)
     if name.removesuffix(".gz").endswith((".csv", ".tsv", ".txt")):
-        return DelimitedTable(path, reading)
+        return DelimitedTable(path, reading, like.names if like and like.named else ())
     raise ValueError(f"{path} is not named .npy, .parquet, .csv, .tsv, .txt or .csv.gz, .tsv.gz")

@@ -3,10 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +24,16 @@ _TOTALS = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 class DelimitedTable(Table):
-    def __init__(self, path: Path, reading: Reading) -> None:
+    """A text file. `known` has the reference's column names, which its header may repeat.
+
+    `skipped_lines` has the numbers, from 1, of the first few blank lines between rows: those that
+    shift the row numbers below them. `batches` fills it, so look at it after `load_rows`. It stays
+    empty in a run that finds the file converted already.
+    """
+
+    def __init__(self, path: Path, reading: Reading, known: Sequence[str] = ()) -> None:
         self.path = path
+        self.skipped_lines: list[int] = []
         self._reading = reading
         self._decimal = reading.decimal
         sample: list[str] = []
@@ -36,13 +44,14 @@ class DelimitedTable(Table):
                 letters += len(line)
                 if len(sample) >= _SAMPLE_LINES and letters >= _SAMPLE_LETTERS:
                     break
-        self._layout = find_layout(path, sample, reading)
+        self._layout = find_layout(path, sample, reading, known)
         self._longest_line = max(map(len, sample))
         self.names, self.named = self._layout.names, self._layout.named
 
     def batches(self, columns: list[int], start: int, size: int) -> Iterator[tuple[int, Batch]]:
-        row, last = 0, None
+        row, last, parsed = 0, None, 0
         for batch in self._parsed(size):
+            parsed += len(batch)
             if len(batch := _without_blank_rows(batch)):
                 for spare in batch.columns[len(self.names) :]:
                     if pc.any(filled := pc.invert(_is_blank(spare))).as_py():
@@ -50,6 +59,10 @@ class DelimitedTable(Table):
                         raise ValueError(f"{place} has a value after its last column")
                 yield row, batch.select(columns).columns
                 row, last = row + len(batch), batch
+        if parsed > row:
+            with self._records() as rows:
+                gaps = (range(a.last_line + 1, b.first_line) for a, b in pairwise(rows))
+                self.skipped_lines = list(islice(chain.from_iterable(gaps), 5))
         if last is not None:
             self._check_last_row(row - 1, last[0][-1].as_py(), last.columns[-1][-1].as_py())
 

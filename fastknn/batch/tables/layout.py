@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -59,7 +59,7 @@ def records(lines: Iterable[str], delimiter: str, strict: bool = False) -> Itera
         previous = reader.line_num
 
 
-def find_layout(path: Path, lines: list[str], reading: Reading) -> Layout:
+def find_layout(path: Path, lines: list[str], reading: Reading, known: Sequence[str]) -> Layout:
     if not all(next(records(lines, delimiter), None) for delimiter in _DELIMITERS):
         raise ValueError(f"{path} is empty")
     delimiter = _find_delimiter(path, lines, reading)
@@ -68,6 +68,8 @@ def find_layout(path: Path, lines: list[str], reading: Reading) -> Layout:
     top = _first_full_row(rows, width, reading)
     above, first, below = rows[:top], rows[top], rows[top + 1 :]
     is_header = _is_header(first, [row for row in below if len(row.cells) == width], reading)
+    if known and set(map(canonical, first.cells)) <= set(map(canonical, known)):
+        is_header = True
 
     if reading.header is not False and not is_header and _is_r_header(lines, rows, top, width):
         names, skipped, data = ["", *above[-1].cells], above[-1].last_line, rows[top:]
