@@ -11,6 +11,7 @@ from . import inputs, plan
 from .inputs import Array, Table, check_integer
 from .job import Job
 from .methods import Site, check_algorithm
+from .metrics import coordinate_positions
 from .results import Neighbors, RadiusNeighbors, negate
 from .space import MetricLike, Space
 from .storage import dtype_for, with_room
@@ -277,8 +278,11 @@ class Index:
         self._restore(state["data"], state)
 
     def _restore(self, data: Array, settings: dict[str, Any]) -> None:
-        space = Space(data, settings["metric"], settings["similarity"], settings["params"])
-        space.table = Table(space.table.array, settings["columns"])
+        metric, columns = settings["metric"], settings["columns"]
+        if metric == "haversine" and coordinate_positions(columns or ()) == (1, 0):
+            data, columns = data[:, ::-1], columns[::-1]  # version 0.1 saved them as they came
+        space = Space(data, metric, settings["similarity"], settings["params"], is_saved=True)
+        space.table = Table(space.table.array, columns)
         self._hold(space, settings["algorithm"])
         self.expect(math.inf, plan.TYPICAL_K, None)
 

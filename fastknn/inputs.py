@@ -1,7 +1,7 @@
 """The one check of what users pass, and its conversion to what the kernel reads."""
 
 import operator
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple, NoReturn
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Names = list[Hashable] | None
+Positions = Callable[[Sequence[Hashable]], Sequence[int] | None]
 
 MOST_ROWS = 2**31 - 1
 MOST_COLUMNS = 2**24
@@ -51,8 +52,13 @@ def check_workers(workers: Any) -> int | None:
     return None if workers is None else check_integer(workers, "workers")
 
 
-def number_rows(values: Any, name: str, like: Table | None = None) -> Table:
-    """A table of numbers, not copied if it is fit to use. `like` is the data it must match."""
+def number_rows(
+    values: Any, name: str, like: Table | None = None, positions: Positions | None = None
+) -> Table:
+    """A table of numbers, not copied if it is fit to use. `like` is the data it must match.
+
+    `positions` may put the columns in order by their own names, whatever the data calls them.
+    """
     columns = column_names(values)
     array = _to_array(values, name, columns)
     n_columns = like.array.shape[1] if like else 1
@@ -65,7 +71,10 @@ def number_rows(values: Any, name: str, like: Table | None = None) -> Table:
         array = array.reshape((1, -1) if single else (-1, n_columns))
     if single and hasattr(values, "iloc"):
         columns = row_labels(values)
-    if like and columns:
+    order = positions(columns) if positions and columns else None
+    if columns and order and len(order) == array.shape[1]:
+        array, columns = array.take(order, axis=1), [columns[at] for at in order]
+    elif like and columns:
         array, columns = align_columns(array, columns, like.columns, name)
     if like and array.shape[1] != n_columns:
         raise ValueError(f"{name} has {array.shape[1]} columns, but the data has {n_columns}")

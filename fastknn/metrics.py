@@ -1,11 +1,11 @@
 """The table of compiled metrics, with their parameters and the values that they accept."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .inputs import Array, Table, align_columns, column_names, refuse_cell, row_labels
+from .inputs import Array, Positions, Table, align_columns, column_names, refuse_cell, row_labels
 
 LARGEST_VALUE = 8e307  # so that every difference is finite
 SMALLEST_P = 0.001  # the p-th root magnifies rounding 1 / p times
@@ -57,15 +57,31 @@ def _levenshtein(kernel: Any, data: Array) -> Any:
     return kernel.Levenshtein(sum(map(len, sample)) / len(sample))
 
 
-def _latitudes(table: Table, name: str) -> Array:
+def coordinate_positions(names: Sequence[object]) -> tuple[int, int] | None:
+    """Where the latitude and the longitude are among these columns, if their names say so."""
+    words = [str(name).strip().lower() for name in names]
+    latitudes = [at for at, word in enumerate(words) if word in ("lat", "latitude")]
+    longitudes = [
+        at for at, word in enumerate(words) if word in ("lon", "lng", "long", "longitude")
+    ]
+    return (latitudes[0], longitudes[0]) if len(latitudes) == len(longitudes) == 1 else None
+
+
+def _coordinates(table: Table, name: str) -> Array:
     array = table.array
     if array.shape[1] != 2:
         raise ValueError(f"haversine needs latitude and longitude, not {array.shape[1]} columns")
-    pole = float(np.float32(np.pi / 2))  # rounded up, as float32 data has it
-    if (np.abs(array[:, 0]) > pole).any():
-        reason = "a latitude is within pi/2 in radians; convert degrees with numpy.radians"
-        refuse_cell(table, np.abs(array) > [pole, np.inf], name, reason)
     return array
+
+
+def _check_radians(table: Table, name: str) -> None:
+    limits = np.array([np.pi / 2, 2 * np.pi], np.float32)  # rounded up, as float32 data has them
+    if (beyond := np.abs(table.array) > limits).any():
+        reason = (
+            "in radians a latitude is within pi/2, and a longitude within 2 pi; "
+            "convert degrees with numpy.radians"
+        )
+        refuse_cell(table, beyond, name, reason)
 
 
 def _packed_bits(table: Table, name: str) -> Array:
@@ -84,6 +100,8 @@ class Definition(NamedTuple):
     similarity: bool = False
     largest: float = LARGEST_VALUE  # magnitude of a cell
     accept: Callable[[Table, str], Array] | None = None  # checks and converts the rows
+    check_units: Callable[[Table, str], None] | None = None  # of new rows, not of a saved index
+    positions: Positions | None = None  # for a metric that knows its columns by name
 
 
 def _plain(class_name: str) -> Callable[..., Any]:
@@ -103,7 +121,12 @@ METRICS = {
     "minkowski": Definition(_minkowski, ("p", "w")),
     "seuclidean": Definition(_seuclidean, ("V",)),
     "mahalanobis": Definition(_mahalanobis, ("VI",)),
-    "haversine": Definition(_plain("Haversine"), accept=_latitudes),
+    "haversine": Definition(
+        _plain("Haversine"),
+        accept=_coordinates,
+        check_units=_check_radians,
+        positions=coordinate_positions,
+    ),
     "hamming": Definition(_plain("Hamming")),
     "jaccard": Definition(_plain("Jaccard")),
     "hamming_packed": Definition(_plain("PackedHamming"), accept=_packed_bits),

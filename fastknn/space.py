@@ -31,6 +31,7 @@ class Space:
         names: tuple[str, str] = ("data", "queries"),
         workers: int | None = None,
         defers_check: bool = False,
+        is_saved: bool = False,
     ) -> None:
         self.kernel: Any = current_kernel()
         self.given = metric = _canonical(metric, data)
@@ -40,7 +41,7 @@ class Space:
         self.largest = self.definition.largest if self.definition else LARGEST_VALUE
         self._data_name, self._query_name = data_name, _ = names
 
-        self.table = self._convert(data, data_name, None)
+        self.table = self._convert(data, data_name, None, is_saved)
         if not len(self.table.array):
             raise ValueError(f"{data_name} is empty: it has no rows")
         if copy:
@@ -100,12 +101,15 @@ class Space:
         values = self.pairwise.values(queries, rows)
         return -values if self.sign < 0 else values
 
-    def _convert(self, values: Any, name: str, like: Table | None) -> Table:
+    def _convert(self, values: Any, name: str, like: Table | None, is_saved: bool = False) -> Table:
         if not self.numbers:
             return objects.object_rows(values, name, like, self.strings)
-        table = inputs.number_rows(values, name, like)
-        if self.definition and self.definition.accept:
-            return Table(self.definition.accept(table, name), table.columns, table.single)
+        definition = self.definition
+        table = inputs.number_rows(values, name, like, definition.positions if definition else None)
+        if definition and definition.accept:
+            table = table._replace(array=definition.accept(table, name))
+        if definition and definition.check_units and not is_saved:
+            definition.check_units(table, name)
         return table
 
     def _is_in_range(self, rows: Any, workers: int | None) -> bool:
