@@ -33,6 +33,25 @@ _SIGNALLED = 128  # a shell reports death by a signal as this plus the signal's 
 log = logging.getLogger("fastknn")
 
 
+class _Once(argparse.Action):
+    """Store an option's value, and refuse another: argparse would silently keep the last."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        if vars(namespace).setdefault(self.dest, values) != values:
+            parser.error(f"{option_string} is given twice, but takes one value")
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"fastknn: {_printable(record.getMessage())}"
+
+
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         super().__init__(
@@ -42,6 +61,7 @@ class _Parser(argparse.ArgumentParser):
             allow_abbrev=False,
             **settings,
         )
+        self.register("action", None, _Once)  # the default action
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"fastknn: error: {message} (see {self.prog} --help)\n")
@@ -108,9 +128,11 @@ def _score(summary: "Summary") -> str:
 
 def _one_line(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename and error.strerror:
-        text = f"{error.filename}: {error.strerror}"
-    else:
-        text = str(error) or type(error).__name__
+        return _printable(f"{error.filename}: {error.strerror}")
+    return _printable(str(error) or type(error).__name__)
+
+
+def _printable(text: str) -> str:
     # A message may quote a file, whose control characters must not reach the terminal.
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
@@ -118,7 +140,7 @@ def _one_line(error: Exception) -> str:
 @contextmanager
 def _messages_on_stderr(quiet: bool) -> Iterator[None]:
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(logging.Formatter("fastknn: %(message)s"))
+    handler.setFormatter(_Formatter())
     log.setLevel(logging.WARNING if quiet else logging.INFO)
     log.addHandler(handler)
     try:
@@ -194,10 +216,13 @@ def _add_shared_options(parser: argparse.ArgumentParser) -> None:
     add("--metric", metavar="M", help="euclidean (default), cosine, manhattan, levenshtein, ...")
     add("-p", type=float, help="the power of --metric minkowski")
 
-    add = parser.add_argument_group("input").add_argument
+    inputs = parser.add_argument_group("input")
+    add = inputs.add_argument
     add("--id", metavar="COLUMN", help="names the rows in the output (default: numbers from 0)")
     add("--columns", metavar="A,B", type=_names, help="the features (default: the other columns)")
-    add("--header", action=argparse.BooleanOptionalAction, help="does a CSV name its columns?")
+    either = inputs.add_mutually_exclusive_group().add_argument
+    either("--header", action="store_true", help="a CSV's first row names its columns")
+    either("--no-header", action="store_false", dest="header", help="a CSV's first row is data")
     add("--encoding", metavar="NAME", help="of a CSV (default utf-8)")
     add("--decimal", metavar="MARK", help="a CSV's decimal mark, where its numbers leave doubt")
 
@@ -209,7 +234,12 @@ def _add_shared_options(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("resources").add_argument
     add("--memory", metavar="SIZE", help="for the data, in each worker (default 4GB)")
-    add("--workers", metavar="N", type=int, help="threads, in each worker (default: all CPUs)")
+    add(
+        "--workers",
+        metavar="N",
+        type=int,
+        help="threads, in each worker (default, or -1: all CPUs)",
+    )
     add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, over shared storage")
     add("--shard", metavar="I/N", type=_shard, help="do part I (from 0) of N, for array jobs")
 

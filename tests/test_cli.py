@@ -82,7 +82,9 @@ def logged_tiles():
 
 def test_search(run):
     expected = "query,rank,neighbor,distance\n007,1,008,5\n008,1,007,5\n009,1,008,10\n"
-    assert run("search", "a.csv", "--id", "id", "--columns", "x,y") == (0, expected, "")
+    report = "read a.csv: 3 rows; 2 features: 'x', 'y'; id: 'id'; 1 column left out: 'kind'"
+    job = "search", "a.csv", "--id", "id", "--columns", "x,y"
+    assert run(*job) == run(*job, "--id", "id") == (0, expected, f"fastknn: {report}\n")
     _, out, _ = run("search", "a.csv", "--columns", "x,y", "--metric", "minkowski", "-p", "1")
     assert out.splitlines()[1] == "0,1,1,7"
 
@@ -90,7 +92,11 @@ def test_search(run):
 def test_classify_reports_accuracy_and_doubt(run):
     job = "classify", "a.csv", "--label", "kind", "-k", "2", "--min-votes", "2"
     expected = "query,label,prob\n0,,0.5\n1,,0.5\n2,-1,1\n"
-    report = "fastknn: accuracy 0.00% (0 of 3), doubt 66.67% (2 of 3)\n"
+    report = (
+        "fastknn: read a.csv: 3 rows; 2 features: 'x', 'y'; label: 'kind'; "
+        "1 column left out: 'id'\n"
+        "fastknn: accuracy 0.00% (0 of 3), doubt 66.67% (2 of 3)\n"
+    )
     assert run(*job) == (0, expected, report)
     assert run(*job, "--quiet") == (0, expected, "")
     assert "accuracy 66.67% (2 of 3)" in run(*job[:4])[2]
@@ -98,8 +104,8 @@ def test_classify_reports_accuracy_and_doubt(run):
 
 
 def test_formulas_stay_text_in_csv_only(run):
-    formulas = ["=1+1", "+A1", "-1+2", "@SUM(A1)", "\t1", "\r1", " =1", "\uff1d1", '=A("b",1)', "-"]
-    harmless = ["-1", "+1.5", "-1e-3", "a=b", 'a,"b"\n', "", "007"]
+    formulas = ["=1+1", "+A1", "-1+2", "@SUM(A1)", "\t1", "\r1", " =1", "\uff1d1", '=A("b",1)']
+    harmless = ["-1", "+1.5", "-1e-3", "a=b", 'a,"b"\n', "", "007", "-", "++", "-1,5"]
 
     ids = formulas + harmless
     pq.write_table(pa.table({"id": ids, "x": range(len(ids))}), "ids.parquet")
@@ -129,6 +135,11 @@ def test_formulas_stay_text_in_csv_only(run):
         ("search a.npy --memory lots", "such as 500MB"),
         ("search a.npy --memory 4", "one row needs"),
         ("search a.npy --workers 0", "workers must be"),
+        ("search a.csv --id id --id kind", "--id is given twice"),
+        ("search a.npy -k 2 -k 3", "-k is given twice"),
+        ("search a.csv --header --no-header", "not allowed with"),
+        ("search file:///a.csv", "is a URL"),
+        ("search a.npy -o file:///out.csv", "is a URL"),
         ("search a.csv --encoding nope", "no text encoding"),
         ("search a.npy --shard 1", "expected I/N"),
         ("search a.npy --shard 2/2 -o out.csv", "from 0 to 1"),
@@ -166,7 +177,7 @@ def test_with_only_numpy(arguments, status, text):
 
 
 def test_closing_the_pipe_is_quiet():
-    command = [*FASTKNN, "search", "a.npy", "-k", "50"]
+    command = [*FASTKNN, "search", "a.npy", "-k", "50", "--quiet"]
     with started(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"query,rank,neighbor,distance\n"
         process.stdout.close()
@@ -228,7 +239,7 @@ def test_dask_cluster_that_loses_a_worker(run):
         address = json.loads(contact.read_text())["address"]
         with distributed.Client(address) as client:
             client.wait_for_workers(2, timeout=120)
-        command = [*FASTKNN, *LONG_JOB, "-o", "out.csv", "--scheduler", address]
+        command = [*FASTKNN, *LONG_JOB, "-o", "out.csv", "--scheduler", address, "--quiet"]
         job = stack.enter_context(started(command, stderr=subprocess.PIPE))
         wait_for(lambda: [pid for pid, _ in logged_tiles()].count(str(victim.pid)) >= 2)
         victim.kill()
@@ -246,7 +257,7 @@ def test_a_job_in_a_pipe_spends_no_time_importing_pandas_or_tqdm():
 
 def test_only_a_job_without_an_output_file_needs_stdout(run, monkeypatch):
     monkeypatch.setattr(sys, "stdout", None)
-    assert run("search", "b.npy", "-o", "out.csv") == (0, "", "")
+    assert run("search", "b.npy", "-o", "out.csv", "--quiet") == (0, "", "")
     status, _, error = run("search", "b.npy")
     assert status == 1
     assert "name an output file" in error

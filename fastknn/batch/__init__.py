@@ -6,6 +6,9 @@
     sweep, ties  search tile by tile, merging and saving as they go
     work, grid   what a worker knows, and the cut into tiles
     rows         random access to an input, whose `columns` are read from `tables`
+    row_names    finds the columns that name or count rows, which are no features
+    labels       the classes that labels stand for, whatever their `spelling`
+    report       tells the user what was read
     workspace    the folder of finished work
 
 Merging blocks is exact because a distance depends only on its two rows, and ties go by row number.

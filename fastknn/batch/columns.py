@@ -4,10 +4,13 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .tables import Reading, Table, open_table
-from .tables.base import canonical, is_row_name
+from fastknn.metrics import coordinate_positions
 
-_NAMES_SHOWN = 8
+from .row_names import find_row_names
+from .tables import NpyTable, Reading, Table, open_table
+from .tables.base import canonical
+
+NAMES_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -34,26 +37,61 @@ class Selection:
             return None
         return [self.table.names[column] for column in self.features]
 
+    @property
+    def left_out(self) -> list[str]:
+        used = {*self.features, *self.tags.values()}
+        return [name for column, name in enumerate(self.table.names) if column not in used]
 
-def select(paths: list[Path], reading: Reading) -> list[Selection]:
-    """Open the reference and, if there is a second path, the queries."""
-    reference = replace(_select(open_table(paths[0], reading), reading), needs_labels=True)
+
+def select(paths: list[Path], reading: Reading, coordinates: bool = False) -> list[Selection]:
+    """Open the reference and, if there is a second path, the queries.
+
+    With `coordinates`, the features are a latitude and a longitude.
+    """
+    table = open_table(paths[0], reading)
+    by_name = _select_coordinates(table, reading) if coordinates else None
+    reference = replace(by_name or _select(table, reading), needs_labels=True)
     if reading.label is not None and "label" not in reference.tags:
         raise _no_such_column(reference.table, reading.label)
     selections = [reference]
     for path in paths[1:]:
-        table = open_table(path, reading, reference.width)
-        selections.append(_select_queries(table, reading, reference))
+        table = open_table(path, reading, reference.width, like=reference.table)
+        by_name = _select_coordinates(table, reading, reference) if coordinates else None
+        selections.append(by_name or _select_queries(table, reading, reference))
     # One of the files may lack the ids, and then has row numbers.
     if reading.id is not None and not any("id" in selection.tags for selection in selections):
         raise _no_such_column(reference.table, reading.id)
     return selections
 
 
+def _select_coordinates(
+    table: Table, reading: Reading, reference: Selection | None = None
+) -> Selection | None:
+    """Select the latitude and then the longitude, if the file tells which they are."""
+    names = reading.columns or table.names
+    if reading.columns and len(names) != 2:
+        return None
+    if table.named and (positions := coordinate_positions(names)):
+        return _select(table, replace(reading, columns=[names[at] for at in positions]))
+    if (
+        reference
+        and reference.features == [1, 0]
+        and table.names == ["0", "1"]
+        and not reading.columns
+    ):
+        if isinstance(table, NpyTable):  # an array has the latitude first, as in the library
+            return Selection(table, [0, 1], {}, reading.strings)
+        raise ValueError(
+            f"{reference.table.path} has the longitude first, and {table.path} does not say "
+            "which comes first; give it a header with lat and lon"
+        )
+    return None
+
+
 def _select_queries(table: Table, reading: Reading, reference: Selection) -> Selection:
     """Select the reference's features, in its order: by name if both files have names."""
     if table.named:
-        selection = _select(table, reading)
+        selection = _select(table, reading, reference)
     elif len(table.names) == len(reference.table.names) and reference.vector_width is None:
         selection = replace(reference, table=table, needs_labels=False)
     else:
@@ -75,7 +113,7 @@ def _select_queries(table: Table, reading: Reading, reference: Selection) -> Sel
     return selection
 
 
-def _select(table: Table, reading: Reading) -> Selection:
+def _select(table: Table, reading: Reading, reference: Selection | None = None) -> Selection:
     asked = {"id": reading.id, "label": reading.label}
     present = set(map(canonical, table.names))
     tags = {
@@ -90,25 +128,38 @@ def _select(table: Table, reading: Reading) -> Selection:
         if tags.get("label") in features:
             raise ValueError(f"the label column {reading.label!r} cannot be a feature too")
     else:
-        features = [
-            column
-            for column, name in enumerate(table.names)
-            if not (
-                column in tags.values() or is_row_name(name, column) or name in table.index_names
-            )
-        ]
+        untagged = [column for column in range(len(table.names)) if column not in tags.values()]
+        features = _without_row_names(table, untagged, reading, reference)
         _check_names(table, features)
 
     if not features:
-        raise ValueError(f"{table.path} has no feature columns; name them with --columns")
+        remedy = (
+            "; if any is a feature, name it with --columns" if len(tags) < len(table.names) else ""
+        )
+        raise ValueError(f"{table.path} has no features, only {listing(table.names)}{remedy}")
     if len(features) > 1 and (
         reading.strings or any(table.vector_width(column) is not None for column in features)
     ):
+        names = listing([table.names[column] for column in features])
         raise ValueError(
-            f"{table.path} has the columns {_listing(table)}, but a column of strings or vectors "
-            "must be the only feature; name it with --columns"
+            f"{table.path} has the features {names}, but a column of strings or vectors must be "
+            f"the only feature{'' if reading.columns else '; name it with --columns'}"
         )
     return Selection(table, features, tags, reading.strings)
+
+
+def _without_row_names(
+    table: Table, columns: list[int], reading: Reading, reference: Selection | None
+) -> list[int]:
+    """Leave out the row names. A column that the reference has too is judged there, once."""
+    is_feature: dict[str, bool] = {}
+    if reference and reference.feature_names:
+        is_feature |= dict.fromkeys(map(canonical, reference.left_out), False)
+        is_feature |= dict.fromkeys(map(canonical, reference.feature_names), True)
+    names = list(map(canonical, table.names))
+    unjudged = [column for column in columns if names[column] not in is_feature]
+    row_names = find_row_names(table, unjudged, reading.strings)
+    return [column for column in columns if is_feature.get(names[column], column not in row_names)]
 
 
 def _check_names(table: Table, features: list[int]) -> None:
@@ -135,13 +186,14 @@ def _find_all(table: Table, names: list[str]) -> list[int]:
 
 def _no_such_column(table: Table, name: str) -> ValueError:
     if table.named:
-        return ValueError(f"{table.path} has no column {name!r}, only {_listing(table)}")
+        return ValueError(f"{table.path} has no column {name!r}, only {listing(table.names)}")
     return ValueError(
         f"{table.path} has no column {name!r}: without a header, "
         f"its columns are called 0 to {len(table.names) - 1}"
     )
 
 
-def _listing(table: Table) -> str:
-    more = ", ..." if len(table.names) > _NAMES_SHOWN else ""
-    return ", ".join(f"{name!r:.40}" for name in table.names[:_NAMES_SHOWN]) + more
+def listing(names: list[str]) -> str:
+    """Quote the first few names, for a message."""
+    more = ", ..." if len(names) > NAMES_SHOWN else ""
+    return ", ".join(repr(name[:40]) for name in names[:NAMES_SHOWN]) + more

@@ -1,6 +1,7 @@
 """The two batch jobs, from file names to an output file."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,10 +18,13 @@ from fastknn.metrics import METRICS, estimate_params
 
 from .columns import Selection, select
 from .grid import piece_size, plan_grid, split_reference
+from .labels import Classes, Training, first_row_with
 from .options import Options
 from .output import Output
 from .progress import progress_bar
 from .questions import Labels, Neighbors, Question
+from .report import report_reading, report_unknown_labels
+from .row_names import refuse_counters
 from .rows import Rows, load_rows
 from .runner import Runner
 from .work import Work, file_places
@@ -91,13 +95,13 @@ def _run(
     options: Options,
     ballot: _Ballot | None,
 ) -> Summary | None:
-    inputs = [Path(path) for path in (reference, queries) if path is not None]
-    path = None if destination is None else Path(destination)
+    inputs = [_local(path) for path in (reference, queries) if path is not None]
+    path = None if destination is None else _local(destination)
     output = Output(path, options.overwrite, options.verbatim)
     if path is None and options.shard is not None:
         raise ValueError("a shard needs an output file (-o), beside which it leaves its parts")
     reading = options.reading(ballot.label if ballot else None)
-    selections = select(inputs, reading)
+    selections = select(inputs, reading, coordinates=options.metric_name == "haversine")
     output.check(inputs)
     versions = (fastknn.__version__, pa.__version__)  # Arrow decides where pieces end
     settings = (versions, options.identity, reading, ballot, output.verbatim)
@@ -119,22 +123,21 @@ def _run(
     return summary
 
 
+def _local(path: PathLike) -> Path:
+    if re.match(r"[a-zA-Z][\w+.-]+://", os.fspath(path)):
+        raise ValueError(f"{path} is a URL, but a job reads and writes only local files")
+    return Path(path)
+
+
 def _pose(
     workspace: Workspace, selections: list[Selection], options: Options, ballot: _Ballot | None
 ) -> Question:
-    """Load the inputs and plan the job."""
+    """Load the inputs, plan the job, and say what was read."""
     metric, k, memory = options.metric_name, options.k, options.memory_bytes
     if options.metric_params or metric not in METRICS:  # refuse a slip before hours of reading
         _probe(selections[0], metric, options.metric_params)
-    loaded = []
-    for role, selection in zip(("reference", "queries"), selections, strict=False):
-        with progress_bar(options.progress, f"read {role}", "rows") as advance:
-            loaded.append(
-                load_rows(selection, workspace.folder / role, piece_size(memory), advance)
-            )
+    loaded = _load(workspace, selections, options)
     reference, queries, leave_self_out = loaded[0], loaded[-1], len(loaded) == 1
-    if not reference.count:
-        raise ValueError(f"{reference.path} has no rows")
     available = reference.count - leave_self_out
     if ballot:
         vote.warn_if_short(k, available, stacklevel=4)
@@ -144,17 +147,46 @@ def _pose(
     params = dict(options.metric_params) or _estimated_params(workspace, reference, metric, memory)
     probe = _probe(selections[0], metric, params)
 
-    def work(capacity: int) -> Work:
-        grid = plan_grid(reference, queries, metric, capacity, memory)
-        return Work(
-            workspace, reference, queries, leave_self_out, grid, metric, params, options.workers
-        )
+    def work(rows: Rows, capacity: int) -> Work:
+        grid = plan_grid(rows, queries, metric, capacity, memory)
+        return Work(workspace, rows, queries, leave_self_out, grid, metric, params, options.workers)
 
+    question: Question
     if ballot is None:
-        return Neighbors(work(k), k, probe.sign)
-    k = min(k, reference.count)
-    rule = vote.Rule(k, probe.tie_power, ballot.seed, min(ballot.least, k + 1), ballot.use_all)
-    return Labels(work(rule.capacity), rule)
+        question = Neighbors(work(reference, k), k, probe.sign)
+    else:
+        k = min(k, reference.count)
+        rule = vote.Rule(k, probe.tie_power, ballot.seed, min(ballot.least, k + 1), ballot.use_all)
+        classes = _classes(workspace, selections[0], loaded, piece_size(memory))
+        question = Labels(work(Training.of(reference), rule.capacity), rule, classes)
+    for selection, rows in zip(selections, loaded, strict=True):
+        report_reading(selection, rows)
+    return question
+
+
+def _load(workspace: Workspace, selections: list[Selection], options: Options) -> list[Rows]:
+    size, loaded = piece_size(options.memory_bytes), []
+    for role, selection in zip(("reference", "queries"), selections, strict=False):
+        with progress_bar(options.progress, f"read {role}", "rows") as advance:
+            loaded.append(rows := load_rows(selection, workspace.folder / role, size, advance))
+        if role == "reference" and not rows.count:
+            raise ValueError(f"{rows.path} has no rows")
+        if role == "reference" and options.columns is None:
+            refuse_counters(selection.table, selection.features, rows, size)
+    return loaded
+
+
+def _classes(workspace: Workspace, train: Selection, loaded: list[Rows], size: int) -> Classes:
+    """Gather the training file's classes, and check both files' labels against them."""
+    classes = Classes.gather(loaded[0], workspace.folder / "classes.arrows", size)
+    if gap := classes.first_gap():
+        place = train.table.place(first_row_with(gap, loaded[0], size))
+        name = train.table.names[train.tags["label"]]
+        raise ValueError(f"{place}, column {name!r}: the label is missing ({gap!r})")
+    for test in loaded[1:]:
+        if "label" in test.tag_types:
+            report_unknown_labels(classes, loaded[0], test, size)
+    return classes
 
 
 def _probe(reference: Selection, metric: str, params: Mapping[str, Any]) -> Job:

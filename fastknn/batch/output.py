@@ -13,10 +13,11 @@ import pyarrow.parquet as pq
 from fastknn.atomic import atomic_write
 from fastknn.batch import compute as pc
 
+from .spelling import NUMBER, matches
 from .tables import files_of
 
 _FORMULA = r"^([\t\r\n]|\s*[-+=@\x{FF0B}\x{FF0D}\x{FF1D}\x{FF20}])"  # with the full-width signs
-_PLAIN_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_HARMLESS = rf"{NUMBER}|[-+]+|[=@]"  # a number, or signs with nothing to act on
 _NEEDS_QUOTES = r'[",;\t\r\n]|^$'  # an empty label is not doubt
 
 
@@ -87,7 +88,7 @@ class Output:
         if not self.verbatim:
             formula = pc.match_substring_regex(column, _FORMULA)
             if pc.any(formula).as_py():
-                formula = pc.and_not(formula, pc.match_substring_regex(column, _PLAIN_NUMBER))
+                formula = pc.and_not(formula, matches(column, _HARMLESS))
                 column = pc.if_else(formula, pc.utf8_replace_slice(column, 0, 0, "'"), column)
         special = pc.match_substring_regex(column, _NEEDS_QUOTES)
         if not pc.any(special).as_py():

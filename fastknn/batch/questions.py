@@ -10,6 +10,8 @@ import pyarrow as pa
 from fastknn import vote
 from fastknn.batch import compute as pc
 
+from .labels import Classes
+from .spelling import as_text
 from .sweep import NearestSweep, Sweep
 from .ties import TieSweep
 from .work import Work, numbers
@@ -81,6 +83,7 @@ class Neighbors(Question):
 @dataclass(frozen=True)
 class Labels(Question):
     rule: vote.Rule
+    classes: Classes
 
     @property
     def schema(self) -> pa.Schema:
@@ -112,7 +115,7 @@ class Labels(Question):
         for lines, tally in ties.tallies(query_block) if cut.crowded.any() else ():
             for whole, part in zip(outcome, rule.elect(tally, queries[lines]), strict=True):
                 whole[lines] = part
-        winners = work.reference.tags("label", outcome.rows)
+        winners = self.classes.as_first_written(work.reference.tags("label", outcome.rows))
         labels = winners.take(pa.array(np.arange(len(queries)), mask=outcome.doubt))
         columns = [work.queries.tags("id", queries), labels, pa.array(outcome.prob)]
         return Answer(columns, self._score(labels, queries))
@@ -120,6 +123,6 @@ class Labels(Question):
     def _score(self, labels: pa.Array, queries: np.ndarray) -> Score:
         if "label" not in self.work.queries.tag_types:
             return Score(doubtful=labels.null_count)
-        truth = self.work.queries.tags("label", queries)
-        right = pc.equal(labels.cast(pa.large_string()), truth.cast(pa.large_string()))
+        truth = self.classes.without_gaps(self.work.queries.tags("label", queries))
+        right = pc.equal(as_text(labels), self.classes.meant_by(truth))
         return Score(len(truth) - truth.null_count, right.true_count, labels.null_count)
