@@ -1,14 +1,28 @@
 """Proximities that the kernel does not compute: SciPy's, RapidFuzz's, and Python callables."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .inputs import Array
-from .metrics import METRICS
+from .inputs import Array, refuse_masked
+from .metrics import METRICS, check_keywords
+
+# SciPy defines these on booleans, but computes with whatever numbers it is given.
+_BOOLEAN_METRICS = (
+    "dice",
+    "kulczynski1",
+    "kulsinski",
+    "rogerstanimoto",
+    "russellrao",
+    "sokalmichener",
+    "sokalsneath",
+    "yule",
+)
 
 
 class Pairwise(NamedTuple):
@@ -19,30 +33,54 @@ class Pairwise(NamedTuple):
     similarity: bool | None = None  # where the function itself says
 
 
-def from_scipy(name: str, params: dict[str, Any], n_columns: int) -> Pairwise:
+def check_scipy_metric(name: str, params: dict[str, Any]) -> None:
+    """Refuse a name, or a keyword, that SciPy does not know."""
     unknown = (
         f"unknown metric {name!r}; the compiled ones are {', '.join(METRICS)}. "
         "A callable works too, as do the other names of scipy.spatial.distance.cdist"
     )
     if not find_spec("scipy"):
         raise ValueError(f"{unknown} once SciPy is installed")
-    cdist = import_module("scipy.spatial.distance").cdist
+    row = np.ones((1, 2))
+    measure = partial(import_module("scipy.spatial.distance").cdist, row, row, name)
     try:
-        cdist(np.ones((1, n_columns)), np.ones((1, n_columns)), name, **params)
-    except ValueError as error:
-        if "Unknown" in str(error):
-            raise ValueError(unknown) from None
-        raise
+        measure()
+    except ValueError:
+        raise ValueError(unknown) from None
+    known = []
+    for keyword, value in (("p", 2), ("w", row[0])):
+        with suppress(TypeError):
+            measure(**{keyword: value})
+            known.append(keyword)
+    check_keywords(name, params, known)
+
+
+def from_scipy(name: str, params: dict[str, Any], n_columns: int) -> Pairwise:
+    cdist = import_module("scipy.spatial.distance").cdist
+    dtype = bool if name in _BOOLEAN_METRICS else float
+    for keyword, value in params.items():
+        refuse_masked(value, keyword)
 
     def values(queries: Array, rows: Array) -> Array:
-        return np.asarray(cdist(queries.astype(float), rows.astype(float), name, **params))
+        return np.asarray(cdist(queries.astype(dtype), rows.astype(dtype), name, **params))
 
+    values(np.ones((1, n_columns)), np.ones((1, n_columns)))  # so that a bad parameter fails now
     n_rows = max(1, min(2048, 2**19 // n_columns))
     return Pairwise(values, 5 + n_columns, (min(64, n_rows), n_rows), similarity=False)
 
 
+def is_scorer(function: Any) -> bool:
+    """Whether this is one of RapidFuzz's own scorers, with at most some keywords bound.
+
+    `functools.wraps` copies a scorer's attributes to a function that may compute anything.
+    """
+    if type(function) is partial and not function.args:
+        return is_scorer(function.func)
+    return getattr(function, "_RF_OriginalScorer", None) is function
+
+
 def from_callable(function: Callable[..., Any], params: dict[str, Any]) -> Pairwise:
-    if hasattr(function, "_RF_Scorer"):
+    if is_scorer(function):
         return _from_rapidfuzz(function, params)
 
     def values(queries: Array, rows: Array) -> Array:
@@ -63,6 +101,8 @@ def from_callable(function: Callable[..., Any], params: dict[str, Any]) -> Pairw
 
 
 def _from_rapidfuzz(scorer: Any, params: dict[str, Any]) -> Pairwise:
+    if isinstance(scorer, partial):
+        return _from_rapidfuzz(scorer.func, scorer.keywords | params)
     cdist = import_module("rapidfuzz.process").cdist
     params = dict(params)
     own = {

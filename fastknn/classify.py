@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .index import lazy_index
+from .index import one_job_index
 from .inputs import check_integer
 from .labels import Labels, with_doubt
 from .one_call import plain_definition, quick_scan
@@ -149,14 +149,8 @@ class _Search(NamedTuple):
         return found and (found, definition.tie_power)
 
     def job(self) -> Job:
-        index = lazy_index(
-            self.train,
-            self.metric,
-            is_for_one_job=True,
-            workers=self.workers,
-            names=("train", "test"),
-            **self.index_options,
-        )
+        names = "train", "test"
+        index = one_job_index(self.train, self.metric, names, self.workers, **self.index_options)
         return index.job(
             self.test,
             mask=self.mask,

@@ -1,10 +1,11 @@
 """Which rows each query may be given."""
 
+from datetime import date, datetime, timedelta
 from typing import Any
 
 import numpy as np
 
-from .inputs import Array, check_length, is_masked_array
+from .inputs import Array, check_length, refuse_masked
 from .labels import example_rows, number
 
 
@@ -43,8 +44,7 @@ class Filters:
 
 
 def _check_mask(mask: Any, n_rows: int) -> Array:
-    if is_masked_array(mask) and np.ma.is_masked(mask):
-        raise ValueError("mask has masked entries; fill them with True or False")
+    refuse_masked(mask, "mask")
     array = np.array(mask, order="C")
     if array.dtype != bool:
         raise TypeError(f"mask must hold one bool for each row, not {array.dtype}")
@@ -55,17 +55,13 @@ def _check_mask(mask: Any, n_rows: int) -> Array:
 def _group_codes(
     groups: Any, query_groups: Any, n_rows: int, n_queries: int
 ) -> tuple[Array, Array]:
-    sides = [_as_given(groups), np.atleast_1d(_as_given(query_groups))]
+    sides = [_as_given(groups, "groups"), np.atleast_1d(_as_given(query_groups, "query_groups"))]
     check_length(sides[0], n_rows, "groups", "row")
     check_length(sides[1], n_queries, "query_groups", "query")
-    if times := {side.dtype.kind for side in sides} & {"M", "m"}:
-        sides = [np.asarray(side, f"{min(times)}8") for side in sides]
-    elif sides[0].dtype.kind != sides[1].dtype.kind:
-        sides = [side.astype(object) for side in sides]  # mixed numbers would be rounded
-    if n_queries and sides[0].dtype == object:
-        have_text = [{issubclass(kind, str) for kind in set(map(type, side))} for side in sides]
-        if have_text[0].isdisjoint(have_text[1]):
-            raise TypeError("groups and query_groups must both be text, or both be numbers")
+    if not n_queries:
+        sides[1] = sides[0][:0]
+    elif sides[0].dtype != sides[1].dtype or sides[0].dtype == object:
+        sides = _comparable(*sides)
     codes, missing = _number_values(np.concatenate(sides))
     if missing.any():
         place = int(np.argmax(missing))
@@ -74,12 +70,61 @@ def _group_codes(
     return codes[:n_rows], codes[n_rows:]
 
 
-def _as_given(values: Any) -> Array:
-    """Beside text in a list, NumPy would turn numbers and NaN into text."""
-    values = values.to_numpy() if hasattr(values, "to_datetime64") else values  # keeps nanoseconds
+def _as_given(values: Any, name: str) -> Array:
+    """In a list, NumPy would make text of numbers beside text, and round integers beside floats."""
+    refuse_masked(values, name)
     array = np.asarray(values)
-    is_cast = array.dtype.kind == "U" and not isinstance(values, np.ndarray)
+    is_cast = array.dtype.kind in "USf" and isinstance(values, list | tuple)
     return np.array(values, object) if is_cast else array
+
+
+def _comparable(groups: Array, query_groups: Array) -> list[Array]:
+    """Both sides in a form in which values are equal if they mean the same."""
+    sides = [groups, query_groups]
+    if groups.dtype.kind == query_groups.dtype.kind and groups.dtype.kind not in "OmM":
+        return sides
+    kinds = [_kinds(side) for side in sides]
+    if kinds[0].isdisjoint(kinds[1]):
+        ours, theirs = (" or ".join(sorted(each)) for each in kinds)
+        raise TypeError(
+            f"groups holds {ours} and query_groups holds {theirs}, which never match; "
+            "they must both be text, both be numbers, or both be dates"
+        )
+    if not (kinds[0] | kinds[1]) & {"dates", "durations"}:
+        return [side.astype(object, copy=False) for side in sides]  # mixed numbers would be rounded
+    for at, side in enumerate(sides):
+        codes = number(side)
+        sides[at] = np.fromiter(map(_plain_time, side[example_rows(codes)]), object)[codes]
+    return sides
+
+
+def _kinds(values: Array) -> set[str]:
+    """The kinds of these values, going by one value of each type."""
+    is_mixed = values.dtype == object
+    examples = (
+        dict(zip(map(type, values), values, strict=True)).values() if is_mixed else values[:1]
+    )
+    return set(map(_kind, examples))
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, date | np.datetime64):
+        return "dates with a time zone" if getattr(value, "tzinfo", None) else "dates"
+    if isinstance(value, timedelta | np.timedelta64):
+        return "durations"
+    return "text" if isinstance(value, str) else "numbers or other values"
+
+
+def _plain_time(value: Any) -> Any:
+    """A date or duration as a `datetime` or `timedelta`, unless it needs NumPy's nanoseconds."""
+    if _kind(value) == "dates" and not isinstance(value, datetime | np.datetime64):
+        return datetime(value.year, value.month, value.day)
+    if _kind(value) in ("dates", "durations") and hasattr(value, "to_numpy"):  # pandas' own
+        value = value.to_numpy()
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        coarse = value.astype(f"{value.dtype.kind}8[us]")
+        return coarse.item() if coarse == value else value
+    return value
 
 
 def _number_values(values: Array) -> tuple[Array, Array]:

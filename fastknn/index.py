@@ -27,7 +27,7 @@ class Index:
         data: A table of numbers, a sequence of strings, or any objects for a callable metric.
         metric: A name or a callable `f(a, b)`. None is Euclidean, or Levenshtein for strings.
         algorithm: "auto", "brute", "kd_tree" or "ball_tree". It changes only the time.
-        copy: False uses a suitable array in place; it must then not change.
+        copy: False uses a suitable array or memory map in place; it must then not change.
         similarity: True if a callable gives larger values for nearer rows.
         **metric_params: `p` and `w`, `V` or `VI`; or keywords for the callable.
     """
@@ -54,8 +54,16 @@ class Index:
         # Replaced whole, under the lock, so that a query sees all of a change or none of it.
         self._engine = space.kernel.Engine(space.metric, space.data, ())
         self._large_k_engine: Any = None
-        self._changing = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}
         self._n_expected = self._n_planned = 0.0  # queries
+        # The engine's rows, and their copy in the user's dtype once that has been asked for.
+        self._dtype = space.table.array.dtype if space.table.dtype is None else space.table.dtype
+        self._converted: tuple[Array, Array] | None = None
+
+    @property
+    def _changing(self) -> threading.Lock:
+        """Each process has its own lock, as a fork may copy one that another thread holds."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def expect(self, n_queries: float, k: int, workers: int | None, queries: Any = None) -> Any:
         """For fastknn's own front ends: plan again if so many more queries multiply the total."""
@@ -97,7 +105,7 @@ class Index:
         return len(self._engine.data.array)
 
     def __repr__(self) -> str:
-        columns = f" x {self.data.shape[1]:,} {self.data.dtype}" if self._space.numbers else " rows"
+        columns = f" x {self.stored.shape[1]:,} {self._dtype}" if self._space.numbers else " rows"
         metric = getattr(self._space.given, "__name__", self._space.given)
         return (
             f"<fastknn.Index of {len(self):,}{columns}, metric={metric!r}, "
@@ -106,10 +114,19 @@ class Index:
 
     @property
     def data(self) -> Array:
-        """The rows as stored, read-only. Floats that are all bytes may be stored as uint8."""
-        view: Array = self._engine.data.array.view()
-        view.flags.writeable = False
-        return view
+        """The rows, read-only, in the dtype that they came in or that added rows have needed.
+
+        If they are stored in another, the first use makes a copy, which is kept.
+        """
+        rows, converted = self._engine.data.array, self._converted
+        if converted is None or converted[0] is not rows:
+            self._converted = converted = rows, rows.astype(self._dtype, copy=False)
+        return _read_only(converted[1])
+
+    @property
+    def stored(self) -> Array:
+        """For fastknn's own front ends: the values of `data`, in the kernel's dtype."""
+        return _read_only(self._engine.data.array)
 
     @property
     def method(self) -> str:
@@ -150,7 +167,7 @@ class Index:
             mask: One bool for each row; only rows marked True are eligible.
             groups: One value for each row; a query skips the rows of its own group.
             query_groups: Each query's group; in a self-search, `groups` by default.
-            workers: The most threads to use. None is every CPU that the process may use.
+            workers: The most threads to use. None or -1 is every CPU that the process may use.
             progress: Show a progress bar on a terminal.
 
         Returns:
@@ -239,7 +256,8 @@ class Index:
     def add(self, rows: Any) -> None:
         """Append rows, which take the next row numbers. If it fails, nothing changes."""
         space = self._space
-        new = space.rows(rows, None, "rows")[0].array
+        table = space.rows(rows, None, "rows")[1]
+        new = table.array
         if not len(new):
             return
         self.expect(math.inf, plan.TYPICAL_K, None)
@@ -261,16 +279,21 @@ class Index:
             finders.append(plan.build(site, self._algorithm, load))
             engine = space.kernel.Engine(space.metric, data, finders)
             space.table, space.data = space.table._replace(array=data.array), data
+            # Widened first, so that `data` never casts the new rows to the old dtype.
+            self._dtype, self._converted = dtype_for(self._dtype, new, table.dtype), None
             self._storage, self._engine, self._large_k_engine = storage, engine, None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the rows and settings to one file, which `fastknn.load` opens on any machine."""
         from . import store
 
-        store.write(path, self.data, self.settings)
+        store.write(path, self.stored, self._saved_settings())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"format": PICKLE_FORMAT, "data": self.data, **self.settings}
+        return {"format": PICKLE_FORMAT, "data": self.stored, **self._saved_settings()}
+
+    def _saved_settings(self) -> dict[str, Any]:
+        return self.settings | {"dtype": self._dtype.name if self._space.numbers else None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] > PICKLE_FORMAT:
@@ -282,17 +305,22 @@ class Index:
         if metric == "haversine" and coordinate_positions(columns or ()) == (1, 0):
             data, columns = data[:, ::-1], columns[::-1]  # version 0.1 saved them as they came
         space = Space(data, metric, settings["similarity"], settings["params"], is_saved=True)
-        space.table = Table(space.table.array, columns)
+        dtype = np.dtype(settings.get("dtype") or space.table.array.dtype)
+        space.table = Table(space.table.array, columns, dtype=dtype)
         self._hold(space, settings["algorithm"])
         self.expect(math.inf, plan.TYPICAL_K, None)
 
 
-def load(path: str | os.PathLike[str]) -> Index:
-    """Open a file written by `Index.save`. Its rows are mapped, not read into memory."""
+def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Index:
+    """Open a file written by `Index.save`.
+
+    `mmap=True` maps the rows in place of reading them, so that processes share one copy. The file
+    must then not be written over, except by `save`.
+    """
     from . import store
 
     index = Index.__new__(Index)
-    index._restore(*store.read(path))
+    index._restore(*store.read(path, mmap))
     return index
 
 
@@ -300,7 +328,6 @@ def lazy_index(
     data: Any,
     metric: MetricLike = None,
     *,
-    is_for_one_job: bool = False,
     algorithm: str = "auto",
     copy: bool = False,
     similarity: bool = False,
@@ -308,15 +335,38 @@ def lazy_index(
     names: tuple[str, str] = ("data", "queries"),
     **metric_params: Any,
 ) -> Index:
-    """An index that builds only what its queries so far repay. `names` are used in errors.
+    """An index that builds only what its queries so far repay. `names` are used in errors."""
+    workers = inputs.check_workers(workers)
+    index = Index.__new__(Index)
+    index._hold(Space(data, metric, similarity, metric_params, copy, names, workers), algorithm)
+    return index
 
-    For one job, a bad cell may go unnoticed until that job reads it.
+
+def one_job_index(
+    data: Any,
+    metric: MetricLike,
+    names: tuple[str, str],
+    workers: int | None,
+    /,
+    algorithm: str = "auto",
+    similarity: bool = False,
+    **metric_params: Any,
+) -> Index:
+    """Like `lazy_index`, but a bad cell may go unnoticed until the job reads it.
+
+    Its own arguments are positional, so that a user's keywords can never be taken for them.
     """
     workers = inputs.check_workers(workers)
     index = Index.__new__(Index)
-    space = Space(data, metric, similarity, metric_params, copy, names, workers, is_for_one_job)
+    space = Space(data, metric, similarity, metric_params, False, names, workers, defers_check=True)
     index._hold(space, algorithm)
     return index
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def _many_queries(n_rows: int) -> int:

@@ -1,6 +1,7 @@
 """The one check of what users pass, and its conversion to what the kernel reads."""
 
 import operator
+import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple, NoReturn
@@ -23,6 +24,7 @@ class Table(NamedTuple):
     array: Array
     columns: Names = None
     single: bool = False  # given as one bare row
+    dtype: np.dtype[Any] | None = None  # of numbers as they were given
 
 
 class RowError(ValueError):
@@ -49,7 +51,12 @@ def check_integer(value: Any, name: str, minimum: int = 1) -> int:
 
 
 def check_workers(workers: Any) -> int | None:
-    return None if workers is None else check_integer(workers, "workers")
+    """A number of threads, or None for all, which may also be asked for as -1."""
+    if workers is None or (count := check_integer(workers, "workers", minimum=-1)) == -1:
+        return None
+    if not count:
+        raise ValueError("workers must be at least 1, or -1 for every CPU, not 0")
+    return count
 
 
 def number_rows(
@@ -81,9 +88,11 @@ def number_rows(
     if not 0 < array.shape[1] <= MOST_COLUMNS:
         raise ValueError(f"{name} must have 1 to {MOST_COLUMNS:,} columns, not {array.shape[1]:,}")
     check_row_count(len(array), name)
-    if not (array.dtype in KERNEL_DTYPES and array.flags.c_contiguous and array.flags.aligned):
+    dtype = array.dtype
+    if not (dtype in KERNEL_DTYPES and array.flags.c_contiguous and array.flags.aligned):
         array = _storable(Table(array, columns), name)
-    return Table(array, columns, single)
+        dtype = dtype.newbyteorder("=") if np.can_cast(dtype, np.float64) else array.dtype
+    return Table(array, columns, single, dtype)
 
 
 def check_row_count(count: int, name: str) -> None:
@@ -105,6 +114,19 @@ def refuse_cell(
 
 def is_masked_array(values: Any) -> bool:
     return isinstance(values, np.ndarray) and hasattr(values, "mask")  # numpy.ma is slow to import
+
+
+def refuse_masked(values: Any, name: str) -> None:
+    """NumPy's conversions drop a mask, and so bring back the values that it hid."""
+    if is_masked_array(values) and np.ma.is_masked(values):
+        row = np.argwhere(np.atleast_1d(np.ma.getmaskarray(values)))[0, 0]
+        raise ValueError(f"{name} is masked at row {row}; fill or drop its masked entries")
+
+
+def _holds_masked_array(rows: Sequence[Any]) -> bool:
+    return "numpy.ma" in sys.modules and any(
+        issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, rows))
+    )
 
 
 def column_names(values: Any) -> Names:
@@ -155,12 +177,12 @@ def _to_array(values: Any, name: str, columns: Names) -> Array:
         raise TypeError(f"{name} must hold real numbers or bools, not dates or times")  # polars
     if hasattr(values, "toarray"):
         raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
-    if isinstance(values, list | tuple) and values and is_masked_array(values[0]):
-        values = np.ma.stack(values)
+    if isinstance(values, list | tuple) and _holds_masked_array(values):
+        values = [_to_array(row, name, None) if is_masked_array(row) else row for row in values]
     if is_masked_array(values):
         array: Array = np.asarray(values)
         hidden = np.ma.getmaskarray(values)
-        gap = np.fromiter([np.ma.masked], object, 1)
+        gap = np.fromiter([np.ma.masked], object, 1).reshape(())
         return np.where(hidden, gap, array) if hidden.any() else array
     try:
         array = np.asarray(values)
@@ -205,6 +227,9 @@ def _storable(table: Table, name: str) -> Array:
             rounded = array.astype(np.float64)
             limit = float(np.iinfo(array.dtype).max)
             _check_exact(table, (rounded >= limit) | (rounded.astype(array.dtype) != array), name)
+    elif kind == "f" and size > 8:
+        with np.errstate(over="ignore"):
+            _check_exact(table, (np.abs(array) >= 2**53) & (array.astype(float) != array), name)
     if kind in "bu" and size == 1:
         dtype: type = np.uint8
     else:
@@ -217,9 +242,10 @@ def _from_objects(table: Table, name: str) -> Array:
 
     array = table.array
     kinds = set(map(type, array.flat))
-    strange = tuple(kind for kind in kinds if not issubclass(kind, Real | Decimal | np.bool_))
+    strange = {kind for kind in kinds if not issubclass(kind, Real | Decimal | np.bool_)}
+    strange |= kinds & {np.timedelta64}  # which NumPy counts as an integer, whatever its unit
     if strange:
-        bad = np.frompyfunc(lambda value: isinstance(value, strange), 1, 1)(array).astype(bool)
+        bad = np.frompyfunc(lambda value: type(value) in strange, 1, 1)(array).astype(bool)
         first = array.flat[np.argmax(bad)]
         is_gap = type(first).__name__ in ("NoneType", "NAType", "MaskedConstant")
         error = None if is_gap else TypeError
@@ -230,7 +256,7 @@ def _from_objects(table: Table, name: str) -> Array:
         _check_exact(table, np.abs(array) > 2**1023, name)
     inexact = np.abs(floats) >= 2**53
     inexact[inexact] = [
-        isinstance(value, int | np.integer) and int(value) != int(float(value))
+        (int(value) if isinstance(value, np.integer) else value) != float(value)
         for value in array[inexact]
     ]
     _check_exact(table, inexact, name)
@@ -243,11 +269,12 @@ def _check_exact(table: Table, inexact: Array, name: str) -> None:
             table,
             inexact,
             name,
-            "float64 cannot hold this integer exactly; subtract an offset from the column first",
+            "float64 cannot hold this number exactly; subtract an offset from the column first",
         )
 
 
 def check_radius(radius: Any, n_queries: int) -> Array:
+    refuse_masked(radius, "radius")
     array = np.asarray(radius)
     if array.dtype.kind not in "iuf":
         raise TypeError(f"radius must be a number, or one for each query, not {radius!r:.60}")

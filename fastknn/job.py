@@ -43,12 +43,14 @@ class Job:
         space, engine = index._space, index._engine
         self.index, self._kernel, self._engine = index, space.kernel, engine
         self.sign, self.tie_power = space.sign, space.tie_power
-        self._workers, self._progress = inputs.check_workers(workers), progress
+        workers = inputs.check_workers(workers)
+        self._workers, self._progress = workers, progress
         if space.pairwise and space.pairwise.holds_gil:
             self._workers = 1
-        self._queries, self.single = (
-            (engine.data, False) if queries is None else space.rows(queries, workers)
-        )
+        self._queries, self.single = engine.data, False
+        if queries is not None:
+            self._queries, table = space.rows(queries, workers)
+            self.single = table.single
         self.queries: Array = self._queries.array
         self.n_queries = len(self.queries)
         self.filters = Filters(len(engine.data.array), self.n_queries, queries is None, *filters)

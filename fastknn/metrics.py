@@ -5,7 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .inputs import Array, Positions, Table, align_columns, column_names, refuse_cell, row_labels
+from . import algebra
+from .inputs import (
+    Array,
+    Positions,
+    Table,
+    align_columns,
+    column_names,
+    refuse_cell,
+    refuse_masked,
+    row_labels,
+)
 
 LARGEST_VALUE = 8e307  # so that every difference is finite
 SMALLEST_P = 0.001  # the p-th root magnifies rounding 1 / p times
@@ -38,18 +48,11 @@ def _seuclidean(kernel: Any, data: Array, V: Array) -> Any:
 
 
 def _mahalanobis(kernel: Any, data: Array, VI: Array) -> Any:
-    scales, values, vectors = _spectrum((VI + VI.T) / 2)
+    scaled, scales = algebra.unit_diagonal((VI + VI.T) / 2)
+    values = np.linalg.eigvalsh(scaled)
     if not values[0] >= -1e-9 * values[-1] or values[-1] <= 0:
         raise ValueError("VI must be positive semi-definite, as an inverse covariance is")
-    factor = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T * scales
-    return kernel.Mahalanobis(data.shape[1], factor, _origin(data))
-
-
-def _spectrum(matrix: Array) -> tuple[Array, Array, Array]:
-    """Scales that bring the diagonal to 1, so that units don't matter, and the eigensystem then."""
-    scales = np.sqrt(np.abs(np.diag(matrix)))
-    scales[scales == 0] = 1
-    return scales, *np.linalg.eigh(matrix / scales / scales[:, None])
+    return kernel.Mahalanobis(data.shape[1], algebra.cholesky(scaled) * scales, _origin(data))
 
 
 def _levenshtein(kernel: Any, data: Array) -> Any:
@@ -142,16 +145,30 @@ ALIASES = {
     **dict.fromkeys(["s", "se"], "seuclidean"),
     **dict.fromkeys(["mah", "mahal"], "mahalanobis"),
 }
+_HINTS = {
+    "weights": (
+        ". To weight columns, pass w with metric 'minkowski'; "
+        "to weight votes, use fastknn.neighbors.KNeighborsClassifier"
+    ),
+    "n_jobs": ". A search takes its number of threads as workers",
+}
+
+
+def check_keywords(metric: str, params: Iterable[str], known: Sequence[str]) -> None:
+    """Refuse the keywords that a function took for the metric's, and that it does not know."""
+    for name in params:
+        if name not in known:
+            takes = f"takes only {', '.join(known)}" if known else "takes no parameters"
+            raise TypeError(
+                f"unexpected keyword argument {name!r}: this function has no such option, "
+                f"and metric {metric!r} {takes}{_HINTS.get(name, '')}"
+            )
 
 
 def check_params(metric: str, params: dict[str, Any], data: Table) -> dict[str, Any]:
     """A compiled metric's parameters as floats and arrays of our own, with V or VI filled in."""
-    known = METRICS[metric].params
-    if not (known or params):
+    if not METRICS[metric].params:
         return {}
-    if unknown := sorted(params.keys() - known):
-        takes = f"takes only {', '.join(known)}" if known else "takes no parameters"
-        raise TypeError(f"unexpected argument {unknown[0]!r}: metric {metric!r} {takes}")
     given = {name: value for name, value in params.items() if value is not None}
     given = given or estimate_params(metric, lambda: [data.array])
     return {name: _check_param(name, value, data) for name, value in given.items()}
@@ -160,6 +177,7 @@ def check_params(metric: str, params: dict[str, Any], data: Table) -> dict[str, 
 def _check_param(name: str, value: Any, data: Table) -> Any:
     if name == "p" and type(value) in (int, float) and SMALLEST_P <= value < 2**53:
         return float(value)
+    refuse_masked(value, name)
     array, n_columns = np.array(value), data.array.shape[1]
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be numeric, not {value!r:.60}")
@@ -197,13 +215,21 @@ def estimate_params(metric: str, blocks: Callable[[], Iterable[Array]]) -> dict[
         if not covariance.all():
             raise ValueError(f"V is zero for column {np.argmin(covariance)}, which is constant")
         return {"V": covariance}
-    scales, values, vectors = _spectrum(covariance)
+    return {"VI": invert_covariance(covariance)}
+
+
+def invert_covariance(covariance: Array) -> Array:
+    """VI from a covariance matrix, whether that was given or estimated."""
+    if covariance.shape != covariance.shape[:1] * 2 or not np.isfinite(covariance).all():
+        raise ValueError("the covariance must be a square matrix of finite numbers")
+    scaled, scales = algebra.unit_diagonal(covariance / 2 + covariance.T / 2)
+    values = np.linalg.eigvalsh(scaled)
     if values[0] <= values[-1] * len(values) * 2.0**-50:
         raise ValueError(
-            "VI cannot be estimated: the covariance is singular, as a column is constant or "
-            "depends on the others, or there are too few rows"
+            "the covariance is singular, so there is no VI: a column is constant or depends on "
+            "the others, or there are too few rows"
         )
-    return {"VI": (vectors / values) @ vectors.T / scales / scales[:, None]}
+    return algebra.inverse(scaled) / scales / scales[:, None]
 
 
 def _covariance(blocks: Callable[[], Iterable[Array]], whole: bool) -> tuple[int, Array]:
@@ -215,7 +241,7 @@ def _covariance(blocks: Callable[[], Iterable[Array]], whole: bool) -> tuple[int
         count, total = count + len(block), total + (block - first).sum(axis=0)
     for block in _even_blocks(blocks()):
         centred = block - first - total / count
-        squares = squares + (centred.T @ centred if whole else (centred * centred).sum(axis=0))
+        squares = squares + (algebra.gram(centred) if whole else (centred * centred).sum(axis=0))
     return count, squares / (count - 1)
 
 

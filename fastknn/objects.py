@@ -1,12 +1,34 @@
 """Rows that are not numbers: strings, or whatever a callable metric compares."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ._kernel.tally import object_array
-from .inputs import Table, align_columns, column_names, is_masked_array, row_labels
+from .inputs import Table, align_columns, column_names, refuse_masked, row_labels
+
+_NUMBER = r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
+_CELL = rf"(?:np\.\w+\()?{_NUMBER}\)?"
+_VECTOR = (
+    rf"(?s)(?:array\(|tensor\()?[\[({{]\s*{_CELL}[\s,;]+{_CELL}.*[\])}}]"  # in brackets
+    rf"|(?=[-+]?\d*\.){_NUMBER}(?:[\s,;]+{_NUMBER})++"  # or bare, but unlike a phone number
+)
+
+
+def sole_column(values: Any) -> Any:
+    """The cells of a frame's only column, if they are whole rows: vectors or strings."""
+    names = column_names(values)
+    if not names or len(names) > 1:
+        return values
+    cells = np.asarray(values[names[0]])
+    return cells if not len(cells) or np.ndim(cells[0]) or holds_strings(cells) else values
+
+
+def spells_vectors(strings: Any) -> bool:
+    """Whether these begin like a column of vectors that was saved as text and read back."""
+    return all(re.fullmatch(_VECTOR, text.strip()) for text in strings[:8])
 
 
 def holds_strings(values: Any) -> bool:
@@ -52,9 +74,8 @@ def object_rows(values: Any, name: str, like: Table | None, strings: bool) -> Ta
         values, columns = np.asarray(values)[None], row_labels(values)
     elif single:
         values = [values]
-    elif is_masked_array(values) and np.ma.is_masked(values):
-        raise ValueError(f"{name} is masked at row {np.argwhere(np.ma.getmaskarray(values))[0, 0]}")
     elif not isinstance(values, Sequence):
+        refuse_masked(values, name)
         values = np.asarray(values)
         values = values.astype(object) if values.dtype.kind in "UT" else values
     if like and isinstance(values, np.ndarray) and values.ndim == 2:

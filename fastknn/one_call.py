@@ -3,7 +3,7 @@
 from typing import Any
 
 from ._kernel import current_kernel
-from .index import lazy_index
+from .index import one_job_index
 from .inputs import Array, check_integer
 from .metrics import METRICS, Definition
 from .results import Neighbors, negate
@@ -38,15 +38,8 @@ def search(
         if definition.similarity:
             negate(found[0])
         return tuple.__new__(Neighbors, found)
-    index = lazy_index(
-        data,
-        metric,
-        is_for_one_job=True,
-        algorithm=algorithm,
-        similarity=similarity,
-        workers=workers,
-        **metric_params,
-    )
+    names = "data", "queries"
+    index = one_job_index(data, metric, names, workers, algorithm, similarity, **metric_params)
     return index.query(
         queries,
         k,
@@ -77,20 +70,12 @@ def knearest(
         if found and found[1].size == k:
             return found[1].ravel().tolist()
     k = check_integer(k, "k")
-    index = lazy_index(
-        data,
-        metric,
-        is_for_one_job=True,
-        algorithm=algorithm,
-        similarity=similarity,
-        workers=workers,
-        names=("data", "vec"),
-        **metric_params,
-    )
+    names = "data", "vec"
+    index = one_job_index(data, metric, names, workers, algorithm, similarity, **metric_params)
     found = index.quick(vec, k, workers) if mask is None and vec is not None else None
     if found and found[1].size == k:
         return found[1].ravel().tolist()
-    is_numbers = index.data.ndim == 2 and vec is not None
+    is_numbers = index.stored.ndim == 2 and vec is not None
     job = index.job(vec if is_numbers else [vec], mask=mask, workers=workers)
     if job.n_queries != 1:
         raise ValueError(f"vec must be one row, not {job.n_queries}; `search` takes many")

@@ -43,7 +43,7 @@ def plot_neighbors(
         raise ValueError(f"k={k} exceeds the {len(index)} rows of data")
     classes = None if labels is None else Labels(labels, len(index), names=("labels", "data"))
     (distances,), (nearest,) = job.nearest(k)
-    points, centre, axis_names = _flatten(index.data, job.queries[0], index.settings["columns"])
+    points, centre, axis_names = _flatten(index.stored, job.queries[0], index.settings["columns"])
 
     own_figure, ax = ax is None, _axes(ax)
     _draw_rows(ax, points, classes)
@@ -54,7 +54,7 @@ def plot_neighbors(
     x, y = centre
     ax.scatter(x, y, s=170, c="crimson", marker="*", edgecolors="white", label="query", zorder=4)
     _mark_ranks(ax, points[nearest[:MAX_RANK_MARKS]], centre)
-    if index.data.shape[1] <= 2:
+    if index.stored.shape[1] <= 2:
         ax.add_patch(
             patches.Circle(centre, distances[-1], fill=False, color="0.35", linestyle="--")
         )

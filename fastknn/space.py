@@ -9,7 +9,7 @@ import numpy as np
 from . import callables, inputs, objects
 from ._kernel import current_kernel
 from .inputs import Array, Table
-from .metrics import ALIASES, LARGEST_VALUE, METRICS, check_params
+from .metrics import ALIASES, LARGEST_VALUE, METRICS, check_keywords, check_params
 from .storage import own
 from .threads import spread
 
@@ -34,7 +34,11 @@ class Space:
         is_saved: bool = False,
     ) -> None:
         self.kernel: Any = current_kernel()
-        self.given = metric = _canonical(metric, data)
+        # Any other callable gets a frame's rows whole, however few their cells.
+        self._unwraps_column = not callable(metric) or callables.is_scorer(metric)
+        given, is_default = data, metric is None
+        data = objects.sole_column(data) if self._unwraps_column else data
+        self.given = metric = _checked_metric(metric, data, params)
         self.definition = METRICS.get(metric) if isinstance(metric, str) else None
         self.strings = metric == "levenshtein" or (callable(metric) and objects.holds_strings(data))
         self.numbers = not self.strings and (isinstance(metric, str) or objects.holds_numbers(data))
@@ -44,8 +48,13 @@ class Space:
         self.table = self._convert(data, data_name, None, is_saved)
         if not len(self.table.array):
             raise ValueError(f"{data_name} is empty: it has no rows")
+        if is_default and self.strings and objects.spells_vectors(self.table.array):
+            raise ValueError(
+                f"{data_name} holds vectors written as text, such as {self.table.array[0]!r:.40}; "
+                "parse them into numbers, or pass metric='levenshtein' to compare their spelling"
+            )
         if copy:
-            self.table = self.table._replace(array=own(self.table.array, data, workers))
+            self.table = self.table._replace(array=own(self.table.array, given, workers))
         self.data = self.kernel.Rows(self.table.array)
         if self.numbers:
             self.data.check_as_read(
@@ -79,14 +88,15 @@ class Space:
             self.pairwise, self.tie_power = callables.from_callable(metric, params), 0
         return similarity if self.pairwise.similarity is None else self.pairwise.similarity
 
-    def rows(self, values: Any, workers: int | None, name: str = "") -> tuple[Any, bool]:
-        """Queries or new rows as the kernel's Rows, and whether they were one bare row."""
+    def rows(self, values: Any, workers: int | None, name: str = "") -> tuple[Any, Table]:
+        """Queries or new rows, checked: as the kernel's Rows, and as a table."""
         name = name or self._query_name
+        values = objects.sole_column(values) if self._unwraps_column else values
         table = self._convert(values, name, self.table)
         rows = self.kernel.Rows(table.array)
         if not self._is_in_range(rows, workers):
             _refuse(table, name, self.largest)
-        return rows, table.single
+        return rows, table
 
     def check(self, workers: int | None) -> None:
         """Finish checking the data, which was left to the finders that read every row."""
@@ -125,11 +135,19 @@ def _refuse(table: Table, name: str, largest: float) -> NoReturn:
     inputs.refuse_cell(table, np.abs(table.array) > largest, name, reason)
 
 
-def _canonical(metric: MetricLike, data: Any) -> str | Callable[..., Any]:
+def _checked_metric(
+    metric: MetricLike, data: Any, params: dict[str, Any]
+) -> str | Callable[..., Any]:
+    """A callable or a full name. It is checked before the rows, as it decides what they may be."""
+    if callable(metric):
+        return metric
     if metric is None:
-        return "levenshtein" if objects.holds_strings(data) else "euclidean"
-    if isinstance(metric, str):
-        return ALIASES.get(metric.lower(), metric.lower())
-    if not callable(metric):
+        metric = "levenshtein" if objects.holds_strings(data) else "euclidean"
+    if not isinstance(metric, str):
         raise TypeError(f"metric must be a name or a callable, not {metric!r:.60}")
-    return metric
+    name = ALIASES.get(metric.lower(), metric.lower())
+    if name in METRICS:
+        check_keywords(name, params, METRICS[name].params)
+    else:
+        callables.check_scipy_metric(name, params)
+    return name

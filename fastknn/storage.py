@@ -15,8 +15,6 @@ def own(array: Array, given: Any, workers: int | None) -> Array:
 
     Pixels and counts often come as floats. Kept as bytes, they are faster to verify.
     """
-    if _is_read_only_map(array):
-        return array
     is_large = array.nbytes >= FEWEST_BYTES_TO_NARROW
     if is_large and array.dtype.kind == "f" and (narrow := _as_bytes(array, workers)) is not None:
         return narrow
@@ -43,14 +41,6 @@ def _as_bytes(array: Array, workers: int | None) -> Array | None:
     return narrow if all(spread(convert, len(array), 0.3 * array.shape[1], workers)) else None
 
 
-def _is_read_only_map(array: Any) -> bool:
-    while isinstance(array, np.ndarray):
-        if isinstance(array, np.memmap):
-            return array.mode == "r"
-        array = array.base
-    return False
-
-
 def _is_fresh(array: Array, given: Any) -> bool:
     """Whether conversion has already made a copy that the caller cannot reach."""
     if isinstance(given, np.ndarray):
@@ -71,8 +61,8 @@ def with_room(array: Array, n_rows: int, dtype: np.dtype[Any], workers: int | No
     return copy
 
 
-def dtype_for(stored: np.dtype[Any], new: Array) -> np.dtype[Any]:
-    """The stored dtype, unless the new values need a wider one."""
+def dtype_for(held: np.dtype[Any], new: Array, given: np.dtype[Any] | None = None) -> np.dtype[Any]:
+    """The dtype held so far, unless the new values, which came as `given`, need a wider one."""
     with np.errstate(all="ignore"):
-        fits = new.dtype == stored or np.array_equal(new.astype(stored), new)
-    return stored if fits else np.result_type(stored, new)
+        fits = new.dtype == held or np.array_equal(new.astype(held), new)
+    return held if fits else np.result_type(held, new.dtype if given is None else given)

@@ -34,15 +34,16 @@ def write(path: str | os.PathLike[str], data: np.ndarray, settings: dict[str, An
         file.write(_CHECKSUM.pack(checksum))
 
 
-def read(path: str | os.PathLike[str]) -> tuple[np.ndarray, dict[str, Any]]:
-    """Return the rows, mapped read-only if they are numbers, and the settings."""
+def read(path: str | os.PathLike[str], mmap: bool) -> tuple[np.ndarray, dict[str, Any]]:
+    """Return the rows and the settings. With `mmap`, numbers are mapped read-only."""
     with Path(path).open("rb") as file:
         prefix = file.read(_PREFIX.size)
         if not prefix or not _MAGIC.startswith(prefix[: len(_MAGIC)]):
             raise ValueError(f"{path} is not a saved fastknn index")
         if len(prefix) < _PREFIX.size:
             raise ValueError(f"{path} is cut short")
-        content = np.memmap(file, mode="r")
+        file.seek(0)
+        content = np.memmap(file, mode="r") if mmap else np.fromfile(file, np.uint8)
     _, version, header_size = _PREFIX.unpack(prefix)
     if version > VERSION:
         raise ValueError(
@@ -114,6 +115,9 @@ def _parse(body: np.ndarray, header_size: int) -> tuple[np.ndarray, dict[str, An
         raise ValueError(f"the header describes {position} bytes, not {len(body)}")
     data = np.array(header["strings"], dtype=object) if "strings" in header else arrays.pop(_ROWS)
     settings = {key: header[key] for key in ("metric", "algorithm", "similarity", "columns")}
+    settings["dtype"] = dtype = header.get("dtype")
+    if dtype is not None and not np.can_cast(dtype, np.float64):
+        raise ValueError(f"unsupported dtype {dtype}")
     settings["params"] = {
         name: np.array(value) if value.ndim else value.item() for name, value in arrays.items()
     }

@@ -1,5 +1,9 @@
 """`Index.add`."""
 
+import multiprocessing
+import os
+import threading
+
 import awkward
 import numpy as np
 import oracle
@@ -42,13 +46,61 @@ def test_a_large_table_of_whole_floats_is_kept_as_bytes_while_every_value_fits(r
     if stray:
         data[12_345, 6] = stray
     index = Index(data)
-    assert index.data.dtype == (np.float32 if stray else np.uint8)
+    assert index.stored.dtype == (np.float32 if stray else np.uint8)
+    assert index.data.dtype == np.float32
     for new in (np.empty((0, 64)), data[:3] // 2, data[:3] + 0.25, 1e9 + rng.random((1, 64))):
         index.add(new)
         data = np.vstack([data, new])
         assert_array_equal(index.data, data)
     queries = data[[0, 12_345, -1, -2]] + 0.1
     oracle.check_nearest(index.query(queries, 3), true_keys(queries, data), 3)
+
+
+@pytest.mark.parametrize(
+    ("first", "new", "dtype"),
+    [
+        ("f8", np.uint8(7), "f8"),
+        ("i2", 7.0, "i2"),
+        ("i2", np.int32(2**20), "i4"),
+        ("i8", 0.5, "f8"),
+        ("?", np.uint8(2), "u1"),
+        ("f4", 0.1, "f8"),
+    ],
+)
+def test_data_keeps_its_dtype_until_a_new_value_needs_more(first, new, dtype):
+    index = Index(np.ones((2, 1), first))
+    assert index.data.dtype == first
+    index.add(np.array([[new]]))
+    assert index.data.dtype == dtype
+    assert index.data.ravel().tolist() == [1, 1, new]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_forked_during_an_add_can_add(monkeypatch):
+    index, build = Index([[0.0], [4.0]]), plan.build
+    is_building, may_finish = threading.Event(), threading.Event()
+
+    def slow_build(*arguments):
+        if not is_building.is_set():
+            is_building.set()
+            may_finish.wait()
+        return build(*arguments)
+
+    def in_child():
+        index.add([[9.0]])
+        assert index.query([[8.0]], 3).indices.tolist() == [[2, 1, 0]]
+
+    monkeypatch.setattr(plan, "build", slow_build)
+    thread = threading.Thread(target=index.add, args=([[7.0]],))
+    thread.start()
+    is_building.wait()
+    child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
+    child.start()
+    may_finish.set()
+    thread.join()
+    child.join(30)
+    assert child.exitcode == 0
 
 
 def test_one_bare_row_or_none():

@@ -1,9 +1,12 @@
 """Input that has no right answer gets an error that names the cause."""
 
+from decimal import Decimal
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
-from fastknn import Index, knearest, search
+from fastknn import Index, knearest, knn, knn1, knn_cv, search
 
 DATA = np.arange(12.0).reshape(4, 3) ** 2
 FOUR = np.arange(4)
@@ -23,6 +26,9 @@ BAD_ROWS = {
     "text": (with_cell("7"), TypeError, "row 2, column 1"),
     "integer past 2**53": (with_cell(2**53 + 1), ValueError, "row 2, column 1.*offset"),
     "integer past float64": (with_cell(10**400), ValueError, "row 2, column 1"),
+    "decimal past 2**53": (with_cell(Decimal(2**53 + 1)), ValueError, "row 2, column 1.*offset"),
+    "fraction past 2**53": (with_cell(Fraction(2**55 + 1, 2)), ValueError, "row 2, column 1"),
+    "duration": (with_cell(np.timedelta64(3, "h")), TypeError, "row 2, column 1"),
     "uint64": (np.full((4, 3), 2**64 - 1, np.uint64), ValueError, "offset"),
     "complex": (DATA * 1j, TypeError, "complex"),
     "dates": (np.zeros((4, 3), "M8[ns]"), TypeError, "datetime"),
@@ -43,6 +49,30 @@ def test_bad_rows(argument, fault):
     rows, error, words = BAD_ROWS[fault]
     with pytest.raises(error, match=f"{argument}.*{words}"):
         ENTRIES[argument](rows)
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="long double is float64 here")
+def test_long_doubles_past_2_to_the_53_are_not_rounded():
+    rows = np.array([[0.1], [2**53]], np.longdouble)
+    assert Index(rows).data.tolist() == [[0.1], [2**53]]
+    for form in (rows + 1, (rows + 1).astype(object)):
+        with pytest.raises(ValueError, match=r"row 1, column 0.*offset"):
+            Index(form)
+
+
+@pytest.mark.parametrize("metric", [None, "minkowski", "canberra", "jensenshannon"])
+@pytest.mark.parametrize("keyword", ["weights", "n_jobs", "names", "out"])
+def test_a_stray_keyword_is_named(metric, keyword):
+    for call, arguments in [
+        (Index, [DATA]),
+        (search, [DATA]),
+        (knearest, [DATA[0], DATA, 1]),
+        (knn, [DATA, DATA, FOUR]),
+        (knn1, [DATA, DATA, FOUR]),
+        (knn_cv, [DATA, FOUR]),
+    ]:
+        with pytest.raises(TypeError, match=f"keyword argument '{keyword}': this function has no"):
+            call(*arguments, metric=metric, **{keyword: 2})
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -69,6 +99,7 @@ def test_a_nan_is_found_wherever_it_lies(level, dtype):
         ({"queries": np.ones(6)}, ValueError, "6 columns"),
         ({"queries": "word"}, (TypeError, ValueError), "queries"),
         ({"workers": 0}, ValueError, "workers"),
+        ({"workers": -2}, ValueError, "workers"),
         ({"workers": 1.5}, TypeError, "workers"),
         ({"mask": FOUR}, TypeError, "mask"),
         ({"mask": [True] * 3}, ValueError, "mask"),
@@ -108,6 +139,8 @@ def test_bad_radius(radius):
         (3.0, {}, TypeError, "data"),
         (DATA, {"algorithm": "fast"}, ValueError, "auto, brute, kd_tree, ball_tree"),
         (DATA, {"metric": "euclidian"}, ValueError, "unknown metric.*euclidean.*levenshtein"),
+        (with_cell(np.nan), {"metric": "nan_euclid"}, ValueError, "unknown metric"),
+        (["a", "b"], {"metric": "levenstein"}, ValueError, "unknown metric"),
         (DATA, {"metric": 2}, TypeError, "metric"),
         (DATA, {"p": 3}, TypeError, "'p'"),
         (DATA, {"similarity": True}, ValueError, "similarity"),
@@ -124,6 +157,7 @@ def test_bad_radius(radius):
         (DATA, {"metric": "mahalanobis", "VI": -np.eye(3)}, ValueError, "VI must"),
         (DATA, {"metric": "haversine"}, ValueError, "3 columns"),
         ([[0.1, 0.2], [48.9, 2.4]], {"metric": "haversine"}, ValueError, "row 1.*degrees"),
+        ([[0.1, 0.2], [0.3, 32.6]], {"metric": "haversine"}, ValueError, "column 1.*degrees"),
         ([[1, 256]], {"metric": "hamming_packed"}, ValueError, "row 0, column 1"),
         (DATA * 1e200, {"metric": "inner_product"}, ValueError, "overflow"),
         (DATA, {"metric": "levenshtein"}, TypeError, "strings"),

@@ -1,15 +1,18 @@
 """Input in the shapes that people really have it gives the answer of a plain array."""
 
 from collections import UserDict
+from decimal import Decimal
 from enum import StrEnum
 
 import numpy as np
 import pytest
 
-from fastknn import Index, knearest, search
+from fastknn import Index, knearest, knn, knn_cv, search
 
 pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")
+pa = pytest.importorskip("pyarrow")
+fuzz = pytest.importorskip("rapidfuzz.fuzz")
 
 
 def city_blocks(a, b):
@@ -51,6 +54,70 @@ def test_a_column_of_vectors_is_rows(data, column):
     assert knearest(data[7], column(data), 3) == knearest(data[7], data, 3)
 
 
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("cells", [[[0.0, 1], [5.0, 5], [0.0, 2]], ["oak", "birch", "oat"]])
+def test_a_frame_of_one_column_of_vectors_or_strings_is_rows(frame, cells):
+    rows, last = frame({"item": cells}), frame({"wanted": cells[2:]})
+    assert search(rows, last, 3).indices.tolist() == [[2, 0, 1]]
+    assert knn(rows, last, list("abc")).tolist() == ["c"]
+    assert knn_cv(rows, list("abc"))[[0, 2]].tolist() == ["c", "a"]
+    index = Index(rows)
+    index.add(last)
+    index.add(last[:0])
+    assert index.data.tolist() == [*cells, cells[2]]
+
+
+def test_a_frame_of_one_column_reaches_a_callable_as_rows_and_a_scorer_as_strings():
+    frame, ratio = pd.DataFrame({"tree": ["elm", "oak", "oat"]}), fuzz.ratio
+    for metric in (ratio, lambda a, b: ratio(a[0], b[0])):
+        assert search(frame, frame[2:], 2, metric, similarity=True).indices.tolist() == [[2, 1]]
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_coordinates_are_taken_by_name_on_each_side(rng, frame):
+    places = rng.uniform(-1, 1, (60, 2)) * [1.5, 3]
+    north, east = places.T
+    expected = search(places, places[:9], 4, "haversine")
+    index = Index(frame({"LNG": east[:50], "Lat": north[:50]}), "haversine")
+    index.add(frame({"long": east[50:], "lat": north[50:]}))
+    for queries in (
+        places[:9],
+        frame({"Longitude": east[:9], "latitude": north[:9]}),
+        frame({"lat": north[:9], "lon": east[:9]}),
+    ):
+        np.testing.assert_equal(index.query(queries, 4), expected)
+    row = pd.Series({"lon": east[0], "lat": north[0]})
+    assert knearest(row, places, 4, "haversine") == expected.indices[0].tolist()
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        str,
+        repr,
+        lambda row: str(row.tolist()),
+        lambda row: str(list(row)),
+        lambda row: "{" + ",".join(map(str, row)) + "}",
+        lambda row: " ".join(map(str, row)),
+    ],
+)
+def test_vectors_written_as_text_need_a_metric_by_name(rng, spell):
+    texts = [spell(row) for row in rng.normal(size=(4, 30))]
+    for rows in (texts, pd.DataFrame({"embedding": texts})):
+        with pytest.raises(ValueError, match="vectors written as text"):
+            Index(rows)
+    assert knearest(texts[2], texts, 1, "levenshtein") == [2]
+
+
+@pytest.mark.parametrize("text", ["555 0100", "(555) 0100", "10.0.0.1", "1.10", "[1, 2] Ibid."])
+def test_text_with_digits_is_text(text):
+    assert knearest(text, [text + "1", text], 1) == [1]
+
+
+def test_decimals_are_numbers_while_float64_tells_them_apart():
+    assert Index([[Decimal("0.1"), Decimal(2**60)]]).data.tolist() == [[0.1, 2**60]]
+
+
 def test_mixed_frames_reach_a_callable_matched_by_name():
     frame = pd.DataFrame({"city": list("abc"), "town": list("cba"), "age": [1, 2, 3]})
     index, reordered = Index(frame, mismatches), frame[["town", "city", "age"]]
@@ -81,15 +148,33 @@ def test_rows_may_be_of_a_class_with_a_metaclass():
 @pytest.mark.parametrize("unit", ["ns", "s"])
 def test_dates_are_groups_in_any_form(data, unit):
     days = pd.Series(pd.to_datetime(["2024-01-01", "2024-01-02"] * 25)).dt.as_unit(unit)
-    for day in (days[0], np.datetime64("2024-01-01"), [days[0].to_pydatetime()]):
-        assert (search(data, data[0], 5, groups=days, query_groups=day).indices % 2).all()
+    forms = [days, days.tolist(), days.dt.date, list(days.to_numpy()), days.to_numpy("M8[D]")]
+    for groups in forms:
+        for day in [*(form[0] for form in forms), [days[0].to_pydatetime()]]:
+            assert (search(data, data[0], 25, groups=groups, query_groups=day).indices % 2).all()
+    mixed = [*forms[1][:10], *forms[2][10:30], *forms[3][30:]]
+    assert (search(data, k=25, groups=mixed).indices[::2] % 2).all()
+
+
+def test_groups_keep_their_units_and_last_digits():
+    moment, tick = pd.Timestamp("2024-01-01"), pd.Timedelta(1, "ns")
+    for groups, first in [
+        (pd.Series([moment + tick, moment]), [moment + tick]),
+        (np.array([24, 1], "m8[h]"), [np.timedelta64(1, "D")]),
+        ([np.timedelta64(24, "h"), tick], [pd.Timedelta(days=1).to_pytimedelta()]),
+        ([2**53 + 1, 2.0**53], [2**53 + 1]),
+    ]:
+        assert search([0, 1], [0], groups=groups, query_groups=first).indices.tolist() == [[1]]
 
 
 def test_groups_that_could_never_match_are_refused(data):
-    with pytest.raises(TypeError, match="both be text"):
-        search(data, data[0], groups=pd.Series(["1", "2"] * 25), query_groups=[1])
-    with pytest.raises(ValueError, match="missing value at row 1"):
-        search(data, groups=["a", np.nan] * 25)
+    day = pd.Timestamp("2024-01-01")
+    for group, other in [("1", 1), (day, 1), (day, day.tz_localize("UTC")), (day - day, 0)]:
+        with pytest.raises(TypeError, match="never match"):
+            search(data, data[0], groups=pd.Series([group] * 50), query_groups=[other])
+    for groups in (["a", np.nan], [day, pd.NaT], [day.date(), None], [0.5, np.nan]):
+        with pytest.raises(ValueError, match="missing value at row 1"):
+            search(data, groups=groups * 25)
 
 
 @pytest.mark.parametrize(("short", "name"), [("se", "seuclidean"), ("mahal", "mahalanobis")])
@@ -98,7 +183,7 @@ def test_short_names_estimate_from_the_data_alone(data, short, name):
 
 
 def test_ties_of_a_negative_distance_keep_the_kth(data):
-    index = Index(np.abs(data) + 2, "dice")
+    index = Index(data, lambda a, b: city_blocks(a, b) - 99)
     keys, rows = index.job(None).nearest(1, capacity=2, tolerance=1e-4)
     assert (keys[:, 0] < 0).all()
     np.testing.assert_equal(rows[:, :1], index.query().indices)
@@ -119,13 +204,20 @@ def test_what_is_not_a_table_is_named(rows, message):
 
 
 def test_rapidfuzz_keywords_reach_the_scorer():
-    ratio = pytest.importorskip("rapidfuzz.fuzz").ratio
-    found = search(["ABCD", "axyz"], "abcd", 2, ratio, processor=str.lower, score_cutoff=50)
+    found = search(["ABCD", "axyz"], "abcd", 2, fuzz.ratio, processor=str.lower, score_cutoff=50)
     assert found.distances.tolist() == [100, 0]
 
 
-def test_masked_cells_are_seen_inside_a_list_and_in_a_mask(data):
-    with pytest.raises(ValueError, match="row 0, column 1"):
-        search(data, [np.ma.array(data[0], mask=[0, 1, 0])])
-    with pytest.raises(ValueError, match="masked entries"):
-        search(data, mask=np.ma.array(np.ones(50, bool), mask=np.arange(50) == 3))
+def test_masked_cells_are_seen_wherever_they_are(data):
+    row, hidden = np.ma.array(data[0], mask=[0, 1, 0]), np.arange(50) == 3
+    for rows in ([data[1], row], [data[1].tolist(), row], pd.Series([data[1], row])):
+        with pytest.raises(ValueError, match="row 1, column 1 has masked"):
+            search(data, rows)
+    for name, values in [("mask", np.ones(50, bool)), ("groups", np.arange(50))]:
+        with pytest.raises(ValueError, match=f"{name} is masked at row 3"):
+            search(data, **{name: np.ma.array(values, mask=hidden)})
+    with pytest.raises(ValueError, match="radius is masked"):
+        Index(data).query_radius(data, np.ma.array(np.ones(50), mask=hidden))
+    with pytest.raises(ValueError, match="w is masked"):
+        Index(data, "minkowski", w=abs(row))
+    assert search(data, [data[1], np.ma.array(data[2])]).indices.tolist() == [[1], [2]]

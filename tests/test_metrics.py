@@ -1,14 +1,17 @@
 """What each proximity means. test_exactness runs the compiled ones through every method."""
 
+import functools
+from fractions import Fraction
+
 import awkward
 import numpy as np
 import oracle
 import pytest
-from harness import check_every_method, each_index, radii_on_rows, true_keys
+from harness import check_every_method, each_index, radii_on_rows, run_python, true_keys
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastknn import Index, knearest, search
-from fastknn.metrics import METRICS, estimate_params
+from fastknn import Index, algebra, knearest, search
+from fastknn.metrics import METRICS, estimate_params, invert_covariance
 
 
 def test_the_oracle_knows_every_compiled_metric():
@@ -62,6 +65,41 @@ def test_estimates_do_not_depend_on_how_the_rows_are_cut(rng, metric):
     assert_array_equal(whole, pieces)
 
 
+def test_mahalanobis_has_the_same_bits_whatever_the_blas_does(monkeypatch):
+    script = """
+        rows = np.random.default_rng(5).random((1500, 130)).cumsum(axis=1)
+        print(fastknn.search(rows, rows[:4] / 2, 2, "mahalanobis").distances.tolist())
+    """
+    found = set()
+    for n_threads in "12":
+        monkeypatch.setenv("OPENBLAS_NUM_THREADS", n_threads)
+        found.add(run_python(script))
+    assert len(found) == 1
+
+
+def test_a_gram_matrix_is_accurate_and_the_same_in_any_order_of_adding(rng):
+    rows = rng.uniform(0.9, 1, (algebra.ROWS_PER_PRODUCT, 3)) * [1e-100, 1, -1e100]
+    exact = np.frompyfunc(Fraction, 1, 1)(rows)
+    assert_allclose(algebra.gram(rows), (exact.T @ exact).astype(float), 2**-52)
+    assert_array_equal(algebra.gram(rows), algebra.gram(rng.permutation(rows)))
+
+
+@pytest.mark.parametrize("noise", [0, 1e-11])
+def test_vi_may_have_a_low_rank_and_be_a_little_indefinite(rng, noise):
+    data, axes = rng.normal(size=(60, 12)), rng.normal(size=(12, 4))
+    VI = axes @ axes.T + noise * rng.normal(size=(12, 12))
+    found = search(data[9:], data[:9], 5, "mahalanobis", VI=VI)
+    assert_allclose(found.distances, np.sort(true_keys(data[:9] @ axes, data[9:] @ axes))[:, :5])
+
+
+def test_a_given_covariance_gets_the_checks_of_an_estimate(rng):
+    columns = rng.normal(size=(4, 50)) * [[1e-9], [1], [1], [1e9]]
+    assert_allclose(invert_covariance(np.cov(columns)), np.linalg.inv(np.cov(columns)), 1e-9)
+    columns[2] = columns[1] + 1e9 * columns[0]
+    with pytest.raises(ValueError, match="singular"):
+        invert_covariance(np.cov(columns))
+
+
 def test_mahalanobis_filters_hold_on_an_ill_conditioned_covariance(level, rng):
     data = np.outer(rng.integers(50, size=400), [1, 2, 3]) + 1e-4 * awkward.few_values(rng, 400, 3)
     whole = Index(data, "mahalanobis")
@@ -80,6 +118,13 @@ def test_scipy_metrics_cross_block_edges(rng, metric):
     queries, data = rows[:70], rows[70:]
     table = cdist(queries.astype(float), data.astype(float), metric)
     oracle.check_nearest(search(data, queries, 8, metric), table, 8)
+
+
+@pytest.mark.parametrize("metric", ["dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule"])
+def test_boolean_metrics_see_only_whether_a_cell_is_zero(rng, metric):
+    cdist = pytest.importorskip("scipy.spatial.distance").cdist
+    rows = rng.choice([0, 0, 0.5, -2, 256], (50, 30))
+    oracle.check_nearest(search(rows, rows, 4, metric), cdist(rows != 0, rows != 0, metric), 4)
 
 
 def test_a_callable_on_vectors_gets_its_keywords_and_the_filters(rng):
@@ -134,6 +179,25 @@ def test_rapidfuzz_scorers_run_in_its_batch_code(rng, monkeypatch):
         table = sign * np.array([[scorer(a, b) for b in words] for a in words], float)
         oracle.check_nearest(search(words, words, 5, scorer, similarity=sign < 0), table, 5, sign)
     assert 2 <= len(calls) < len(words)
+
+
+def test_a_scorer_with_bound_keywords_is_a_scorer_and_a_wrapped_one_is_not():
+    ratio = pytest.importorskip("rapidfuzz.fuzz").ratio
+    words, bound = ["wxyz", "ABCD", "abzz"], functools.partial(ratio, processor=str.lower)
+    assert search(words, "abcd", 3, bound).distances.tolist() == [100, 50, 0]
+    assert search(words, "abcd", 3, bound, processor=None).distances.tolist() == [50, 0, 0]
+    wrapped = functools.wraps(ratio)(lambda a, b: 1 - ratio(a, b) / 100)
+    assert search(words, "abcd", 3, wrapped).distances.tolist() == [0.5, 1, 1]
+
+
+def test_scorers_in_pure_python_say_their_direction(monkeypatch):
+    pytest.importorskip("rapidfuzz")
+    monkeypatch.setenv("RAPIDFUZZ_IMPLEMENTATION", "python")
+    run_python("""
+        from rapidfuzz.distance import Indel
+        for scorer in (Indel.similarity, Indel.distance):
+            assert fastknn.knearest("oak", ["elm", "oak", "oat"], 3, scorer) == [1, 2, 0]
+    """)
 
 
 @pytest.mark.parametrize("container", [tuple, np.array, lambda words: np.array(words, object)])

@@ -92,12 +92,13 @@ def test_frames_are_matched_by_column_name(rng, library):
         index.query(frame({"a": [1, 1], "b": [1, None], "c": [1, 1]}))
 
 
-def test_an_index_shares_memory_only_when_told_or_when_the_map_is_read_only(rng, tmp_path):
+def test_an_index_shares_memory_only_when_told(rng, tmp_path):
     data = rng.random((50, 4))
     np.save(tmp_path / "rows.npy", data)
     fixed, writable = (np.load(tmp_path / "rows.npy", mmap_mode=mode) for mode in ("r", "r+"))
     assert np.shares_memory(Index(data, copy=False).data, data)
-    assert np.shares_memory(Index(fixed).data, fixed)
+    assert np.shares_memory(Index(fixed, copy=False).data, fixed)
+    assert not np.shares_memory(Index(fixed).data, fixed)
     assert not np.shares_memory(Index(writable).data, writable)
     assert not np.shares_memory(Index(awkward.read_only(data)).data, data)
     assert not Index(data).data.flags.writeable
@@ -105,7 +106,13 @@ def test_an_index_shares_memory_only_when_told_or_when_the_map_is_read_only(rng,
 
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8])
 def test_narrow_data_is_not_widened(dtype):
-    assert Index(np.ones((9, 3), dtype)).data.dtype == dtype
+    assert Index(np.ones((9, 3), dtype)).stored.dtype == dtype
+
+
+def test_minus_one_workers_are_all_of_them(rng):
+    data = rng.random((3000, 40))
+    oracle.check_nearest(search(data, data[:300], 2, workers=-1), true_keys(data[:300], data), 2)
+    assert knearest(data[5], data, 1, workers=-1) == [5]
 
 
 def test_self_search_leaves_out_each_row_by_its_number(level, rng):

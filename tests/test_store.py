@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import struct
 import zlib
 from pathlib import Path
@@ -45,9 +46,28 @@ def test_round_trip(path, data, options):
     np.testing.assert_equal(tuple(loaded.query(data, 3)), tuple(index.query(data, 3)))
 
 
-def test_rows_are_mapped_and_survive_a_save_over_their_file(path):
+@pytest.mark.parametrize("dtype", ["?", "i1", "i2", "u4", "i8", "f2", "f4", "f8"])
+@pytest.mark.parametrize("n_rows", [3, 17_000])  # the larger table of floats is stored as bytes
+def test_the_given_dtype_survives_saving_and_pickling(path, dtype, n_rows):
+    data = RNG.integers(0, 2, (n_rows, 64)).astype(dtype)
+    index = fastknn.Index(data, "hamming")
+    index.save(path)
+    for each in (index, fastknn.load(path), pickle.loads(pickle.dumps(index))):
+        np.testing.assert_array_equal(each.data, data, strict=True)
+        assert np.shares_memory(each.data, each.data)
+        assert f"x 64 {data.dtype}," in repr(each)
+
+
+def test_a_loaded_index_outlives_the_contents_of_its_file(path):
     fastknn.Index(ROWS).save(path)
     loaded = fastknn.load(path)
+    path.write_bytes(bytes(path.stat().st_size))
+    np.testing.assert_equal(loaded.data, ROWS)
+
+
+def test_mapped_rows_survive_a_save_over_their_file(path):
+    fastknn.Index(ROWS).save(path)
+    loaded = fastknn.load(path, mmap=True)
     owner = loaded.data
     while not isinstance(owner, np.memmap):
         owner = owner.base
@@ -138,6 +158,14 @@ def test_documented_layout_opens_unless_newer(path):
     forge(path, HEADER, version=2)
     with pytest.raises(ValueError, match="newer fastknn"):
         fastknn.load(path)
+
+
+def test_saved_coordinates_open_in_any_order_and_range(path):
+    header = HEADER | {"metric": "haversine", "columns": ["lon", "lat"]}
+    forge(path, header | {"arrays": [ARRAY | {"shape": [1, 2]}]}, rows=struct.pack("<2d", 9, 1))
+    index = fastknn.load(path)
+    assert (index.data.tolist(), index.settings["columns"]) == ([[1, 9]], ["lat", "lon"])
+    assert index.query([0.75, 9 - 2 * np.pi]).distances == pytest.approx([0.25])
 
 
 @pytest.mark.parametrize(
