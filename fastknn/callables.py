@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .inputs import Array, refuse_masked
-from .metrics import METRICS, check_keywords
+from .metrics import METRICS
 
 # SciPy defines these on booleans, but computes with whatever numbers it is given.
 _BOOLEAN_METRICS = (
@@ -33,8 +33,9 @@ class Pairwise(NamedTuple):
     similarity: bool | None = None  # where the function itself says
 
 
-def check_scipy_metric(name: str, params: dict[str, Any]) -> None:
-    """Refuse a name, or a keyword, that SciPy does not know."""
+@cache
+def scipy_keywords(name: str) -> tuple[str, ...]:
+    """The parameters of one of SciPy's metrics. A name that it lacks is an error."""
     unknown = (
         f"unknown metric {name!r}; the compiled ones are {', '.join(METRICS)}. "
         "A callable works too, as do the other names of scipy.spatial.distance.cdist"
@@ -52,7 +53,7 @@ def check_scipy_metric(name: str, params: dict[str, Any]) -> None:
         with suppress(TypeError):
             measure(**{keyword: value})
             known.append(keyword)
-    check_keywords(name, params, known)
+    return tuple(known)
 
 
 def from_scipy(name: str, params: dict[str, Any], n_columns: int) -> Pairwise:
@@ -64,7 +65,8 @@ def from_scipy(name: str, params: dict[str, Any], n_columns: int) -> Pairwise:
     def values(queries: Array, rows: Array) -> Array:
         return np.asarray(cdist(queries.astype(dtype), rows.astype(dtype), name, **params))
 
-    values(np.ones((1, n_columns)), np.ones((1, n_columns)))  # so that a bad parameter fails now
+    if params:  # a bad value fails here, not in the first query
+        values(np.ones((1, n_columns)), np.ones((1, n_columns)))
     n_rows = max(1, min(2048, 2**19 // n_columns))
     return Pairwise(values, 5 + n_columns, (min(64, n_rows), n_rows), similarity=False)
 

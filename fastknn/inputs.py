@@ -91,7 +91,8 @@ def number_rows(
     dtype = array.dtype
     if not (dtype in KERNEL_DTYPES and array.flags.c_contiguous and array.flags.aligned):
         array = _storable(Table(array, columns), name)
-        dtype = dtype.newbyteorder("=") if np.can_cast(dtype, np.float64) else array.dtype
+        if dtype.kind not in "biuf" or dtype.itemsize > 8:  # objects and long doubles are rounded
+            dtype = array.dtype
     return Table(array, columns, single, dtype)
 
 
@@ -171,9 +172,7 @@ def _to_array(values: Any, name: str, columns: Names) -> Array:
     """An array that still holds every value as it was given."""
     if type(values) is np.ndarray and values.dtype != object:
         return values
-    if any(
-        dtype.is_temporal() for dtype in (values.dtypes if hasattr(values, "iter_rows") else ())
-    ):
+    if hasattr(values, "iter_rows") and any(dtype.is_temporal() for dtype in values.dtypes):
         raise TypeError(f"{name} must hold real numbers or bools, not dates or times")  # polars
     if hasattr(values, "toarray"):
         raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")

@@ -12,15 +12,14 @@ from .inputs import Table, align_columns, column_names, refuse_masked, row_label
 _NUMBER = r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
 _CELL = rf"(?:np\.\w+\()?{_NUMBER}\)?"
 _VECTOR = (
-    rf"(?s)(?:array\(|tensor\()?[\[({{]\s*{_CELL}[\s,;]+{_CELL}.*[\])}}]"  # in brackets
-    rf"|(?=[-+]?\d*\.){_NUMBER}(?:[\s,;]+{_NUMBER})++"  # or bare, but unlike a phone number
+    rf"(?s)\s*(?:array\(|tensor\()?[\[({{]\s*{_CELL}[\s,;]+{_CELL}.*[\])}}]\s*"  # in brackets
+    rf"|\s*(?=[-+]?\d*\.){_NUMBER}(?:[\s,;]+{_NUMBER})++\s*"  # or bare, but unlike a phone number
 )
 
 
 def sole_column(values: Any) -> Any:
     """The cells of a frame's only column, if they are whole rows: vectors or strings."""
-    names = column_names(values)
-    if not names or len(names) > 1:
+    if not hasattr(values, "columns") or len(names := column_names(values) or ()) != 1:
         return values
     cells = np.asarray(values[names[0]])
     return cells if not len(cells) or np.ndim(cells[0]) or holds_strings(cells) else values
@@ -28,7 +27,7 @@ def sole_column(values: Any) -> Any:
 
 def spells_vectors(strings: Any) -> bool:
     """Whether these begin like a column of vectors that was saved as text and read back."""
-    return all(re.fullmatch(_VECTOR, text.strip()) for text in strings[:8])
+    return all(re.fullmatch(_VECTOR, text) for text in strings[:8])
 
 
 def holds_strings(values: Any) -> bool:

@@ -117,7 +117,7 @@ class Space:
         definition = self.definition
         table = inputs.number_rows(values, name, like, definition.positions if definition else None)
         if definition and definition.accept:
-            table = table._replace(array=definition.accept(table, name))
+            table = Table(definition.accept(table, name), *table[1:])
         if definition and definition.check_units and not is_saved:
             definition.check_units(table, name)
         return table
@@ -146,8 +146,6 @@ def _checked_metric(
     if not isinstance(metric, str):
         raise TypeError(f"metric must be a name or a callable, not {metric!r:.60}")
     name = ALIASES.get(metric.lower(), metric.lower())
-    if name in METRICS:
-        check_keywords(name, params, METRICS[name].params)
-    else:
-        callables.check_scipy_metric(name, params)
+    known = METRICS[name].params if name in METRICS else callables.scipy_keywords(name)
+    check_keywords(name, params, known)
     return name

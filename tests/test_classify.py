@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from harness import run_python
 from rapidfuzz.distance import Levenshtein
-from scipy.spatial.distance import cdist, dice
+from scipy.spatial.distance import cdist
 
 import fastknn
 from fastknn import crowds, knn, knn1, knn_cv, polling
@@ -387,9 +387,9 @@ def test_memory_does_not_grow_with_queries_times_ties():
 def test_negative_distances_vote(k, copies):
     rows = np.random.default_rng(0).uniform(2, 9, (30, 4)).repeat(copies, axis=0)
     cl, test = np.random.default_rng(1).integers(0, 3, len(rows)), rows[::7] + 0.1
-    distances = cdist(test, rows, dice)  # negative on numbers above 1
+    distances = cdist(test, rows, "cityblock") - 99
     assert distances.max() < 0
-    labels, prob = knn(rows, test, cl, k, prob=True, metric=dice)
+    labels, prob = knn(rows, test, cl, k, prob=True, metric=lambda a, b: abs(a - b).sum() - 99)
     for label, share, line in zip(labels, prob, distances, strict=True):
         votes = np.bincount(cl[line <= np.sort(line)[k - 1]])
         assert (votes[label], share) == (votes.max(), votes.max() / votes.sum())
