@@ -1,6 +1,7 @@
 """Compiles the kernel once for each instruction set of the target architecture."""
 
 import os
+import platform
 import sysconfig
 from pathlib import Path
 
@@ -52,8 +53,17 @@ def level(name: str, flags: list[str]) -> Extension:
     return extension(name, [f"-DLEVEL_{name}", always_inline, unroll, *flags])
 
 
-architecture = sysconfig.get_platform().rpartition("-")[2].replace("arm64", "aarch64")
-levels = {**LEVELS.get(architecture, {}), "portable": []}
+def architecture() -> str:
+    """The target CPU, by the name that Linux gives it."""
+    name = sysconfig.get_platform().rpartition("-")[2]
+    if name == "universal2":
+        # A level's flags suit only one of macOS's two architectures, so build for this CPU alone.
+        name = os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
+        name = name.removeprefix("-arch ")
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(name, name)
+
+
+levels = {**LEVELS.get(architecture(), {}), "portable": []}
 plain = {path.stem for path in KERNEL.glob("*.pyx")} - {"portable"}.union(*LEVELS.values())
 extensions = [level(*item) for item in levels.items()] + [extension(n, []) for n in sorted(plain)]
 

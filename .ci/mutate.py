@@ -10,7 +10,6 @@ KERNEL = Path("fastknn/_kernel")
 NUMBER = r"2\.0\*\*-\d+"
 
 # The file, a pattern whose group is a right expression, and a wrong one for its place.
-# The projection's own error is not here: in practice the tile's slack covers it many times over.
 FAULTS = {
     "tile-slack": ("codes", rf"TILE_SLACK = ({NUMBER})", "0"),
     "rounding-to-integers": ("dot_codes", r"(sqrt_float\(residuals\))", "splat_float(0)"),
@@ -25,6 +24,7 @@ FAULTS = {
     "bad-cells": ("frame", r"return (self\.gain \* LARGEST_GAIN > 1)", "True"),
     "product-allowance": ("dot_codes", r"probes\[i\]\.allowance = (.*)", "0"),
     "product-centre": ("dot_codes", r"sum_lanes\(total\) \+ .* (UNIT_ROUNDOFF)", "0"),
+    "projection-defect": ("projection", r"\+= (self\.relative_error) \*", "0"),
     "leaf-slack": ("tree", r"self\.leaf_slack = (POINT_ERROR)", "0"),
     "leaf-stretch": ("tree", r"self\.leaf_stretch = 1 \+ (.*)", "0"),
     "box-and-ball": ("metric", rf"RELATIVE_ERROR = ({NUMBER})", "0"),

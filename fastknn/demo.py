@@ -65,11 +65,24 @@ def time_search() -> None:
     print(f"  build  {(built - start) * 1e3:6.0f} ms  ({index.method})")
     print(f"  search {seconds * 1e3:6.0f} ms  ({N_QUERIES / seconds:,.0f} queries a second)")
 
-    for query in rng.choice(N_QUERIES, N_CHECKED, replace=False):
-        differences = data - queries[query].astype(np.float64)
+    sample = rng.choice(N_QUERIES, N_CHECKED, replace=False)
+    check(data, queries[sample], fastknn.Neighbors(distances[sample], indices[sample]))
+    # The kernel reads each type of cell with instructions of its own, which a compiler can spoil.
+    for dtype in (np.uint8, np.float32, np.float64):
+        rows = rng.uniform(0, 256, (1000, 21)).astype(dtype)
+        check(rows, rows[:N_CHECKED], fastknn.search(rows, rows[:N_CHECKED], K))
+    print("  sampled queries agree with plain NumPy, on uint8, float32 and float64")
+
+
+def check(
+    data: NDArray[np.generic], queries: NDArray[np.generic], found: fastknn.Neighbors
+) -> None:
+    for query, distances, indices in zip(queries, *found, strict=True):
+        differences = data.astype(np.float64) - query.astype(np.float64)
         plain = np.sqrt(np.einsum("ij,ij->i", differences, differences))
         nearest = np.argsort(plain, kind="stable")[:K]
-        same_distances = np.allclose(distances[query], plain[nearest], rtol=1e-12, atol=0)
-        if not (same_distances and np.array_equal(indices[query], nearest)):
-            raise RuntimeError(f"query {query} disagrees with plain NumPy: please report this")
-    print(f"  {N_CHECKED} sampled queries agree with plain NumPy")
+        same_distances = np.allclose(distances, plain[nearest], rtol=1e-12, atol=0)
+        if not (same_distances and np.array_equal(indices, nearest)):
+            raise RuntimeError(
+                f"a search of {data.dtype} rows disagrees with plain NumPy: please report this"
+            )

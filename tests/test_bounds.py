@@ -74,6 +74,38 @@ def test_a_projection_leaves_almost_nothing_over(level, rng):
     check_rows_on_the_radius(rows[:40], rows[40:])
 
 
+def test_a_projection_whose_axes_are_not_quite_orthonormal(level):
+    """A defect of e in the axes moves a point's distance from their span by up to sqrt(e)."""
+    # The axes start as every other row, and are then mixed by a fixed matrix. These six of its
+    # rows nearly depend on each other, which costs Gram-Schmidt most of its digits.
+    weak = np.array([4, 11, 12, 18, 20, 28])
+    mixing = np.sin(np.arange(1, 64**2 + 1) ** 2.0).reshape(64, 64)
+    data = np.zeros((128, 128))
+    for sign, first_row in (1, 0), (-1, 1):
+        data[2 * weak + first_row, np.arange(6)] = sign
+        data[2 * first_row + 1, 100] = sign
+    axes = np.linalg.qr(mixing[weak, :6]).Q.T
+    first, second = np.triu_indices(6, 1)
+    queries = np.zeros((2 * len(first), 128))
+    queries[:, :6] = np.vstack([axes[first] + axes[second], axes[first] - axes[second]]) / 2**0.5
+    queries[:, 100] = 1.5e-5  # just off the span, towards row 1
+    table = true_keys(queries, data)
+    with forced("projection"):
+        found = Index(data, algorithm="brute").query_radius(queries, table[:, 1])
+    oracle.check_within(found, table, table[:, 1])
+
+
+@pytest.mark.parametrize("p", [0.3, 1.5, 3, 7.25, 60])
+def test_minkowski_rows_that_differ_in_one_column_lie_exactly_on_that_radius(level, rng, p):
+    gaps = np.sort(rng.uniform(0, 50, 200))
+    data = np.zeros((200, 11))
+    data[np.arange(200), rng.integers(11, size=200)] = gaps
+    for index in each_index(data, "minkowski", p=p):
+        assert index.query(np.zeros(11), 200).distances.tolist() == gaps.tolist()
+        counts = np.diff(index.query_radius(np.zeros((200, 11)), gaps).offsets)
+        assert counts.tolist() == list(range(1, 201))
+
+
 def test_the_nearest_rows_come_first_and_mislead_a_guess_at_the_kth_distance(level, rng):
     rows = awkward.normal(rng, 5000, 4)
     with forced("screen8"):

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_iris
@@ -21,7 +23,7 @@ def test_the_flowers_are_fishers():
 def test_the_demo_classifies_checks_and_names_the_level(capsys):
     demo.run()
     printed = capsys.readouterr().out
-    assert "of 75 right" in printed
+    assert int(re.search(r"(\d+) of 75 right", printed)[1]) >= 68
     assert "agree with plain NumPy" in printed
     assert fastknn._kernel.current_level() in printed
 
@@ -30,4 +32,16 @@ def test_the_demo_notices_a_wrong_answer(monkeypatch):
     query = fastknn.Index.query
     monkeypatch.setattr(fastknn.Index, "query", lambda index, rows, k: query(index, rows[::-1], k))
     with pytest.raises(RuntimeError, match="disagrees"):
+        demo.time_search()
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
+def test_the_demo_notices_a_build_that_misreads_one_type_of_cell(monkeypatch, dtype):
+    search = fastknn.search
+
+    def misreading(data, queries, k):
+        return search(data * (data.dtype != dtype), queries, k)
+
+    monkeypatch.setattr(fastknn, "search", misreading)
+    with pytest.raises(RuntimeError, match=f"{dtype} rows disagrees"):
         demo.time_search()

@@ -1,7 +1,9 @@
 """The package as installed: its stubs, and what importing it loads."""
 
+import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -32,3 +34,22 @@ def test_stubs_match_the_extensions():
     command = [sys.executable, "-m", "mypy.stubtest", *options, *modules]
     done = subprocess.run(command, cwd=package.parent, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_level_that_was_not_built_is_passed_over(tmp_path):
+    faster = [f"{name}.*" for name in cpu.builds() if name != "portable"]
+    package = Path(fastknn.__file__).parent
+    shutil.copytree(package, tmp_path / "fastknn", ignore=shutil.ignore_patterns(*faster))
+    # Without `site`, an editable install cannot supply the missing builds.
+    path = [str(tmp_path), *sys.path]
+    code = f"import sys; sys.path = {path}; import fastknn; fastknn.show_config()"
+    shown = subprocess.check_output([sys.executable, "-Sc", code], env={}, text=True)
+    assert "instruction set: portable" in shown
+
+
+@pytest.mark.parametrize("flags", ["-O3", "-ffast-math", "-Ofast", "-ffinite-math-only"])
+def test_a_build_with_inexact_arithmetic_is_refused(flags):
+    header = Path(__file__).parents[1] / "fastknn/_kernel/simd/vector.h"
+    compiler = sysconfig.get_config_var("CC").split()
+    done = subprocess.run([*compiler, flags, "-E", header], capture_output=True, text=True)
+    assert ("needs IEEE arithmetic" in done.stderr) == (flags != "-O3")

@@ -7,14 +7,16 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 
 from . import cpu
 
-# The fastest build of each level that this CPU runs, best level first.
+# For each level, the fastest build that was compiled and that this CPU runs. Best level first.
 _BUILDS: dict[str, str] = {}
 for _build in cpu.builds():
-    _BUILDS.setdefault(_build.partition("_")[0], _build)
+    if find_spec(f"{__name__}.{_build}"):
+        _BUILDS.setdefault(_build.partition("_")[0], _build)
 
 
 def available_levels() -> list[str]:

@@ -145,9 +145,19 @@ cdef class Minkowski(Linear):
             if self.weight_cells:
                 total = sum_powers(gaps, self.weight_cells, self.p, self.padded)
             if is_safe_sum(total):
-                keys[i] = INFINITY if total > too_far else root(total, self.p)
+                keys[i] = INFINITY if total > too_far else self.norm(work, gaps, total)
             else:
                 keys[i] = rescaled_norm(self.transform(work, gaps), self.p, self.padded)
+
+    cdef double norm(self, Workspace work, double* gaps, double total) noexcept nogil:
+        """The root of `total`. `pow` does not quite undo a power, so a lone gap stands as it is."""
+        if self.p == 1 or self.p == 2:
+            return root(total, self.p)
+        gaps = self.transform(work, gaps)
+        cdef double widest = largest_magnitude(gaps, self.padded)
+        if sum_terms(ANY_NONZERO, gaps, gaps, self.padded) == 1:
+            return widest
+        return max(root(total, self.p), widest)
 
     cdef double reach(self, double key) noexcept nogil:
         return key * self.stretch

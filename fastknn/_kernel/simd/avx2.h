@@ -11,7 +11,9 @@
 
 #define FIRST(n) _mm_cmpgt_epi32(_mm_set1_epi32(n), _mm_setr_epi32(0, 1, 2, 3))
 #define load_f32(p) _mm256_cvtps_pd(_mm_loadu_ps(p))
-#define load_u8(p) _mm256_cvtepi32_pd(_mm_cvtepu8_epi32(_mm_loadu_si32(p)))
+/* GCC 10 lacks _mm_loadu_si32, and 11.1 and 11.2 load it into the wrong lane (GCC bug 99754). */
+#define FOUR_BYTES(p) ({ int32_t four; __builtin_memcpy(&four, p, 4); _mm_cvtsi32_si128(four); })
+#define load_u8(p) _mm256_cvtepi32_pd(_mm_cvtepu8_epi32(FOUR_BYTES(p)))
 #define first_f64(p, n) _mm256_maskload_pd(p, _mm256_cvtepi32_epi64(FIRST(n)))
 #define first_f32(p, n) _mm256_cvtps_pd(_mm_maskload_ps(p, FIRST(n)))
 #define first_floats(p, n) _mm256_maskload_ps(p, (__m256i)((vsigned){0, 1, 2, 3, 4, 5, 6, 7} < (int)(n)))

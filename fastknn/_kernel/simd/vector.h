@@ -4,6 +4,11 @@
  * portable.h then supplies the rest in plain C. Needs the vector extensions of GCC or clang. */
 #include <stdint.h>
 
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) \
+    || __FINITE_MATH_ONLY__
+#error "fastknn needs IEEE arithmetic to be exact: take -ffast-math, -Ofast and their parts out of CFLAGS"
+#endif
+
 #if defined(LEVEL_avx512)
 #include "avx512.h"
 #elif defined(LEVEL_avx2)
