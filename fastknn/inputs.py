@@ -195,6 +195,10 @@ def _to_array(values: Any, name: str, columns: Names) -> Array:
         ) from None
     if array.dtype == object and array.ndim == 1 and array.size and np.ndim(array[0]) == 1:
         return _to_array(array.tolist(), name, None)  # a column of vectors
+    if array.dtype == object and isinstance(values, list | tuple):
+        for row in values:  # beside numbers, an array of nanoseconds has become plain integers
+            if isinstance(row, np.ndarray) and row.dtype.kind in "mM":
+                raise TypeError(f"{name} must hold real numbers or bools, not {row.dtype}")
     # Beside floats, integers are rounded silently; beside text, numbers become text.
     if not isinstance(values, np.ndarray) and (
         array.dtype.kind in "US"

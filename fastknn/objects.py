@@ -19,7 +19,8 @@ _VECTOR = (
 
 def sole_column(values: Any) -> Any:
     """The cells of a frame's only column, if they are whole rows: vectors or strings."""
-    if not hasattr(values, "columns") or len(names := column_names(values) or ()) != 1:
+    names = column_names(values)
+    if not names or len(names) > 1:
         return values
     cells = np.asarray(values[names[0]])
     return cells if not len(cells) or np.ndim(cells[0]) or holds_strings(cells) else values

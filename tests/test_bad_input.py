@@ -32,6 +32,7 @@ BAD_ROWS = {
     "uint64": (np.full((4, 3), 2**64 - 1, np.uint64), ValueError, "offset"),
     "complex": (DATA * 1j, TypeError, "complex"),
     "dates": (np.zeros((4, 3), "M8[ns]"), TypeError, "datetime"),
+    "a row of durations": ([DATA[0], np.ones(3, "m8[ns]")], TypeError, "timedelta"),
     "ragged": ([[1, 2, 3], [1, 2]], ValueError, "row 1"),
     "three axes": (np.ones((4, 3, 2)), ValueError, "shape"),
     "no columns": (np.ones((4, 0)), ValueError, "columns"),
