@@ -129,7 +129,7 @@ def on_globe(rng, rows):
     places = np.fmod(rows, [np.pi / 2, 2 * np.pi])
     chance = rng.random(len(rows))
     places[chance < 0.05, 0] = np.pi / 2
-    antipodes = places[::-1] * [-1, 1] + [0, np.pi]
+    antipodes = places[::-1] * [-1, 1] - np.copysign([0, np.pi], places[::-1])
     return np.where(chance[:, None] > 0.8, antipodes, places)
 
 

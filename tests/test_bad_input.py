@@ -177,6 +177,8 @@ def test_bad_index(data, options, error, words):
 
 def test_queries_get_the_checks_of_their_metric():
     with pytest.raises(ValueError, match="degrees"):
+        Index([[0.1, 0.2]], "haversine").query(np.array([0.3, 32.6]))
+    with pytest.raises(ValueError, match="degrees"):
         Index([[0.1, 0.2]], "haversine").query(np.array([48.9, 2.4]))
     with pytest.raises(ValueError, match="overflow"):
         Index(DATA, "inner_product").query(DATA * 1e200)

@@ -129,7 +129,7 @@ cdef bint suits(Metric metric, Rows table) noexcept:
             return False
         for row in range(table.n_rows):
             table.widen(row, place)
-            if fabs(place[0]) > M_PI / 2:
+            if fabs(place[0]) > M_PI / 2 or fabs(place[1]) > 2 * M_PI:
                 return False
     return True
 
