@@ -6,12 +6,15 @@ They live for one call, so there is no pool to break in a fork, and none to star
 import _thread
 import math
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 from typing import Any, TypeVar
+
+from . import cgroups
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
@@ -24,22 +27,37 @@ SHORTEST_BLOCK = 2e5
 WHOLE_TILES = 12  # queries, on every instruction set
 
 _UNDONE = object()
-
-
-@cache
-def _container_quota() -> float:
-    with suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as file:  # noqa: PTH123
-        quota, period = file.read().split()
-        return math.ceil(int(quota) / int(period))
-    return math.inf
+_cpu_limit = cache(cgroups.cpu_limit)
 
 
 def default_workers() -> int:
-    """The CPUs that this process may use, capped by OMP_NUM_THREADS."""
+    """The CPUs that this process may use, capped by OMP_NUM_THREADS and by threadpoolctl."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     cap = int(outermost) if outermost.isdecimal() else 0
-    return int(min(cpus or 1, cap or math.inf, _container_quota()))
+    return int(min(cpus or 1, cap or math.inf, _cpu_limit(), _threadpoolctl_limit()))
+
+
+def _threadpoolctl_limit() -> float:
+    """What `threadpoolctl.threadpool_limits` allows, read from the pools that it has resized.
+
+    It could resize ours too, but only if we imported it to register before the limit was set.
+    """
+    controller = getattr(sys.modules.get("threadpoolctl"), "ThreadpoolController", None)
+    if controller is None:
+        return math.inf
+    pools = _native_pools(controller, "sklearn" in sys.modules)
+    return min([pool.num_threads or math.inf for pool in pools], default=math.inf)
+
+
+@cache
+def _native_pools(controller: Callable[[], Any], has_sklearn: bool) -> list[Any]:
+    """OpenMP's pools, or else the BLAS's: a limit on the BLAS alone makes room for outer threads.
+
+    Finding them takes milliseconds, so it is repeated only once scikit-learn has brought OpenMP.
+    """
+    pools = controller().lib_controllers
+    return [pool for pool in pools if pool.user_api == "openmp"] or list(pools)
 
 
 def threads_for(cost: float, workers: int | None) -> int:
