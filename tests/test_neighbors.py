@@ -156,9 +156,10 @@ def test_metrics_on_bits(metric, algorithm, parent_cannot_search):
 @pytest.mark.parametrize("algorithm", ["ball_tree", "kd_tree", "brute"])
 def test_every_algorithm_and_metric_that_the_parent_accepts(algorithm):
     rows = np.random.default_rng(0).random((30, 2))
+    bits = np.column_stack((rows > 0.3, np.ones(30, bool)))  # dice is NaN for two rows of zeros
     params = {"seuclidean": {"V": np.ones(2)}, "mahalanobis": {"VI": np.eye(2)}}
     for metric in sorted(set(theirs.VALID_METRICS[algorithm]) - {"precomputed", "pyfunc"}):
-        data = rows > 0.3 if metric in PAIRWISE_BOOLEAN_FUNCTIONS else rows
+        data = bits if metric in PAIRWISE_BOOLEAN_FUNCTIONS else rows
         settings = {"algorithm": algorithm, "metric": metric, "metric_params": params.get(metric)}
         model, reference = (m.fit(data) for m in both("NearestNeighbors", **settings))
         assert_allclose(model.kneighbors()[0], reference.kneighbors()[0], atol=1e-7, err_msg=metric)
@@ -236,19 +237,22 @@ def test_radius_neighbors_come_in_row_order_unless_sorted():
         ({}, X, sparse.csr_array(QUERIES)),
         ({"metric": "precomputed"}, cdist(X, X), cdist(QUERIES, X)),
         ({"metric": "nan_euclidean"}, np.where(X > 2, np.nan, X), QUERIES),
-        ({"metric": "canberra"}, X, QUERIES),
         (
             {"metric": "precomputed"},
             sparse.lil_array(cdist(X, X) + 1),
             sparse.lil_array(cdist(QUERIES, X)),
         ),
-        ({"metric": lambda a, b: np.abs(a - b).sum()}, X, QUERIES),
     ],
 )
 @pytest.mark.filterwarnings("ignore:Precomputed sparse input was not sorted")
 def test_other_input_goes_to_the_parent(settings, train, test):
     models = both("KNeighborsClassifier", algorithm="brute", **settings)
     assert_allclose(*(m.fit(train, Y).predict_proba(test) for m in models))
+
+
+def test_a_tree_refuses_sparse_queries_as_the_parents_does():
+    with pytest.raises(ValueError, match="kd_tree does not work with sparse"):
+        ours.NearestNeighbors(algorithm="kd_tree").fit(X).kneighbors(sparse.csr_array(QUERIES))
 
 
 def test_a_refit_on_sparse_rows_drops_the_index():
@@ -570,10 +574,9 @@ def test_many_small_predictions_get_a_plan(rng):
     assert model.index_._engine.finders[0].name == "kd_tree"
 
 
-def test_a_failed_refit_cannot_make_the_vote_read_past_the_labels():
-    model = ours.KNeighborsClassifier().fit(X, Y)
-    with pytest.raises(ValueError, match="cosine"):
-        model.set_params(metric="cosine", algorithm="kd_tree").fit(X[:20], Y[:20])
+def test_rows_added_to_the_index_cannot_make_the_vote_read_past_the_labels():
+    model = ours.KNeighborsClassifier().fit(X[:20], Y[:20])
+    model.index_.add(QUERIES)
     with pytest.raises(IndexError, match="not among the 20"):
         model.predict(QUERIES)
 

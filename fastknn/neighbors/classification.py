@@ -15,14 +15,8 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from ..labels import Classes, with_doubt
 from ..polling import count_cut, elect_table, poll, poll_table
 from ..vote import Rule, Tally, Voters, count, make_seed, running_winners
-from .engine import (
-    Interval,
-    KEngine,
-    RadiusEngine,
-    Searched,
-    StrOptions,
-    constraints,
-)
+from ._compat import Interval, StrOptions, with_constraints
+from .engine import KEngine, RadiusEngine, Searched
 from .weights import k_weigher, radius_weigher
 
 if TYPE_CHECKING:
@@ -43,6 +37,13 @@ ZERO_WEIGHTS = (
 )
 
 
+@with_constraints(
+    class_weight=[dict, list, StrOptions({"balanced"}), None],
+    use_all=["boolean", None],
+    tie_break=[StrOptions({"first", "random"})],
+    min_votes=[Interval(Integral, 0, None, closed="left")],
+    random_state=["random_state", np.random.Generator],
+)
 class KNeighborsClassifier(KEngine, neighbors.KNeighborsClassifier):
     """`sklearn.neighbors.KNeighborsClassifier` on fastknn's search, with more ways to vote.
 
@@ -59,15 +60,6 @@ class KNeighborsClassifier(KEngine, neighbors.KNeighborsClassifier):
 
     The other parameters are scikit-learn's, except that `n_jobs=None` uses all threads.
     """
-
-    _parameter_constraints = constraints(
-        neighbors.KNeighborsClassifier,
-        class_weight=[dict, list, StrOptions({"balanced"}), None],
-        use_all=["boolean", None],
-        tie_break=[StrOptions({"first", "random"})],
-        min_votes=[Interval(Integral, 0, None, closed="left")],
-        random_state=["random_state", np.random.Generator],
-    )
 
     def __init__(
         self,
@@ -104,18 +96,13 @@ class KNeighborsClassifier(KEngine, neighbors.KNeighborsClassifier):
         self.doubt_label = doubt_label
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Any:
-        """Index the rows of X, and keep their classes y."""
-        return self._fit(X, y) if self._has_valid_params() else super().fit(X, y)
-
-    def _fit(self, X: Any, y: Any = None) -> Any:
+    def _learn(self, X: Any, y: Any) -> None:
         if self.doubt_label is not None and np.ndim(self.doubt_label):
             raise ValueError(f"doubt_label must be one value, not {self.doubt_label!r}")
-        super()._fit(X, y)
+        super()._learn(X, y)
         self.class_weight_ = None if self.class_weight is None else self._weigh_classes()
         draws = self.tie_break == "random" or (self.use_all is not None and not self.use_all)
         self.seed_ = make_seed(self.random_state) if draws or self.random_state is not None else 0
-        return self
 
     def _weigh_classes(self) -> Any:
         outputs, given = _outputs(self), self.class_weight
@@ -137,7 +124,7 @@ class KNeighborsClassifier(KEngine, neighbors.KNeighborsClassifier):
             return self.classes_.take(X.winners[self.n_neighbors - 1])
         if self._votes_simply():
             found, rule = self.kneighbors(X), self._rule(None)
-            outcome = elect_table(found, self._weigh(*found), self._workers(), rule, self._y)
+            outcome = elect_table(found, self._weigh(*found), self._workers(), rule, self._targets)
             return self.classes_.take(outcome.codes)
         n_queries, rule, counter = self._prepare_vote(X)
         columns = []
@@ -266,7 +253,7 @@ class KNeighborsClassifier(KEngine, neighbors.KNeighborsClassifier):
         if not self._votes_simply():
             return searched
         weights = self._weigh(searched.distances, searched.indices)
-        return searched._replace(winners=running_winners(self._y[searched.indices], weights))
+        return searched._replace(winners=running_winners(self._targets[searched.indices], weights))
 
     def _weigh(self, distances: Floats, indices: Ints) -> Floats | None:
         weigh = k_weigher(self.weights)
@@ -279,10 +266,9 @@ class KNeighborsClassifier(KEngine, neighbors.KNeighborsClassifier):
         return is_unweighted and not (self.outputs_2d_ or callable(self.weights))
 
 
+@with_constraints()
 class RadiusNeighborsClassifier(RadiusEngine, neighbors.RadiusNeighborsClassifier):
     """`sklearn.neighbors.RadiusNeighborsClassifier` on fastknn's search."""
-
-    _parameter_constraints = constraints(neighbors.RadiusNeighborsClassifier)
 
     def predict_proba(self, X: Any) -> Any:
         """Return each class's share of the weighted votes within the radius of each row."""
@@ -334,8 +320,8 @@ def accuracy(truth: NDArray[Any], predicted: NDArray[Any], sample_weight: Any = 
 def _outputs(classifier: Any) -> list[tuple[NDArray[Any], Ints]]:
     """Return each output's classes, and the class number of each training row."""
     if classifier.outputs_2d_:
-        return list(zip(classifier.classes_, classifier._y.T, strict=True))
-    return [(classifier.classes_, classifier._y)]
+        return list(zip(classifier.classes_, classifier._targets.T, strict=True))
+    return [(classifier.classes_, classifier._targets)]
 
 
 def _spread(table: Floats, queries: Ints, tally: Tally) -> None:

@@ -1,12 +1,8 @@
 """The link between scikit-learn's estimators and our index.
 
-The mixins here go before a scikit-learn class. They take over `_fit`, `kneighbors` and
-`radius_neighbors`, on which the rest of that class is built. When the engine cannot serve the
-input, `index_` is None and the parent does the work.
-
-The private names of scikit-learn that this package relies on are the methods `_fit`,
-`_check_algorithm_metric` and `_get_param_names`, the attributes `_fit_X`, `_fit_method`, `_tree`
-and `_y`, and `_parameter_constraints` with its vocabulary and its check.
+The mixins here go before a scikit-learn class, their parent. They take over fitting, `kneighbors`
+and `radius_neighbors`, on which the rest of that class is built. When the engine cannot serve the
+input, `index_` is None and the parent searches, by brute force.
 """
 
 from __future__ import annotations
@@ -14,36 +10,25 @@ from __future__ import annotations
 import sys
 import warnings
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import sklearn
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
-from sklearn.neighbors import NearestNeighbors
+from sklearn.base import is_classifier
 from sklearn.utils import get_tags
-from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import check_consistent_length, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from .._kernel.tally import rank_integers
 from ..crowds import all_voters, voter_runs
 from ..index import Index, lazy_index
+from ..inputs import column_names
 from ..labels import example_rows, number
+from ..metrics import coordinate_positions
 from ..threads import default_workers
-from .arguments import OWN_METRICS, as_strings, index_arguments
-from .parent import (
-    adopt_rows,
-    are_plain_targets,
-    are_valid,
-    effective_metric,
-    faithful,
-    is_dense,
-    is_ours,
-    is_plain,
-    params_getter,
-    rank_labels,
-    stand_in,
-)
+from ._compat import Adapter, NeighborsBase, training_rows
+from .arguments import OWN_METRICS, index_arguments
+from .validation import as_strings, faithful, is_dense
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -52,16 +37,6 @@ if TYPE_CHECKING:
 
     from ..job import Job
     from ..vote import Codes, Floats, Ints, Voters
-
-__all__ = ["Interval", "KEngine", "RadiusEngine", "Searched", "StrOptions", "constraints", "ragged"]
-
-_SIMPLE_TYPES = frozenset({type(None), bool, int, float, str})
-
-
-def constraints(parent: Any, **more: list[Any]) -> dict[str, list[Any]]:
-    """Return the parent's parameter constraints, with our metrics and `more` parameters."""
-    inherited = parent._parameter_constraints
-    return {**inherited, "metric": [*inherited["metric"], StrOptions(set(OWN_METRICS))], **more}
 
 
 def ragged(values: NDArray[Any], offsets: Ints) -> NDArray[np.object_]:
@@ -81,95 +56,90 @@ class Searched(NamedTuple):
     winners: Codes | None = None  # the class numbers at each k, if one pass could find them
 
 
-class Engine(BaseEstimator):
+class Engine(Adapter):
     """Fits an `Index`, and validates queries for it."""
 
     index_: Index | None
-    _y: NDArray[Any]
+    _is_longitude_first = False  # in the user's rows; the index has the latitude first
 
-    def _has_valid_params(self) -> bool:
-        """Whether `fit` may skip to `_fit`. If not, it is for the parent to find what is wrong."""
-        kind: Any = type(self)
-        if not is_ours(kind):
-            return False
-        values = params_getter(kind)(self)
-        return _SIMPLE_TYPES.issuperset(map(type, values)) and are_valid(kind, *values)
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Index a copy of the rows of X, and keep their targets y if this estimator predicts.
 
-    def _fit(self, X: Any, y: Any = None) -> Any:
-        if isinstance(X, Engine) and getattr(X, "index_", None) is not None:
-            X = X._fit_X
+        If it fails, the estimator stays as it was.
+        """
+        before = self.__dict__.copy()
+        try:
+            super().fit(X, y)
+        except BaseException:
+            self.__dict__ = before
+            raise
+        return self
+
+    def _learn(self, X: Any, y: Any) -> None:
+        if isinstance(X, NeighborsBase):
+            check_is_fitted(X)
+            X = training_rows(X) if getattr(X, "index_", None) is None else X.index_.data
+        if sparse.issparse(y):
+            raise TypeError("y is a sparse matrix; pass y.toarray()")
+        self.index_, self._is_longitude_first = None, False
         arguments = index_arguments(self.metric, self.p, self.metric_params, self.algorithm)
-        if arguments is None or not is_dense(X):
-            return self._fit_parent(X, y)
-        rows, y = self._validate_training(X, y)
+        if arguments is not None and is_dense(X):
+            self._fit_index(*self._validate_training(X, y), arguments)
+        elif self.metric in OWN_METRICS:
+            raise ValueError(f"metric={self.metric!r} takes dense input and no metric_params")
+        else:
+            self._fit_parent(X, y)
+        if y is not None and not is_classifier(self):  # the parent keeps the caller's own array
+            self._targets = np.array(self._targets)
+
+    def _fit_index(self, rows: Any, y: Any, arguments: dict[str, Any]) -> None:
         if self.metric == "haversine" and rows.shape[1] != 2:
-            return self._fit_parent(X, y)  # which objects in its own way
+            self._fit_parent(rows, y)  # which objects in its own way
+            return
         if arguments.get("p", 1) < 1:
             _warn_caller("for 0 < p < 1, Minkowski metrics are not distance metrics")
-        index = lazy_index(rows, copy=True, workers=self._workers(), **arguments)
-        if is_ours(type(self)) and self.metric_params is None and self._keep_targets(y):
-            self.effective_metric_, params = effective_metric(self.metric, self.p, self.algorithm)
-            self.effective_metric_params_ = params.copy()
-            adopt_rows(self, index)
-        elif y is not None and y.ndim == 1 and is_classifier(self):
-            self._fit_classes(stand_in(index), y)
+        self._build_index(rows, arguments)
+        if y is not None and y.ndim == 1 and is_classifier(self):
+            self._fit_classes(y)
         else:
-            super()._fit(stand_in(index), None if y is None else y.copy())
-        self.index_ = index
-        return self
+            self._fit_parent_without_rows(len(rows), y)
 
-    def _keep_targets(self, y: Any) -> bool:
-        """Keep checked targets as the parent would, unless it may have something to say."""
-        if isinstance(self, RegressorMixin):
-            self._y = y.copy()
-        elif isinstance(self, ClassifierMixin):
-            if y.ndim != 1 or y.dtype.kind not in "biuU":
-                return False
-            classes, codes = (y.dtype.kind != "U" and rank_integers(y)) or rank_labels(y)
-            if 2 * len(classes) > len(y):
-                return False
-            self.outputs_2d_, self.classes_, self._y = False, classes, codes
-        return True
+    def _build_index(self, rows: Any, arguments: dict[str, Any]) -> None:
+        self._is_longitude_first = self._names_longitude_first()
+        rows = rows[:, ::-1] if self._is_longitude_first else rows
+        self.index_ = lazy_index(rows, copy=True, workers=self._workers(), **arguments)
 
-    def _fit_parent(self, X: Any, y: Any) -> Any:
-        if self.metric in OWN_METRICS:
-            raise ValueError(f"metric={self.metric!r} takes dense input and no metric_params")
-        super()._fit(X, y)
-        self.index_ = None
-        return self
+    def _names_longitude_first(self) -> bool:
+        names = getattr(self, "feature_names_in_", ())
+        return self.metric == "haversine" and coordinate_positions(names) == (1, 0)
 
-    def _fit_classes(self, fitted: NearestNeighbors, y: NDArray[Any]) -> None:
+    def _indexed_rows(self) -> NDArray[Any] | None:
+        index: Index | None = getattr(self, "index_", None)
+        if index is None:
+            return None
+        return index.data[:, ::-1] if self._is_longitude_first else index.data
+
+    def _fit_classes(self, y: NDArray[Any]) -> None:
         """Show the parent only the distinct labels, as it sorts what it gets three times."""
-        codes = number(y)
-        examples = example_rows(codes)
-        if 2 * len(examples) > len(y):
-            super()._fit(fitted, y)  # and let it warn that this looks like regression
+        labels, codes = _factorize(y)
+        if 2 * len(labels) > len(y):
+            self._fit_parent_without_rows(len(y), y)  # it warns that this looks like regression
         else:
-            super()._fit(fitted, np.tile(y[examples], 2))
-            self._y = self._y.astype(np.int32).take(codes)
-
-    def _check_algorithm_metric(self) -> None:
-        if self.metric not in OWN_METRICS:
-            super()._check_algorithm_metric()
+            self._fit_parent_without_rows(len(y), np.tile(labels, 2))
+            self._targets = self._targets.astype(np.int32).take(codes)
 
     def _validate_training(self, X: Any, y: Any) -> tuple[Any, Any]:
-        if is_ours(type(self)):
-            supervised = isinstance(self, (ClassifierMixin, RegressorMixin))
-        else:
-            supervised = get_tags(self).target_tags.required
-        self.__dict__.pop("feature_names_in_", None)
+        is_supervised = get_tags(self).target_tags.required
         if self.metric == "levenshtein":
             rows = as_strings(X)
+            self.__dict__.pop("feature_names_in_", None)
             self.__dict__.pop("n_features_in_", None)
-            if supervised and not are_plain_targets(y, len(rows)):
+            if is_supervised:
                 y = validate_data(self, y=y, multi_output=True)
                 check_consistent_length(rows, y)
             return rows, y
         # The index looks for NaN and infinity itself, in a pass that it makes anyway.
-        if is_plain(X, 2, "fiub") and (not supervised or are_plain_targets(y, len(X))):
-            self.n_features_in_ = X.shape[1]
-            return X, y
-        if supervised:
+        if is_supervised:
             rows, y = validate_data(self, X, y, multi_output=True, ensure_all_finite=False)
         else:
             rows = validate_data(self, X, ensure_all_finite=False)
@@ -178,23 +148,40 @@ class Engine(BaseEstimator):
     def _validate_queries(self, X: Any) -> Any:
         if self.effective_metric_ == "levenshtein":
             return as_strings(X)
+        rows = faithful(X, self._as_rows(X))
+        if self.effective_metric_ != "haversine":
+            return rows
+        positions = coordinate_positions(column_names(X) or ())
+        is_longitude_first = positions == (1, 0) if positions else self._is_longitude_first
+        return rows[:, ::-1] if is_longitude_first else rows
+
+    def _as_rows(self, X: Any) -> Any:
         # `validate_data` takes several times as long as a small search, so plain input skips it.
         if list(getattr(X, "columns", ())) == list(getattr(self, "feature_names_in_", ())):
             rows = np.asarray(X)
             if rows.dtype.kind in "fiub" and rows.shape[1:] == (self.n_features_in_,) and len(rows):
-                return faithful(X, rows)
-        return faithful(X, validate_data(self, X, reset=False, ensure_all_finite=False))
+                return rows
+        return validate_data(self, X, reset=False, ensure_all_finite=False)
 
     def _job(self, X: Any) -> Job | None:
         """Return the search for the rows of X, or None when it is the parent's."""
         index: Index | None = getattr(self, "index_", None)
-        if index is None or sparse.issparse(X):
+        if index is None:
+            return None
+        if sparse.issparse(X):
+            if (algorithm := index.settings["algorithm"]).endswith("_tree"):
+                raise ValueError(
+                    f"{algorithm} does not work with sparse matrices; "
+                    "pass X.toarray(), or set algorithm='brute'"
+                )
             return None
         return index.job(None if X is None else self._validate_queries(X), workers=self._workers())
 
     def _workers(self) -> int | None:
         n_jobs: int | None = self.n_jobs
-        return max(1, default_workers() + 1 + n_jobs) if n_jobs and n_jobs < 0 else n_jobs
+        if n_jobs is None or n_jobs == -1:
+            return None
+        return max(1, default_workers() + 1 + n_jobs) if n_jobs < 0 else n_jobs
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -202,16 +189,18 @@ class Engine(BaseEstimator):
         tags.input_tags.sparse &= self.metric not in OWN_METRICS
         return tags
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        if state.get("index_") is not None:
-            del state["_fit_X"], state["_fit_method"], state["_tree"]
-        return state
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if state.get("index_") is not None:
-            adopt_rows(self, state["index_"])
+        if "index_" in state and "_is_longitude_first" not in state:
+            self._upgrade()
+
+    def _upgrade(self) -> None:
+        """Mend a pickle of version 0.1, which may hold a tree, or have the longitude first."""
+        if self._has_built_tree() or self._names_longitude_first():
+            arguments = index_arguments(self.metric, self.p, self.metric_params, self.algorithm)
+            if arguments is not None:
+                self._build_index(training_rows(self), arguments)
+        self._use_brute_force()
 
 
 class KEngine(Engine):
@@ -238,7 +227,9 @@ class KEngine(Engine):
 
     def _quick(self, X: Any, k: Any) -> tuple[Floats, Ints] | None:
         index: Index | None = getattr(self, "index_", None)
-        if index is None or not is_plain(X, 2, "fu") or hasattr(self, "feature_names_in_"):
+        if index is None or type(X) is not np.ndarray or hasattr(self, "feature_names_in_"):
+            return None
+        if X.ndim != 2 or X.dtype.kind not in "fu" or not X.size:
             return None
         return index.quick(X, k, self._workers())
 
@@ -313,6 +304,14 @@ class RadiusEngine(Engine):
             yield queries, all_voters(job, queries, radii)
         else:
             yield from voter_runs(job, queries, radii, ordered)
+
+
+def _factorize(y: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
+    """Return the distinct labels, and the position of each row's label among them."""
+    if y.dtype.kind in "biu" and (ranked := rank_integers(y)):
+        return ranked
+    codes = number(y)
+    return y[example_rows(codes)], codes
 
 
 def _radii(radius: Any, job: Job) -> Floats:

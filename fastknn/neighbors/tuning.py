@@ -10,10 +10,11 @@ from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import LeaveOneOut, check_cv
-from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils import get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from ..inputs import check_integer
+from ._compat import safe_indexing
 from .classification import KNeighborsClassifier, accuracy
 from .regression import KNeighborsRegressor
 
@@ -110,9 +111,9 @@ class TunedK(BaseEstimator):
             return
         X = X if hasattr(X, "shape") or self.metric == "levenshtein" else np.asarray(X)
         for train, test in check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y, groups):
-            known = _safe_indexing(X, train, axis=1) if self.metric == "precomputed" else X
-            fitted = self._model().fit(_safe_indexing(known, train), y[train])
-            yield fitted, _safe_indexing(known, test), y[test]
+            known = safe_indexing(X, train, axis=1) if self.metric == "precomputed" else X
+            fitted = self._model().fit(safe_indexing(known, train), y[train])
+            yield fitted, safe_indexing(known, test), y[test]
 
     def __sklearn_tags__(self) -> Any:
         return get_tags(self._model())

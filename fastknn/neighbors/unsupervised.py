@@ -7,35 +7,28 @@ from typing import Any
 from sklearn import neighbors
 from sklearn.base import BaseEstimator
 
-from .engine import KEngine, RadiusEngine, constraints
+from ._compat import training_rows, with_constraints
+from .engine import KEngine, RadiusEngine
 
 
+@with_constraints()
 class NearestNeighbors(KEngine, RadiusEngine, neighbors.NearestNeighbors):
     """`sklearn.neighbors.NearestNeighbors` on fastknn's search."""
 
-    _parameter_constraints = constraints(neighbors.NearestNeighbors)
 
-    def fit(self, X: Any, y: Any = None) -> Any:
-        """Index the rows of X. y is ignored."""
-        return self._fit(X) if self._has_valid_params() else super().fit(X, y)
-
-
+@with_constraints()
 class KNeighborsTransformer(KEngine, neighbors.KNeighborsTransformer):
     """`sklearn.neighbors.KNeighborsTransformer` on fastknn's search."""
 
-    _parameter_constraints = constraints(neighbors.KNeighborsTransformer)
 
-
+@with_constraints()
 class RadiusNeighborsTransformer(RadiusEngine, neighbors.RadiusNeighborsTransformer):
     """`sklearn.neighbors.RadiusNeighborsTransformer` on fastknn's search."""
 
-    _parameter_constraints = constraints(neighbors.RadiusNeighborsTransformer)
 
-
+@with_constraints()
 class LocalOutlierFactor(KEngine, neighbors.LocalOutlierFactor):
     """`sklearn.neighbors.LocalOutlierFactor` on fastknn's search."""
-
-    _parameter_constraints = constraints(neighbors.LocalOutlierFactor)
 
 
 def kneighbors_graph(
@@ -84,4 +77,4 @@ def _queries(fitted: Any, mode: str, include_self: bool | str, settings: dict[st
         raise ValueError(f"include_self must be True, False or 'auto', not {include_self!r}")
     if include_self == "auto":
         include_self = mode == "connectivity"
-    return fitted._fit_X if include_self else None
+    return training_rows(fitted) if include_self else None

@@ -1,0 +1,41 @@
+"""What kind of input an estimator was given, and what `validate_data` must not lose from it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.neighbors import BallTree, KDTree
+
+from ..inputs import number_rows
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+def is_dense(X: Any) -> bool:
+    if type(X) is np.ndarray:
+        return True
+    if sparse.issparse(X) or isinstance(X, BallTree | KDTree):
+        return False
+    # pandas offers this accessor only if every column is sparse. A column may have its name.
+    return not hasattr(getattr(X, "sparse", None), "to_coo")
+
+
+def faithful(X: Any, rows: NDArray[Any]) -> NDArray[Any]:
+    """Return the rows converted from X, unless that dropped a mask or rounded huge integers."""
+    huge = rows is not X and rows.dtype == np.float64 and max(rows.max(), -rows.min()) >= 2**53
+    return number_rows(X, "X").array if huge or isinstance(X, np.ma.MaskedArray) else rows
+
+
+def as_strings(X: Any) -> Any:
+    """Return a sequence of strings, or a table with one column of them, as a flat sequence."""
+    if type(X) is list and X and isinstance(X[0], str):
+        return X  # the index checks the rest
+    strings = np.asarray(X, dtype=object)
+    if strings.ndim == 2 and strings.shape[1] == 1:
+        return strings[:, 0]
+    if strings.ndim != 1:
+        raise ValueError(f"X must be one list or column of strings, but has shape {strings.shape}")
+    return strings
