@@ -20,6 +20,7 @@ from .tables import NpyTable, cells
 from .tables.base import Batch
 
 _VALUES = "values"
+_BATCH_OVERHEAD = 1 << 9  # what a converted batch counts for, beside its values
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ def load_rows(
         return _Mapped(table.path, table.n_rows, width, table.dtype, None, {}, 0, table)
 
     tag_types = {tag: table.tag_type(column) for tag, column in selection.tags.items()}
+    table.scratch = prefix.parent
     starts, dtype, tag_size = [0], np.dtype(object if selection.strings else np.uint8), 0
     unwritten = None
     while True:
@@ -116,6 +118,7 @@ def load_rows(
         else:
             dtype = np.promote_types(dtype, piece[_VALUES].values.to_numpy().dtype)
         advance(len(piece))
+    pa.default_memory_pool().release_unused()  # the search allocates through NumPy
     names = selection.feature_names
     return _Staged(
         table.path, starts[-1], width, dtype, names, tag_types, tag_size, prefix, np.array(starts)
@@ -129,6 +132,7 @@ def _pieces(
     table = selection.table
     columns = [*selection.features, *selection.tags.values()]
     held: list[pa.Table] = []
+    held_size = 0
     for first, batch in table.batches(columns, start, size):
         if first < start:
             continue
@@ -138,9 +142,10 @@ def _pieces(
             name = table.names[columns[bad.column]]
             place = table.place(first + bad.row)
             raise ValueError(f"{place}, column {name!r}: {bad.problem}") from None
-        if 2 * sum(part.nbytes for part in held) >= size:
+        held_size += held[-1].nbytes + _BATCH_OVERHEAD
+        if 2 * held_size >= size:
             yield pa.concat_tables(held, promote_options="permissive")
-            held = []
+            held, held_size = [], 0
     if held:
         yield pa.concat_tables(held, promote_options="permissive")
     yield pa.table({})
@@ -160,7 +165,7 @@ def _convert(selection: Selection, tag_types: dict[str, pa.DataType], batch: Bat
     for position, (tag, kind) in enumerate(tag_types.items(), n_features):
         column = batch[position]
         if pa.types.is_floating(column.type):
-            column = pc.if_else(pc.is_nan(column), None, column)
+            column = _floats_as_text(column)
         try:
             converted[tag] = table.strings(column).cast(kind)
         except pa.ArrowException:
@@ -168,6 +173,15 @@ def _convert(selection: Selection, tag_types: dict[str, pa.DataType], batch: Bat
         if tag == "id" or selection.needs_labels:
             cells.refuse_gaps(converted[tag], position)
     return pa.table(converted)
+
+
+def _floats_as_text(floats: pa.Array) -> pa.Array:
+    """Write whole numbers in full, not as 1.2345678901e+10. NaN is a gap."""
+    values = floats.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    whole = (values == np.trunc(values)) & (np.abs(values) < 2.0**63)
+    integers = pa.array(np.where(whole, values, 0).astype(np.int64))
+    text = pc.if_else(whole, integers.cast(pa.string()), floats.cast(pa.string()))
+    return pc.if_else(np.isnan(values), None, text)
 
 
 def _piece_path(prefix: Path, start: int) -> Path:

@@ -48,6 +48,7 @@ class Table(ABC):
     names: list[str]  # "0", "1", ... unless `named`
     named: bool
     index_names: Sequence[str] = ()  # columns that the file itself declares to be row names
+    scratch: Path | None = None  # the folder for temporary files, if not the system's
 
     @abstractmethod
     def batches(self, columns: list[int], start: int, size: int) -> Iterator[tuple[int, Batch]]:

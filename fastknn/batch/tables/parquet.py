@@ -1,130 +1,173 @@
 """Parquet: one file, or a folder of files read as one table."""
 
-import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
-from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from . import cells
 from .base import Batch, Table, canonical
+from .folders import files_of, partitions_of, refuse_logged_tables
+from .row_groups import READ_BUFFER, read_columns
+
+__all__ = ["ParquetTable", "files_of"]
+
+Key = tuple[str, int]  # a column's canonical name, and how many earlier columns have it too
+Partitions = dict[str, str | None]
 
 _LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_READ_BUFFER = 1 << 16  # without one, Arrow reads a whole row group's column at once
-
-
-def files_of(path: Path) -> list[Path]:
-    """List a table's files in reading order, in which part-2 comes before part-10."""
-    if not path.is_dir():
-        return [path]
-    files = []
-    for entry in sorted(path.iterdir(), key=_natural_order):
-        if not entry.name.startswith((".", "_")):  # checksums, _SUCCESS, _metadata
-            files += files_of(entry)
-    return files
-
-
-def _natural_order(path: Path) -> tuple[list[str | int], str]:
-    runs = re.split(r"([0-9]+)", path.name)
-    return [int(run) if position % 2 else run for position, run in enumerate(runs)], path.name
+_UNNAMED_INDEX = "__index_level_0__"
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[pq.ParquetFile]:
     try:
         with pq.ParquetFile(
-            path, buffer_size=_READ_BUFFER, pre_buffer=False, page_checksum_verification=True
+            path, buffer_size=READ_BUFFER, pre_buffer=False, page_checksum_verification=True
         ) as file:
             yield file
     except (pa.ArrowException, OSError) as error:
+        if isinstance(error, OSError) and error.errno:  # such as a full disk, not the file's fault
+            raise
         raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
 
 
+class _Columns:
+    """One file's columns: those that it stores, its partitions, and pandas' range of row names."""
+
+    def __init__(self, file: pq.ParquetFile, partitions: Partitions) -> None:
+        schema, self.n_rows = file.schema_arrow, file.metadata.num_rows
+        stored = set(map(canonical, schema.names))
+        self.partitions = {
+            n: value for n, value in partitions.items() if canonical(n) not in stored
+        }
+        self.index_names: list[str] = []
+        self.ranges: dict[str, range] = {}
+        for index in (schema.pandas_metadata or {}).get("index_columns", []):
+            if isinstance(index, str):
+                self.index_names.append(index)
+                continue
+            name = _UNNAMED_INDEX if index["name"] is None else str(index["name"])
+            values = range(index["start"], index["stop"], index["step"])
+            # A part of a table carries the range of the whole, which says nothing of its rows.
+            if len(values) == self.n_rows and canonical(name) not in stored:
+                self.index_names.append(name)
+                self.ranges[name] = values
+        fields = [
+            *zip(schema.names, schema.types, strict=True),
+            *((name, pa.int64()) for name in self.ranges),
+            *((name, pa.string()) for name in self.partitions),
+        ]
+        seen: Counter[str] = Counter()
+        self.fields: dict[Key, tuple[str, pa.DataType]] = {}
+        for name, kind in fields:
+            common = canonical(name)
+            self.fields[common, seen[common]] = name, kind
+            seen[common] += 1
+
+    def implied(self, name: str, rows: range) -> pa.Array:
+        """Return some rows of a column that is not stored."""
+        if name in self.partitions:
+            return pa.repeat(pa.scalar(self.partitions[name], pa.string()), len(rows))
+        values = self.ranges[name][rows.start : rows.stop]
+        return pa.array(np.arange(values.start, values.stop, values.step, dtype=np.int64))
+
+
 class ParquetTable(Table):
+    """It has every column of any of its files. Those that a job reads must be in all."""
+
     named = True
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._files = files_of(path)
-        if not self._files:
+        files = files_of(path)
+        if not files:
             raise ValueError(f"{path} holds no Parquet files")
-        with _opened(self._files[0]) as file:
-            schema = file.schema_arrow
-        partitions = self._partitions(self._files[0], schema.names)
-        self.names = [*schema.names, *partitions]
-        self._types = [*schema.types, *[pa.string()] * len(partitions)]
-        index = (schema.pandas_metadata or {}).get("index_columns", [])
-        self.index_names = [name for name in index if isinstance(name, str)]
-        self.index_names += ["__index_level_0__", "__null_dask_index__"]
+        if path.is_dir():
+            refuse_logged_tables(path, files)
+        self._files = dict(zip(files, partitions_of(path, files), strict=True))
+        names: dict[Key, str] = {}
+        index_names = [_UNNAMED_INDEX, "__null_dask_index__"]
+        # The first file that has each set of columns and types. A file without rows has no say.
+        self._examples: dict[Path, _Columns] = {}
+        seen = set()
+        for file, partitions in self._files.items():
+            with _opened(file) as opened:
+                own = _Columns(opened, partitions)
+            layout = (*own.fields.values(), *own.ranges, *own.index_names)
+            if own.n_rows and layout not in seen:
+                seen.add(layout)
+                self._examples[file] = own
+        self._examples = self._examples or {file: own}
+        for own in self._examples.values():
+            index_names += own.index_names
+            for key, (name, _) in own.fields.items():
+                if name != _UNNAMED_INDEX or name not in own.ranges:  # nearly every frame has one
+                    names.setdefault(key, name)
+        self._keys, self.names, self.index_names = list(names), list(names.values()), index_names
+        self._vector_widths: dict[int, int] = {}
 
     def batches(self, columns: list[int], start: int, size: int) -> Iterator[tuple[int, Batch]]:
+        for column in columns:
+            self._check_agreement(column)
         row = 0
-        for path in self._files:
+        for path, partitions in self._files.items():
             with _opened(path) as file:
-                partitions = self._partitions(path, file.schema_arrow.names)
-                names = self._names_in(path, [*file.schema_arrow.names, *partitions], columns)
-                for group in range(file.num_row_groups):
-                    metadata = file.metadata.row_group(group)
-                    if row + metadata.num_rows <= start or not metadata.num_rows:
-                        row += metadata.num_rows
-                        continue
-                    for batch in file.iter_batches(
-                        _rows_in(size, metadata),
-                        row_groups=[group],
-                        columns=[name for name in dict.fromkeys(names) if name not in partitions],
-                        use_threads=False,
-                    ):
-                        yield row, [_column(batch, name, partitions) for name in names]
-                        row += len(batch)
+                own = _Columns(file, partitions)
+                if own.n_rows:
+                    names = [own.fields[self._keys[column]][0] for column in columns]
+                    implied = {*names} & {*own.partitions, *own.ranges}
+                    stored = [name for name in dict.fromkeys(names) if name not in implied]
+                    for rows, read in read_columns(file, stored, start - row, size, self.scratch):
+                        read |= {name: own.implied(name, rows) for name in implied}
+                        yield row + rows.start, [read[name] for name in names]
+                row += own.n_rows
 
     def vector_width(self, column: int) -> int | None:
-        return self._vector_widths.get(column)
+        if not any(isinstance(kind, _LIST_TYPES) for kind in self._types(column).values()):
+            return None
+        if column not in self._vector_widths:
+            first = next(self.batches([column], 0, size=1), None)
+            self._vector_widths[column] = len(first[1][0][0].as_py() or ()) if first else 0
+        return self._vector_widths[column]
+
+    def numbers(self, batch: Batch, columns: list[int]) -> np.ndarray:
+        """Convert columns of one type in one call, since a wide table's batches have few rows."""
+        if len(batch) == 1 or any(array.type != batch[0].type for array in batch):
+            return super().numbers(batch, columns)
+        try:
+            values = cells.from_columns([pa.concat_arrays(batch)])
+        except cells.BadCell as bad:
+            column, row = divmod(bad.row, len(batch[0]))
+            raise cells.BadCell(row, column, bad.problem) from None
+        return np.ascontiguousarray(values.reshape(len(batch), -1).T)
 
     def tag_type(self, column: int) -> pa.DataType:
-        kind = self._types[column]
-        return kind if pa.types.is_integer(kind) else pa.large_string()
+        kinds = set(self._types(column).values()) - {pa.null()}
+        fits = pa.uint64() not in kinds or all(map(pa.types.is_unsigned_integer, kinds))
+        if not (kinds and fits and all(map(pa.types.is_integer, kinds))):
+            return pa.large_string()
+        schemas = [pa.schema({"tag": kind}) for kind in kinds]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
 
-    @cached_property
-    def _vector_widths(self) -> dict[int, int]:
-        lists = [column for column, kind in enumerate(self._types) if isinstance(kind, _LIST_TYPES)]
-        widths = dict.fromkeys(lists, 0)
-        if lists and (first := next(self.batches(lists, 0, size=1), None)):
-            for column, vectors in zip(lists, first[1], strict=True):
-                widths[column] = len(vectors[0].as_py() or ())
-        return widths
-
-    def _partitions(self, file: Path, stored: list[str]) -> dict[str, str | None]:
-        """Return the columns that a partitioned table keeps in folder names, as in `label=a/`."""
-        pairs = (folder.partition("=") for folder in file.relative_to(self.path).parts[:-1])
+    def _types(self, column: int) -> dict[Path, pa.DataType]:
+        """Return a column's type in each of the examples that has it."""
+        key = self._keys[column]
         return {
-            name: None if value == _HIVE_NULL else unquote(value)
-            for name, equals, value in pairs
-            if equals and name not in stored
+            file: own.fields[key][1] for file, own in self._examples.items() if key in own.fields
         }
 
-    def _names_in(self, file: Path, names: list[str], columns: list[int]) -> list[str]:
-        """Return one file's own spelling of the columns."""
-        spelling = {canonical(name): name for name in names}
-        odd = spelling.keys() ^ set(map(canonical, self.names))
-        if odd := odd - set(map(canonical, self.index_names)):
-            raise ValueError(f"only one of {self._files[0]} and {file} has a column {min(odd)!r}")
-        wanted = [canonical(self.names[column]) for column in columns]
-        if missing := set(wanted) - spelling.keys():
-            raise ValueError(f"{file} has no column {min(missing)!r}")
-        return [spelling[name] for name in wanted]
-
-
-def _rows_in(size: int, group: pq.RowGroupMetaData) -> int:
-    """Return how many rows decode to about `size` bytes."""
-    values = sum(group.column(column).num_values for column in range(group.num_columns))
-    return max(1, int(size * group.num_rows // max(8 * values, group.total_byte_size)))
-
-
-def _column(batch: pa.RecordBatch, name: str, partitions: dict[str, str | None]) -> pa.Array:
-    if name in partitions:
-        return pa.repeat(pa.scalar(partitions[name], pa.string()), len(batch))
-    return batch.column(name)
+    def _check_agreement(self, column: int) -> None:
+        name, types = self.names[column], self._types(column)
+        first, kind = next(iter(types.items()))
+        for file in self._examples:
+            if file not in types:
+                raise ValueError(f"{first} has a column {name!r} that {file} lacks")
+            if isinstance(types[file], _LIST_TYPES) != isinstance(kind, _LIST_TYPES):
+                raise ValueError(
+                    f"column {name!r} is {kind} in {first}, but {types[file]} in {file}"
+                )
