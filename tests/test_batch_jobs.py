@@ -5,6 +5,8 @@ import logging
 import multiprocessing
 import os
 import re
+import shutil
+import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,9 +16,10 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import fastknn
-from fastknn.batch import classify_files, grid, search_files
+from fastknn.batch import classify_files, grid, search_files, watch
 from fastknn.batch.rows import _Mapped
 from fastknn.batch.work import ReferenceBlock
+from fastknn.batch.workspace import fingerprint, open_workspace
 from fastknn.vote import Rule
 
 RNG = np.random.default_rng(0)
@@ -185,6 +188,13 @@ def test_executors(kind, cut):
         assert classify(executor=executor) == classify("expected.csv")
 
 
+def test_a_dask_client_is_an_executor():
+    distributed = pytest.importorskip("distributed")
+    loopback = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.Client(n_workers=1, processes=False, **loopback) as client:
+        assert classify(executor=client) == classify("expected.csv")
+
+
 def test_shards_share_the_search_and_the_last_run_joins_it(cut, tiles):
     files = save("a.parquet", TIED), save("b.csv", TIED[:90]), "out.parquet"
     counts = []
@@ -230,27 +240,133 @@ def test_leftovers_of_another_job_are_not_used(change, caplog):
     classify(shard=(0, 1))
     options = {"k": 2, "seed": 1, "memory": "90kB", "metric": "chebyshev", "columns": ["x0"]}
     options = {change: options[change]} if change in options else {}
-    if change == "content":  # with the same size and modification time
-        before = Path("a.csv").stat()
-        Path("a.csv").write_text(Path("a.csv").read_text().replace("b", "c"))
-        os.utime("a.csv", ns=(before.st_atime_ns, before.st_mtime_ns))
+    if change == "content":
+        relabel()
     with caplog.at_level(logging.INFO, "fastknn"):
         assert classify(**options) == classify("expected.csv", **options)
     assert "starting afresh" in caplog.text
     assert not Path("out.csv.parts").exists()
 
 
-def test_an_input_that_changes_during_the_job_is_refused(monkeypatch):
-    job = ReferenceBlock.job
+def meddle_with_tiles(monkeypatch, *actions):
+    """Take one action before each of the first tiles."""
+    job, actions = ReferenceBlock.job, list(actions)
 
     def meddle(block, query_rows, **options):
-        os.utime("a.csv", (0, 0))
+        if actions:
+            actions.pop(0)()
         return job(block, query_rows, **options)
 
     monkeypatch.setattr(ReferenceBlock, "job", meddle)
+
+
+def relabel(old="b", new="e"):
+    """Change a.csv, keeping its size and modification time."""
+    before = Path("a.csv").stat()
+    Path("a.csv").write_text(Path("a.csv").read_text().replace(f",{old}", f",{new}"))
+    os.utime("a.csv", ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def copy_over():
+    shutil.copy("a.csv", "copy.csv")
+    Path("copy.csv").replace("a.csv")
+
+
+HARMLESS = {
+    "chmod": lambda: Path("a.csv").chmod(0o400),
+    "touch": lambda: os.utime("b.parquet", (0, 0)),
+    "link": lambda: Path("link.csv").hardlink_to("a.csv"),
+    "copy": copy_over,
+}
+
+
+@pytest.fixture
+def hashed_first(monkeypatch):
+    monkeypatch.setattr(watch, "_HEAD_START", None)
+    monkeypatch.setattr(watch, "_REST_PER_LOOK", 0)
+
+
+@pytest.mark.parametrize("action", HARMLESS)
+@pytest.mark.parametrize("when", ["between runs", "during a run"])
+def test_the_same_bytes_cost_no_finished_work(action, when, tiles, hashed_first, monkeypatch):
+    expected, undisturbed = classify("expected.csv"), len(tiles)
+    if when == "during a run":
+        meddle_with_tiles(monkeypatch, HARMLESS[action])
+    classify(shard=(0, 2))
+    if when == "between runs":
+        HARMLESS[action]()
+    assert classify() == expected
+    assert len(tiles) == 2 * undisturbed
+
+
+@pytest.mark.parametrize("undone", [False, True])
+def test_an_input_that_changes_during_the_job_is_refused(undone, hashed_first, monkeypatch):
+    meddle_with_tiles(monkeypatch, relabel, *[lambda: relabel("e", "b")] * undone)
+    with pytest.raises(ValueError, match=r"changed while the job ran$"):
+        classify()
+    assert not list(Path().glob("out.csv*"))
+
+
+def test_a_change_before_the_first_digest_is_not_taken_for_the_original(monkeypatch):
+    changed, digest = threading.Event(), watch.Fingerprint.digest
+    monkeypatch.setattr(watch.Fingerprint, "digest", lambda *a: changed.wait() and digest(*a))
+    meddle_with_tiles(monkeypatch, lambda: (relabel(), changed.set()))
     with pytest.raises(ValueError, match="changed while the job ran"):
         classify()
-    assert not Path("out.csv").exists()
+
+
+def test_a_renamed_partition_is_a_change():
+    for kind, rows in [("a", SMOOTH[:9]), ("b", SMOOTH[9:20])]:
+        Path(f"in/kind={kind}").mkdir(parents=True)
+        save(f"in/kind={kind}/0.parquet", rows)
+    classify_files("in", "in", "out.csv", label="kind", shard=(0, 1))
+    Path("in/kind=b").rename("in/kind=c")
+    classify_files("in", "in", "out.csv", label="kind")
+    assert pd.read_csv("out.csv")["label"].tolist() == ["a"] * 9 + ["c"] * 11
+
+
+@pytest.mark.parametrize(("first", "second"), [(True, True), (True, False), (False, True)])
+def test_only_shards_work_on_one_output_together(first, second):
+    def opened(alone, k):
+        return open_workspace(Path("out.csv"), fingerprint([Path("a.npy")], k), alone=alone)
+
+    save("a.npy", TIED)
+    with opened(first, k=1) as workspace:
+        workspace.save("found", {"rows": np.arange(3)})
+        with pytest.raises(OSError, match=r"another run .* out\.csv"), opened(second, k=2):
+            pass
+        assert workspace.has("found")
+    with opened(False, k=1) as workspace, opened(False, k=1) as other:
+        assert workspace.has("found") and other.has("found")
+
+
+def test_the_work_is_private_but_a_new_output_is_an_ordinary_file():
+    classify(shard=(0, 2))
+    folders = [Path("out.csv.parts"), *Path("out.csv.parts").glob("*/")]
+    assert [folder.stat().st_mode & 0o777 for folder in folders] == [0o700, 0o700]
+    classify()
+    assert Path("out.csv").stat().st_mode == Path("a.csv").stat().st_mode
+
+
+@pytest.mark.parametrize("self_search", [False, True])
+def test_rows_at_infinity_come_before_the_unused_slots_of_short_blocks(self_search, monkeypatch):
+    monkeypatch.setattr(grid, "_CELLS_PER_TILE", 1)
+    rows = np.random.default_rng(1).random((24, 3))
+    rows[2:21, 1] *= -1  # Jensen-Shannon puts these at infinity
+    queries = None if self_search else rows[:2]
+    labels = np.arange(24) % 5
+    files = save("a.parquet", rows, kind=labels), None if self_search else save("b.npy", queries)
+    options = {"k": 9, "metric": "jensenshannon"}
+    search_files(save("a.npy", rows), files[1], "out.parquet", **options)
+    assert_neighbors(*fastknn.search(rows, queries, 9, "jensenshannon"))
+
+    classify_files(*files, "labels.parquet", label="kind", **options)
+    data = (rows, labels) if self_search else (rows, queries, labels)
+    vote = fastknn.knn_cv if self_search else fastknn.knn
+    expected = vote(*data, 9, prob=True, metric="jensenshannon", random_state=0)
+    found = pd.read_parquet("labels.parquet")
+    assert found["label"].tolist() == expected.labels.tolist()
+    assert found["prob"].tolist() == expected.prob.tolist()
 
 
 def test_output_never_harms_another_file():

@@ -1,6 +1,7 @@
 """Run whatever is still undone of a job, here or on an executor."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, as_completed
 from dataclasses import dataclass
@@ -34,6 +35,10 @@ class Runner:
 
     def run(self, shard: int, shards: int) -> None:
         """Do every `shards`-th chain, and format the blocks of queries that these complete."""
+        self._run(shard, shards)
+        self.question.work.workspace.check_inputs()
+
+    def _run(self, shard: int, shards: int) -> None:
         grid, threads = self.question.work.grid, self.question.work.workers or default_workers()
         chains = list(product(range(grid.queries.parts), range(grid.spans.parts)))[shard::shards]
         for sweeps_done, sweep in enumerate(self.question.sweeps, 1):
@@ -96,22 +101,31 @@ class Runner:
     def _execute(
         self, tasks: Sequence[Task], advance: Callable[[int], object], threads: int = 1
     ) -> None:
-        if self.executor is None:
-            run_blocks(lambda task: list(map(advance, task())), tasks, threads)
+        workspace, executor = self.question.work.workspace, self.executor
+
+        def note(steps: int) -> None:
+            workspace.check_inputs(if_due=True)
+            advance(steps)
+
+        if executor is None:
+            run_blocks(lambda task: list(map(note, task())), tasks, threads)
             return
-        folder = self.question.work.workspace.folder
-        futures = [self.executor.submit(run_task, task, folder) for task in tasks]
+        if hasattr(executor, "get_executor"):  # a Dask client, whose own futures are not Python's
+            executor = executor.get_executor(pure=False)
+        futures = [executor.submit(run_task, task, workspace.folder) for task in tasks]
         try:
             for future in as_completed(futures):
-                advance(future.result())
+                note(future.result())
         finally:
             for future in futures:
                 future.cancel()
 
 
 def run_task(task: Task, folder: Path) -> int:
-    if not folder.is_dir():
-        raise FileNotFoundError(f"a worker cannot see {folder}, which must be on shared storage")
+    if not os.access(folder, os.W_OK):
+        raise FileNotFoundError(
+            f"a worker cannot see {folder}: it needs shared storage, and must run as the same user"
+        )
     return sum(task())
 
 

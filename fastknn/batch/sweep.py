@@ -97,6 +97,7 @@ class NearestSweep(Sweep):
 
     def merge(self, earlier: Arrays, later: Arrays) -> Arrays:
         keys, rows = (np.hstack((earlier[name], later[name])) for name in ("keys", "rows"))
-        order = np.argsort(keys, kind="stable")[:, : self.capacity]  # ties go to the earlier row
+        # Ties go to the earlier row. Unused slots sort last, as NaN, behind real rows at infinity.
+        order = np.argsort(np.where(rows < 0, np.nan, keys), kind="stable")[:, : self.capacity]
         order += np.arange(0, keys.size, keys.shape[1])[:, np.newaxis]
         return {"keys": keys.take(order), "rows": rows.take(order)}

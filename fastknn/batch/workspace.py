@@ -1,34 +1,34 @@
 """The folder in which a job keeps its finished work, so that a rerun can continue."""
 
-import hashlib
+import fcntl
 import logging
+import os
 import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from fastknn.atomic import atomic_write
 
-from .tables import files_of
+from .watch import DIGITS, Fingerprint, Watch, short_hash
 
 Arrays = dict[str, np.ndarray]
 
 log = logging.getLogger(__package__)
-_DIGITS = 24
-_ANY_FINGERPRINT = "[0-9a-f]" * _DIGITS
+_ANY_JOB = "[0-9a-f]" * DIGITS
+_PRIVATE = 0o700  # the folder holds copies of the inputs
+_held_locks: set[BinaryIO] = set()
 
 
-def fingerprint(inputs: list[Path], settings: object) -> str:
-    """Return a name that changes with the input files and with anything that shapes the result."""
-    # The change time moves on every write, even one that puts the modification time back.
-    stats = [[(file.resolve(), file.stat()) for file in files_of(path)] for path in inputs]
-    files = [[(str(f), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for f, s in each] for each in stats]
-    return hashlib.sha256(ascii((files, settings)).encode()).hexdigest()[:_DIGITS]
+def fingerprint(inputs: list[Path], settings: object) -> Fingerprint:
+    """`settings` is anything beside the inputs that shapes the result or the blocks."""
+    return Fingerprint([path.absolute() for path in inputs], short_hash(settings))
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,14 @@ class Workspace:
     """Named sets of arrays. Each is written atomically, and any writer would write the same."""
 
     folder: Path
+    watch: Watch | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return Workspace, (self.folder,)  # the process that runs the job watches, not its workers
+
+    def check_inputs(self, *, if_due: bool = False) -> None:
+        if self.watch:
+            self.watch.check(if_due=if_due)
 
     def has(self, name: str) -> bool:
         return self._path(name).exists()
@@ -55,33 +63,93 @@ class Workspace:
 
     def remove(self, *, with_leftovers: bool) -> None:
         """Delete this job's folder, and perhaps those of other jobs for the same output."""
+        if self.watch:
+            self.watch.stop()
         parent = self.folder.parent
-        for folder in parent.glob(_ANY_FINGERPRINT if with_leftovers else self.folder.name):
+        for folder in parent.glob(_ANY_JOB if with_leftovers else self.folder.name):
             shutil.rmtree(folder, ignore_errors=True)
-        with suppress(OSError):
-            parent.rmdir()
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}.npz"
 
 
 @contextmanager
-def open_workspace(output: Path | None, name: str) -> Iterator[Workspace]:
-    """Yield a job's workspace: beside its output file, or a temporary one if it has none."""
-    if output is None:
-        with tempfile.TemporaryDirectory(prefix="fastknn-") as temporary:
-            workspace = Workspace(Path(temporary, name))
-            workspace.folder.mkdir()
-            yield workspace
-        return
-    output = output.resolve()
-    workspace = Workspace(output.with_name(f"{output.name}.parts") / name)
-    if not workspace.folder.exists() and any(workspace.folder.parent.glob(_ANY_FINGERPRINT)):
-        log.info("starting afresh: %s is from other inputs or options", workspace.folder.parent)
-    workspace.folder.mkdir(parents=True, exist_ok=True)
+def open_workspace(
+    output: Path | None, job: Fingerprint, *, alone: bool = False
+) -> Iterator[Workspace]:
+    """Yield a job's workspace: beside its output file, or a temporary one if it has none.
+
+    While a run is `alone`, as all but shards are, no other run on the same output can start.
+    """
+    with ExitStack() as stack:
+        if output is None:
+            parts = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fastknn-")))
+        else:
+            parts = stack.enter_context(_locked_parts(output, alone))
+        stamps = job.stamps()
+        folder = _job_folder(parts, job, stamps)
+        watch = Watch(job, stamps, folder)
+        workspace = Workspace(folder, watch)
+        try:
+            with watch.running():
+                yield workspace
+        except ValueError:
+            # After bad input there is no search to lose.
+            if watch.changed or not any(folder.glob("*.npz")):
+                workspace.remove(with_leftovers=False)
+            raise
+
+
+def _job_folder(parts: Path, job: Fingerprint, stamps: str) -> Path:
+    """Find the folder of an earlier run with the same settings and bytes, or make one."""
+    folder = parts / short_hash((job.settings, stamps))
+    if not folder.exists():
+        if any(parts.glob(f"{_ANY_JOB}/{job.settings}.*")):
+            for seal in sorted(parts.glob(f"{_ANY_JOB}/{job.settings}.{job.digest()}")):
+                return seal.parent
+        if any(parts.glob(_ANY_JOB)):
+            log.info("starting afresh: %s is from other inputs or options", parts)
+    folder.mkdir(_PRIVATE, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def _locked_parts(output: Path, alone: bool) -> Iterator[Path]:
+    """Yield the folder OUT.parts, and delete it afterwards if no job has work there."""
+    parts = Path(f"{output.resolve()}.parts")
+    parts.mkdir(_PRIVATE, exist_ok=True)
+    with (parts / "lock").open("a+b", buffering=0) as lock:
+        if not _lock(lock, alone):
+            raise BlockingIOError(
+                f"another run is working on {output}; wait for it, or name another output"
+            )
+        _held_locks.add(lock)
+        try:
+            yield parts
+        finally:
+            _held_locks.remove(lock)
+            if not any(parts.glob(_ANY_JOB)) and _lock(lock, alone=True):
+                with suppress(OSError):
+                    (parts / "lock").unlink()
+                    lock.close()  # NFS keeps an open file under another name
+                    parts.rmdir()
+
+
+def _lock(file: BinaryIO, alone: bool) -> bool:
+    """Take a lock that ends with the process, or return False if another run is in the way."""
     try:
-        yield workspace
-    except ValueError:
-        if not any(workspace.folder.glob("*.npz")):  # bad input, and no search to lose
-            workspace.remove(with_leftovers=False)
-        raise
+        fcntl.flock(file, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:  # some network file systems have no locks
+        return True
+    return os.fstat(file.fileno()).st_nlink > 0  # or a run has deleted it since we opened it
+
+
+def _drop_locks() -> None:
+    """An executor's forked workers may outlive a killed job, and must not block its rerun."""
+    for lock in _held_locks:
+        lock.close()
+
+
+os.register_at_fork(after_in_child=_drop_locks)
