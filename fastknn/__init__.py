@@ -3,10 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .config import __version__, show_config
-from .index import Index, load
-from .one_call import knearest, search
-from .results import Neighbors, RadiusNeighbors
+from ._config import __version__, show_config
+from .index import Index, knearest, load, search
+from ._data.results import Neighbors, RadiusNeighbors
 
 __all__ = [
     "Index",

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ._kernel.tally import object_array
-from .inputs import Table, align_columns, column_names, refuse_masked, row_labels
+from .._kernel.tally import object_array
+from .numbers import Positions, number_rows
+from .table import Table, align_columns, column_names, refuse_masked, row_labels
 
 _NUMBER = r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
 _CELL = rf"(?:np\.\w+\()?{_NUMBER}\)?"
@@ -15,6 +16,17 @@ _VECTOR = (
     rf"(?s)\s*(?:array\(|tensor\()?[\[({{]\s*{_CELL}[\s,;]+{_CELL}.*[\])}}]\s*"  # in brackets
     rf"|\s*(?=[-+]?\d*\.){_NUMBER}(?:[\s,;]+{_NUMBER})++\s*"  # or bare, but unlike a phone number
 )
+
+
+def read_numbers(
+    values: Any, name: str, like: Table | None, positions: Positions | None = None
+) -> Table:
+    """Rows of numbers, which may also come as a frame's one column of vectors."""
+    return number_rows(sole_column(values), name, like, positions)
+
+
+def read_strings(values: Any, name: str, like: Table | None) -> Table:
+    return object_rows(sole_column(values), name, like, strings=True)
 
 
 def sole_column(values: Any) -> Any:
@@ -63,16 +75,16 @@ def object_rows(values: Any, name: str, like: Table | None, strings: bool) -> Ta
     is_sequence = isinstance(values, Sequence) or (
         hasattr(values, "__array__") and np.ndim(values) > 0
     )
-    single = isinstance(values, str | bytes) or not is_sequence
-    if isinstance(values, Iterator) or (single and not like):
+    is_bare_row = isinstance(values, str | bytes) or not is_sequence
+    if isinstance(values, Iterator) or (is_bare_row and not like):
         raise TypeError(f"{name} must be a list or array of rows, not {type(values).__name__}")
-    if like and not (single or strings):
+    if like and not (is_bare_row or strings):
         # A collection of rows is nested deeper than a row.
         depths = {_depth(row) for row in like.array[:99]}
-        single = len(values) > 0 and _depth(values) <= min(depths)
-    if single and like and like.columns and hasattr(values, "iloc"):  # one row of a frame
+        is_bare_row = len(values) > 0 and _depth(values) <= min(depths)
+    if is_bare_row and like and like.columns and hasattr(values, "iloc"):  # one row of a frame
         values, columns = np.asarray(values)[None], row_labels(values)
-    elif single:
+    elif is_bare_row:
         values = [values]
     elif not isinstance(values, Sequence):
         refuse_masked(values, name)
@@ -90,7 +102,7 @@ def object_rows(values: Any, name: str, like: Table | None, strings: bool) -> Ta
     ):
         row = next(row for row, item in enumerate(values) if not isinstance(item, str))
         raise TypeError(f"{name} must hold strings, but row {row} is {values[row]!r:.60}")
-    return Table(rows, columns, single)
+    return Table(rows, columns, is_bare_row)
 
 
 def _depth(value: Any) -> int:

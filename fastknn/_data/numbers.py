@@ -1,4 +1,4 @@
-"""The one check of what users pass, and its conversion to what the kernel reads."""
+"""Converting a user's numbers to an array that the kernel reads, with no value changed."""
 
 import operator
 import sys
@@ -7,56 +7,13 @@ from numbers import Real
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Names = list[Hashable] | None
+from .table import Array, Names, Table, align_columns, check_row_count, column_names, is_masked_array, refuse_cell, refuse_masked, row_labels, _holds_masked_array
+
 Positions = Callable[[Sequence[Hashable]], Sequence[int] | None]
 
-MOST_ROWS = 2**31 - 1
 MOST_COLUMNS = 2**24
 KERNEL_DTYPES = frozenset(map(np.dtype, (np.float64, np.float32, np.uint8)))
-
-
-class Table(NamedTuple):
-    """Rows as the kernel reads them: 2-D float64, float32 or uint8, or 1-D objects."""
-
-    array: Array
-    columns: Names = None
-    single: bool = False  # given as one bare row
-    dtype: np.dtype[Any] | None = None  # of numbers as they were given
-
-
-class RowError(ValueError):
-    """A bad cell, in parts, so that a caller who passed one block of a file can say where."""
-
-    def __init__(self, name: str, row: int, column: int, problem: str, column_label: str) -> None:
-        super().__init__(name, row, column, problem, column_label)
-        self.row, self.column, self.problem = row, column, problem
-
-    def __str__(self) -> str:
-        name, row, _, problem, column_label = self.args
-        return f"{name} at row {row}, column {column_label} has {problem}"
-
-
-def check_integer(value: Any, name: str, minimum: int = 1) -> int:
-    if type(value) is int and value >= minimum:
-        return value
-    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    number = operator.index(value)
-    if number < minimum:
-        raise ValueError(f"{name} must be at least {minimum}, not {number}")
-    return number
-
-
-def check_workers(workers: Any) -> int | None:
-    """A number of threads, or None for all, which may also be asked for as -1."""
-    if workers is None or (count := check_integer(workers, "workers", minimum=-1)) == -1:
-        return None
-    if not count:
-        raise ValueError("workers must be at least 1, or -1 for every CPU, not 0")
-    return count
 
 
 def number_rows(
@@ -69,14 +26,14 @@ def number_rows(
     columns = column_names(values)
     array = _to_array(values, name, columns)
     n_columns = like.array.shape[1] if like else 1
-    single = like is not None and array.ndim == (0 if n_columns == 1 else 1) and array.size > 0
-    if array.ndim == 0 and (not single or (array.dtype == object and isinstance(values, Iterable))):
+    is_bare_row = like is not None and array.ndim == (0 if n_columns == 1 else 1) and array.size > 0
+    if array.ndim == 0 and (not is_bare_row or (array.dtype == object and isinstance(values, Iterable))):
         raise TypeError(f"{name} must be a list, array or data frame, not {type(values).__name__}")
     if array.ndim > 2:
         raise ValueError(f"{name} must be a table of rows and columns, not of shape {array.shape}")
     if array.ndim < 2:
-        array = array.reshape((1, -1) if single else (-1, n_columns))
-    if single and hasattr(values, "iloc"):
+        array = array.reshape((1, -1) if is_bare_row else (-1, n_columns))
+    if is_bare_row and hasattr(values, "iloc"):
         columns = row_labels(values)
     order = positions(columns) if positions and columns else None
     if columns and order and len(order) == array.shape[1]:
@@ -93,79 +50,7 @@ def number_rows(
         array = _storable(Table(array, columns), name)
         if dtype.kind not in "biuf" or dtype.itemsize > 8:  # objects and long doubles are rounded
             dtype = array.dtype
-    return Table(array, columns, single, dtype)
-
-
-def check_row_count(count: int, name: str) -> None:
-    if count > MOST_ROWS:
-        raise ValueError(f"{name} has {count:,} rows; the limit is {MOST_ROWS:,}")
-
-
-def refuse_cell(
-    table: Table, bad: Array, name: str, reason: str, error: type[Exception] | None = None
-) -> NoReturn:
-    """Raise an error about the first cell that `bad` marks."""
-    row, column = map(int, np.unravel_index(np.argmax(bad), bad.shape))
-    value = table.array[row, column]
-    value = value.item() if isinstance(value, np.generic) else value
-    label = repr(table.columns[column]) if table.columns else str(column)
-    refusal = RowError(name, row, column, f"{value!r:.60}: {reason}", label)
-    raise error(str(refusal)) if error else refusal
-
-
-def is_masked_array(values: Any) -> bool:
-    return isinstance(values, np.ndarray) and hasattr(values, "mask")  # numpy.ma is slow to import
-
-
-def refuse_masked(values: Any, name: str) -> None:
-    """NumPy's conversions drop a mask, and so bring back the values that it hid."""
-    if is_masked_array(values) and np.ma.is_masked(values):
-        row = np.argwhere(np.atleast_1d(np.ma.getmaskarray(values)))[0, 0]
-        raise ValueError(f"{name} is masked at row {row}; fill or drop its masked entries")
-
-
-def _holds_masked_array(rows: Sequence[Any]) -> bool:
-    return "numpy.ma" in sys.modules and any(
-        issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, rows))
-    )
-
-
-def column_names(values: Any) -> Names:
-    return (
-        list(getattr(values, "column_names", values.columns))
-        if hasattr(values, "columns")
-        else None
-    )
-
-
-def row_labels(series: Any) -> Names:
-    """The names of the columns, from a pandas series that stands for one row."""
-    labels = list(series.index)
-    is_named = any(isinstance(label, str) for label in labels)
-    return labels if is_named or set(labels) == set(range(len(labels))) else None
-
-
-def align_columns(array: Array, given: Names, wanted: Names, name: str) -> tuple[Array, Names]:
-    """Put the columns in the data's order, if both sides have names."""
-    if not (given and wanted) or given == wanted:
-        return array, given
-    unnamed = list(range(len(given)))  # as pandas numbers them
-    if unnamed in (given, wanted) and set(given) != set(wanted):
-        return array, given
-    return array[:, _column_order(given, wanted, name)], wanted
-
-
-def _column_order(given: list[Hashable], wanted: list[Hashable], name: str) -> list[int]:
-    places = {column: place for place, column in enumerate(given)}
-    if len(places) < len(given) or len(set(wanted)) < len(wanted):
-        raise ValueError(f"the columns of {name} cannot be matched by name, as some names repeat")
-    if places.keys() != set(wanted):
-        missing = [column for column in wanted if column not in places]
-        extra = sorted(places.keys() - set(wanted), key=str)
-        raise ValueError(
-            f"the columns of {name} do not match the data's: missing {missing}, unexpected {extra}"
-        )
-    return [places[column] for column in wanted]
+    return Table(array, columns, is_bare_row, dtype)
 
 
 def _to_array(values: Any, name: str, columns: Names) -> Array:
@@ -252,7 +137,7 @@ def _from_objects(table: Table, name: str) -> Array:
         first = array.flat[np.argmax(bad)]
         is_gap = type(first).__name__ in ("NoneType", "NAType", "MaskedConstant")
         error = None if is_gap else TypeError
-        refuse_cell(table, bad, name, "every cell must be a real number", error)
+        refuse_cell(table, np.argmax(bad), name, "every cell must be a real number", error)
     try:
         floats = array.astype(np.float64)
     except OverflowError:
@@ -276,20 +161,3 @@ def _check_exact(table: Table, inexact: Array, name: str) -> None:
         )
 
 
-def check_radius(radius: Any, n_queries: int) -> Array:
-    refuse_masked(radius, "radius")
-    array = np.asarray(radius)
-    if array.dtype.kind not in "iuf":
-        raise TypeError(f"radius must be a number, or one for each query, not {radius!r:.60}")
-    if array.ndim:
-        check_length(array, n_queries, "radius", "query")
-    if np.isnan(array).any():
-        raise ValueError("radius is NaN")
-    return np.full(n_queries, array, np.float64)
-
-
-def check_length(array: Array, count: int, name: str, each: str) -> None:
-    if array.shape != (count,):
-        raise ValueError(
-            f"{name} must have one value for each {each}, {count} in all, not shape {array.shape}"
-        )

@@ -9,8 +9,10 @@ from .inputs import Array, check_length, refuse_masked
 from .labels import example_rows, number
 
 
-class Filters:
-    """A checked mask, and groups numbered alike on both sides."""
+class RowSelector:
+    """Says which rows are eligible for each query: those that the mask keeps, outside the query's
+    own group, and other than the query itself. Groups are factorized alike on both sides.
+    """
 
     def __init__(
         self,

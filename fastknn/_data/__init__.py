@@ -1,0 +1,1 @@
+"""Users' rows and arguments: converting, storing and saving them."""

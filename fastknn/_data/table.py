@@ -1,0 +1,110 @@
+"""A user's rows once converted, their column names, and errors that point at a cell."""
+
+import sys
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Names = list[Hashable] | None
+
+MOST_ROWS = 2**31 - 1
+
+
+class Table(NamedTuple):
+    """Rows as the kernel reads them: 2-D float64, float32 or uint8, or 1-D objects."""
+
+    array: Array
+    columns: Names = None
+    is_bare_row: bool = False  # given as one row, not as a table of one
+    dtype: np.dtype[Any] = np.dtype(object)  # in which the rows were given
+
+
+class RowError(ValueError):
+    """A bad cell, in parts, so that a caller who passed one block of a file can say where."""
+
+    def __init__(self, name: str, row: int, column: int, problem: str, column_label: str) -> None:
+        super().__init__(name, row, column, problem, column_label)
+        self.row, self.column, self.problem = row, column, problem
+
+    def __str__(self) -> str:
+        name, row, _, problem, column_label = self.args
+        return f"{name} at row {row}, column {column_label} has {problem}"
+
+
+def check_row_count(count: int, name: str) -> None:
+    if count > MOST_ROWS:
+        raise ValueError(f"{name} has {count:,} rows; the limit is {MOST_ROWS:,}")
+
+
+def refuse_cell(
+    table: Table, index: int | np.intp, name: str, reason: str, error: type[Exception] | None = None
+) -> NoReturn:
+    """Raise an error about a cell, given by its position in the flattened table."""
+    row, column = map(int, np.unravel_index(index, table.array.shape))
+    value = table.array[row, column]
+    value = value.item() if isinstance(value, np.generic) else value
+    label = repr(table.columns[column]) if table.columns else str(column)
+    refusal = RowError(name, row, column, f"{value!r:.60}: {reason}", label)
+    raise error(str(refusal)) if error else refusal
+
+
+def is_masked_array(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and hasattr(values, "mask")  # numpy.ma is slow to import
+
+
+def refuse_masked(values: Any, name: str) -> None:
+    """NumPy's conversions drop a mask, and so bring back the values that it hid."""
+    if is_masked_array(values) and np.ma.is_masked(values):
+        row = np.argwhere(np.atleast_1d(np.ma.getmaskarray(values)))[0, 0]
+        raise ValueError(f"{name} is masked at row {row}; fill or drop its masked entries")
+
+
+def _holds_masked_array(rows: Sequence[Any]) -> bool:
+    return "numpy.ma" in sys.modules and any(
+        issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, rows))
+    )
+
+
+def column_names(values: Any) -> Names:
+    return (
+        list(getattr(values, "column_names", values.columns))
+        if hasattr(values, "columns")
+        else None
+    )
+
+
+def row_labels(series: Any) -> Names:
+    """The names of the columns, from a pandas series that stands for one row."""
+    labels = list(series.index)
+    is_named = any(isinstance(label, str) for label in labels)
+    return labels if is_named or set(labels) == set(range(len(labels))) else None
+
+
+def align_columns(array: Array, given: Names, wanted: Names, name: str) -> tuple[Array, Names]:
+    """Put the columns in the data's order, if both sides have names."""
+    if not (given and wanted) or given == wanted:
+        return array, given
+    unnamed = list(range(len(given)))  # as pandas numbers them
+    if unnamed in (given, wanted) and set(given) != set(wanted):
+        return array, given
+    return array[:, _column_order(given, wanted, name)], wanted
+
+
+def _column_order(given: list[Hashable], wanted: list[Hashable], name: str) -> list[int]:
+    places = {column: place for place, column in enumerate(given)}
+    if len(places) < len(given) or len(set(wanted)) < len(wanted):
+        raise ValueError(f"the columns of {name} cannot be matched by name, as some names repeat")
+    if places.keys() != set(wanted):
+        missing = [column for column in wanted if column not in places]
+        extra = sorted(places.keys() - set(wanted), key=str)
+        raise ValueError(
+            f"the columns of {name} do not match the data's: missing {missing}, unexpected {extra}"
+        )
+    return [places[column] for column in wanted]
+
+

@@ -1,0 +1,1 @@
+"""The metrics: their one table, their parameters and their domains."""

@@ -1,0 +1,92 @@
+"""The one table of compiled metrics. A new metric is a class in the kernel and an entry here."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from .._data.objects import read_numbers, read_strings
+from .._data.table import Array
+from .._kernel import kernel
+from . import algebra
+from .covariance import estimate_inverse_covariance, estimate_variances
+from .definition import Definition
+
+
+def _origin(data: Array) -> Array:
+    """A point amid the rows. It affects only the filters' precision."""
+    sample = np.sort(data[:: len(data) // 16 + 1], axis=0)
+    return np.asarray(sample[len(sample) // 2])
+
+
+def _minkowski(data: Array, p: float = 2, w: Array | None = None) -> kernel.Metric:
+    plain: dict[float, type[kernel.Metric]] = {1: kernel.Manhattan, 2: kernel.Euclidean, np.inf: kernel.Chebyshev}
+    n_columns = data.shape[1]
+    if w is None and p in plain:
+        return plain[p](n_columns)
+    if w is None:
+        return kernel.Minkowski(n_columns, p, ones := np.ones(n_columns), ones, _origin(data))
+    with np.errstate(over="ignore"):
+        factors = np.where(w > 0, w ** (1 / p), 0)
+    if np.isinf(factors).any() or (factors[w > 0] < 1e-300).any():
+        raise ValueError("w ** (1 / p) is beyond the range of float64; bring w nearer to 1")
+    return kernel.Minkowski(n_columns, p, w, factors, _origin(data))
+
+
+def _seuclidean(data: Array, V: Array) -> kernel.Metric:
+    with np.errstate(over="ignore"):
+        return kernel.Minkowski(data.shape[1], 2, 1 / V, 1 / np.sqrt(V), _origin(data))
+
+
+def _mahalanobis(data: Array, VI: Array) -> kernel.Metric:
+    scaled, scales = algebra.unit_diagonal((VI + VI.T) / 2)
+    values = np.linalg.eigvalsh(scaled)
+    if not values[0] >= -1e-9 * values[-1] or values[-1] <= 0:
+        raise ValueError("VI must be positive semi-definite, as an inverse covariance is")
+    return kernel.Mahalanobis(data.shape[1], algebra.cholesky(scaled) * scales, _origin(data))
+
+
+def _levenshtein(data: Array) -> kernel.Metric:
+    sample = data[:: len(data) // 256 + 1]
+    return kernel.Levenshtein(sum(map(len, sample)) / len(sample))
+
+
+def coordinate_positions(names: Sequence[object]) -> tuple[int, int] | None:
+    """Where the latitude and the longitude are among these columns, if their names say so."""
+    words = [str(name).strip().lower() for name in names]
+    latitudes = [at for at, word in enumerate(words) if word in ("lat", "latitude")]
+    longitudes = [
+        at for at, word in enumerate(words) if word in ("lon", "lng", "long", "longitude")
+    ]
+    return (latitudes[0], longitudes[0]) if len(latitudes) == len(longitudes) == 1 else None
+
+
+METRICS = {
+    "euclidean": Definition(lambda data: kernel.Euclidean(data.shape[1]), ("l2",)),
+    "sqeuclidean": Definition(lambda data: kernel.SquaredEuclidean(data.shape[1]), tie_power=1),
+    "cosine": Definition(lambda data: kernel.Cosine(data.shape[1])),
+    "correlation": Definition(lambda data: kernel.Correlation(data.shape[1])),
+    "inner_product": Definition(
+        lambda data: kernel.InnerProduct(data.shape[1]), tie_power=0, is_similarity=True
+    ),
+    "manhattan": Definition(lambda data: kernel.Manhattan(data.shape[1]), ("l1", "cityblock")),
+    "chebyshev": Definition(lambda data: kernel.Chebyshev(data.shape[1]), ("infinity",)),
+    "minkowski": Definition(_minkowski, ("p",), ("p", "w")),
+    # SciPy's short names must lead here too, as SciPy would estimate V and VI from each block.
+    "seuclidean": Definition(_seuclidean, ("s", "se"), ("V",), estimate_variances),
+    "mahalanobis": Definition(_mahalanobis, ("mah", "mahal"), ("VI",), estimate_inverse_covariance),
+    "haversine": Definition(
+        lambda data: kernel.Haversine(data.shape[1]),
+        convert=partial(read_numbers, positions=coordinate_positions),
+    ),
+    "hamming": Definition(lambda data: kernel.Hamming(data.shape[1])),
+    "jaccard": Definition(lambda data: kernel.Jaccard(data.shape[1])),
+    "hamming_packed": Definition(lambda data: kernel.PackedHamming(data.shape[1])),
+    "levenshtein": Definition(_levenshtein, convert=read_strings),
+}
+_FULL_NAMES = {alias: name for name, each in METRICS.items() for alias in each.aliases}
+
+
+def full_name(name: str) -> str:
+    """A metric's key in METRICS, if it has one."""
+    return _FULL_NAMES.get(name.lower(), name.lower())

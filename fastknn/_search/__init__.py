@@ -1,0 +1,1 @@
+"""Datasets, their plans, and batches of queries against them."""

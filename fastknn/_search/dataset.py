@@ -1,0 +1,205 @@
+"""The rows to be searched, and the plans for searching them."""
+
+import math
+import os
+import threading
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._data.arguments import check_workers
+from .._data.storage import dtype_for, own, with_room
+from .._data.table import Array, Table, check_row_count
+from .._kernel import kernel
+from .._metrics.definition import MetricLike, Params
+from .._metrics.domain import validate
+from .._metrics.parameters import check_params
+from .._metrics.resolve import resolve
+from .._util.threads import parallel_for
+from .planner import LEAST_COST_FOR_TRIALS, Planner, allowed_methods, cheapest
+
+TYPICAL_K = 10
+LARGE_K = 32
+REPLAN_FACTOR = 4  # a plan is made again once the queries have multiplied by this
+FEWEST_ROWS_APART = 64  # a searcher with fewer is rebuilt by the next `add`
+MASKED_ROW_COST = 10  # of a masked row that passes the filter, in rough nanoseconds
+
+
+class Settings(NamedTuple):
+    """What, beside its rows, a dataset is made from."""
+
+    metric: MetricLike = None
+    params: Params = {}
+    algorithm: str | kernel.Method = "auto"
+    similarity: bool = False
+
+
+class Workload(NamedTuple):
+    """The searching that is about to be done."""
+
+    n_queries: float
+    k: int = TYPICAL_K
+    queries: kernel.Matrix | None = None  # if None, the rows stand in for them
+    workers: int | None = None
+
+
+class Dataset:
+    """Checked rows under one metric. Every front end holds one, and only it makes plans.
+
+    It starts with nothing built, and plans for the queries that it has been given so far, until
+    they are so many that a build hardly counts. Any number of threads may search it. `plan` is
+    replaced whole, under a lock, so a search sees all of a change or none of it.
+
+    Args:
+        names: What errors call the rows and the queries.
+        copy: Keep the rows in memory that the caller cannot change.
+        defers_check: Leave a bad cell for the first search to find, which there must then be.
+        is_saved: The rows come from a saved index. Its release may have had a wider domain.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        settings: Settings,
+        names: tuple[str, str] = ("data", "queries"),
+        workers: int | None = None,
+        *,
+        copy: bool = False,
+        defers_check: bool = False,
+        is_saved: bool = False,
+    ) -> None:
+        (name, self.query_name), workers = names, check_workers(workers)
+        given, definition = resolve(settings.metric, settings.params, settings.similarity, data)
+        table = definition.convert(data, name, None)
+        if not len(table.array):
+            raise ValueError(f"{name} is empty: it has no rows")
+        if copy:
+            table = table._replace(array=own(table.array, data, workers))
+        params = check_params(definition, settings.params, table, name)
+        self.definition, self.metric = definition, definition.build(table.array, **params)
+        self.settings = Settings(given, params, settings.algorithm, definition.is_similarity)
+        self._methods = allowed_methods(settings.algorithm, self.metric, given)
+
+        domain = kernel.Metric(self.metric.n_columns) if is_saved else self.metric
+        defers_check = defers_check and definition.is_compiled
+        self.table, matrix = validate(domain, table, name, workers, defers_check)
+        self._storage = self.table.array  # longer than the rows once `add` has made room
+        self.plan = kernel.Plan(self.metric, matrix, ())
+        self._large_k_plan: kernel.Plan | None = None
+        self.n_queries = self.most_queries = 0.0  # so far, and before it is time to plan again
+        self._locks: dict[int, threading.Lock] = {}
+
+    def __len__(self) -> int:
+        return len(self.plan.data.array)
+
+    @property
+    def _lock(self) -> threading.Lock:
+        """Each process has its own, since a fork may copy a lock that another thread holds."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
+
+    def read(self, rows: Any, name: str, workers: int | None) -> tuple[Table, kernel.Matrix]:
+        """Convert and check queries or new rows."""
+        return validate(self.metric, self.definition.convert(rows, name, self.table), name, workers)
+
+    def build(self) -> None:
+        """Plan for any number of queries."""
+        self.expect(Workload(_many_queries(len(self))))
+
+    def expect(self, load: Workload) -> kernel.Plan:
+        """Count these queries, and return the plan for all the rows, made anew if that is due."""
+        if self.most_queries == math.inf:
+            return self.plan if load.k < LARGE_K else self._plan_for_large_k(load)
+        with self._lock:
+            self.n_queries += load.n_queries
+            if (total := self.n_queries) > self.most_queries:
+                # These queries are a fair sample for trials only if they are most of all so far.
+                queries = load.queries if load.n_queries >= total / 2 else None
+                self.plan = self._replan(self.plan, Workload(total, load.k, queries, load.workers))
+                is_final = total >= _many_queries(len(self))
+                self.most_queries = math.inf if is_final else REPLAN_FACTOR * total
+            return self.plan
+
+    def plan_for(self, seen: kernel.Plan, load: Workload, mask: Array | None) -> kernel.Plan:
+        """A plan for the rows of `seen`, an earlier `plan`. Rows added since then are left out."""
+        if mask is not None and not (seen.searchers and self._serves_mask(seen, load, mask)):
+            searcher = self._best_searcher(seen.data, np.flatnonzero(mask).astype(np.int32), load)
+            return kernel.Plan(self.metric, seen.data, [searcher])
+        if (latest := self.expect(load)).data is seen.data:
+            return latest
+        return seen if seen.searchers else self._replan(seen, load)
+
+    def add(self, rows: Any) -> None:
+        """Append rows. If it fails, nothing changes."""
+        new = self.read(rows, "rows", None)[0]
+        if not len(new.array):
+            return
+        self.build()
+        with self._lock:
+            storage, start, stop = self._storage, len(self), len(self) + len(new.array)
+            check_row_count(stop, "the index")
+            dtype = dtype_for(storage.dtype, new.array)
+            if stop > len(storage) or dtype != storage.dtype:
+                storage = with_room(storage[:start], stop + stop // 2, dtype)
+            storage[start:stop] = new.array
+            # Each searcher has at most half the rows of the one before, so a row is rebuilt only
+            # O(log n) times.
+            searchers = list(self.plan.searchers)
+            while searchers and searchers[-1].n_rows < max(2 * (stop - start), FEWEST_ROWS_APART):
+                start -= searchers.pop().n_rows
+            matrix, load = kernel.Matrix(storage[:stop]), Workload(_many_queries(stop - start))
+            searchers.append(self._best_searcher(matrix, np.arange(start, stop, dtype="i4"), load))
+            dtype = dtype_for(self.table.dtype, new.array, new.dtype)
+            self.table = self.table._replace(array=matrix.array, dtype=dtype)
+            self._storage, self._large_k_plan = storage, None
+            self.plan = kernel.Plan(self.metric, matrix, searchers)
+
+    def _plan_for_large_k(self, load: Workload) -> kernel.Plan:
+        """A second plan, for a long job. Where it replaces a tree, it is 1.7 times as fast."""
+        plan, known = self.plan, self._large_k_plan
+        if known is not None and known.data is plan.data:
+            return known
+        may_slow = len(plan.searchers) == 1 and plan.searchers[0].method.slows_with_k
+        if may_slow and load.n_queries * plan.query_cost > 6 * LEAST_COST_FOR_TRIALS:
+            load = Workload(REPLAN_FACTOR * load.n_queries, load.k, None, load.workers)
+            self._large_k_plan = plan = self._replan(plan, load)
+        return plan
+
+    def _replan(self, plan: kernel.Plan, load: Workload) -> kernel.Plan:
+        """The best plan for the same rows, which may keep the searcher that is built."""
+        row_ids = np.arange(len(plan.data.array), dtype=np.int32)
+        built = plan.searchers if len(plan.searchers) == 1 else ()
+        searcher = self._best_searcher(plan.data, row_ids, load, built)
+        return kernel.Plan(self.metric, plan.data, [searcher])
+
+    def _serves_mask(self, plan: kernel.Plan, load: Workload, mask: Array) -> bool:
+        """Whether skipping the masked rows costs less than a build on those that are kept."""
+        if not self.definition.is_compiled:
+            return False  # a callable must never be shown a masked row
+        n_rows, n_kept = len(mask), int(np.count_nonzero(mask))
+        # Among fewer rows the neighbours lie further out, so more masked rows pass the filter.
+        n_passing = min(load.k * (n_rows / n_kept - 1), n_rows)
+        skipping = load.n_queries * (plan.query_cost + MASKED_ROW_COST * n_passing)
+        problem = self._problem(plan.data, plan.searchers[0].rows, load)
+        costs = {each: each.estimate(problem, n_kept, min(load.k, n_kept)) for each in self._methods}
+        return skipping <= costs[cheapest(costs, load.n_queries)].total(load.n_queries)
+
+    def _best_searcher(
+        self,
+        data: kernel.Matrix,
+        row_ids: Array,
+        load: Workload,
+        built: Iterable[kernel.Searcher] = (),
+    ) -> kernel.Searcher:
+        planner = Planner(self._problem(data, row_ids, load), load.queries, built)
+        return planner.best_searcher(self._methods)
+
+    def _problem(self, data: kernel.Matrix, row_ids: Array, load: Workload) -> kernel.Problem:
+        threads = partial(parallel_for, workers=load.workers)
+        return kernel.Problem(self.metric, data, row_ids, load.n_queries, load.k, threads)
+
+
+def _many_queries(n_rows: int) -> int:
+    """So many that building hardly counts beside them."""
+    return max(4 * n_rows, 4096)

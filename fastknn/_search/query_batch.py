@@ -1,0 +1,192 @@
+"""A batch of queries against a dataset, and the gate between the direct and the threaded route."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._data.arguments import check_integer, check_radius, check_workers
+from .._data.results import Neighbors, RadiusNeighbors, negate
+from .._data.table import Array, Floats, Ints
+from .._kernel import kernel
+from .._util.memory import PAIR_BYTES, check_result_size, total_memory
+from .._util.progress import progress_bar
+from .._util.threads import parallel_for, run_blocks, threads_for
+from .dataset import TYPICAL_K, Dataset, Workload
+from .selector import RowSelector
+from .threaded import Result, run_search
+
+FEWEST_TO_SORT = 1024  # queries, for the order in which they are searched to matter
+SIZE_SAMPLE = 16  # queries that show whether a search by radius would fit in memory
+
+
+class Options(NamedTuple):
+    """The keywords that every search takes, as the user gave them."""
+
+    mask: Any = None
+    groups: Any = None
+    query_groups: Any = None
+    workers: int | None = None
+    progress: bool = False
+
+
+def nearest(dataset: Dataset, queries: Any, k: Any, options: Options) -> Neighbors:
+    """Each query's k nearest rows. A small, plain job on a current plan takes the direct route."""
+    mask, groups, query_groups, workers, progress = options
+    if workers is not None:
+        check_workers(workers)
+    found = None
+    is_plain = mask is groups is query_groups is None and not progress
+    if is_plain and dataset.n_queries < dataset.most_queries:
+        found = dataset.plan.search_directly(queries, k)
+    if found:
+        dataset.n_queries += found[1].size // k
+    else:
+        k, batch = check_integer(k, "k"), QueryBatch(dataset, queries, options)
+        if k > batch.n_eligible:
+            raise ValueError(f"k is {k}, but a query has only {batch.n_eligible} eligible rows")
+        keys, row_ids = batch.nearest(k)
+        found = (keys[0], row_ids[0]) if batch.is_bare_row else (keys, row_ids)
+    if dataset.definition.is_similarity:
+        negate(found[0])
+    return tuple.__new__(Neighbors, found)  # a third of the cost of calling the class
+
+
+class QueryBatch:
+    """Checked queries and their row selector, for a front end to search as often as it needs.
+
+    It sees the dataset's rows as they were when it was made. It works in keys, for which smaller is
+    always nearer, so a similarity is negated. With `queries` None, the rows are the queries, and
+    each skips itself. A result covers every query, or just those in `query_ids`.
+    """
+
+    def __init__(self, dataset: Dataset, queries: Any, options: Options) -> None:
+        self.dataset, self._plan, self._is_planned = dataset, dataset.plan, False
+        self._shows_progress, workers = options.progress, check_workers(options.workers)
+        self.workers = 1 if dataset.definition.holds_gil else workers
+        self._queries, self.is_bare_row = self._plan.data, False
+        if queries is not None:
+            table, self._queries = dataset.read(queries, dataset.query_name, workers)
+            self.is_bare_row = table.is_bare_row
+        self.queries: Array = self._queries.array
+        self.n_rows, self.n_queries = len(self._plan.data.array), len(self.queries)
+        self.selector = RowSelector(self.n_rows, self.n_queries, queries is None, *options[:3])
+        self.n_eligible = self.selector.n_eligible
+        if self.selector.mask is not None or not (self.n_queries and self.n_eligible):
+            # No searcher will read every row, so none would finish a deferred check.
+            dataset.metric.check_all(self._plan.data, partial(parallel_for, workers=workers))
+
+    def nearest(
+        self, k: int, capacity: int | None = None, tolerance: float = 0, query_ids: Ints | None = None
+    ) -> tuple[Floats, Ints]:
+        """Keys and row ids: the first `capacity` whose key is within `tolerance` of the k-th.
+
+        Unused slots hold infinity and -1.
+        """
+        shape = self._count(query_ids), capacity or k
+        check_result_size(shape[0] * shape[1])
+        keys, row_ids = np.empty(shape), np.empty(shape, np.int64)
+        search = self._search(k, query_ids)(capacity=shape[1], tolerance=tolerance)
+        self._run(search, partial(search.fill, keys, row_ids), k, query_ids)
+        return keys, row_ids
+
+    def stream(
+        self,
+        k: int,
+        capacity: int,
+        tolerance: float,
+        step: int,
+        consume: Callable[[Ints, Floats, Ints], None],
+    ) -> None:
+        """Like `nearest`, but in little memory: from any thread, hand `consume` the ids, keys and
+        row ids of about `step` queries at a time.
+        """
+        search = self._search(k, None)(capacity=capacity, tolerance=tolerance)
+        step = max(step, search.batch)
+
+        def answer(start: int, stop: int) -> None:
+            for first in range(start, stop, step):
+                consume(*search.take(first, min(first + step, stop)))
+
+        self._run(search, answer, k, None)
+
+    def within(
+        self,
+        radius: Any,
+        *,
+        k: int | None = None,
+        query_ids: Ints | None = None,
+        max_total: int | None = None,
+        ordered: bool = True,
+    ) -> RadiusNeighbors:
+        """Rows with a key up to `radius`; MemoryError if there are over `max_total` in all."""
+        count = self._count(query_ids)
+        radii = check_radius(radius, count)
+        k = None if k is None or k >= self.selector.n_kept else k
+        if max_total is None:
+            max_total = total_memory() // (4 * PAIR_BYTES)  # blocks grow, and are then copied
+            if count * (k or self.selector.n_kept) > max_total and count > 64 * SIZE_SAMPLE:
+                self._refuse_hopeless(radii, k, query_ids, max_total)
+        search = self._search(k, query_ids)(radii=radii, most_found=max_total, ordered=ordered)
+        blocks = self._run(search, search.gather, k, query_ids)
+        offsets = np.zeros(count + 1, np.int64)
+        for block in blocks:
+            offsets[1:][block.positions] = block.counts
+        total = int(np.cumsum(offsets, out=offsets)[-1])
+        if total > max_total:
+            raise MemoryError(f"{total:,} neighbours are within this radius: too many to hold")
+        keys, row_ids = np.empty(total), np.empty(total, np.int64)
+        n_threads = threads_for(2 * total, self.workers)
+        run_blocks(lambda block: block.move_to(offsets, keys, row_ids), blocks, n_threads)
+        return RadiusNeighbors(keys, row_ids, offsets)
+
+    def _refuse_hopeless(
+        self, radii: Floats, k: int | None, query_ids: Ints | None, max_total: int
+    ) -> None:
+        """Fail at once if a sample shows that half the queries alone would fill the memory."""
+        positions = np.linspace(0, len(radii) - 1, SIZE_SAMPLE).astype(np.int64)
+        sample = positions if query_ids is None else query_ids[positions]
+        search = self._search(k, sample)(radii=radii[positions], most_found=max_total, ordered=False)
+        counts = np.sort(search.gather(0, SIZE_SAMPLE).counts)
+        check_result_size(int(counts[SIZE_SAMPLE // 4]) * len(radii) / 2)
+
+    def _count(self, query_ids: Ints | None) -> int:
+        return self.n_queries if query_ids is None else len(query_ids)
+
+    def _search(self, k: int | None, query_ids: Ints | None) -> partial[kernel.Search]:
+        """The kernel's Search, lacking only what it is to collect. The first call plans."""
+        selector = self.selector
+        if not self._is_planned and self.n_queries and selector.n_kept:
+            queries = None if selector.skips_own_row else self._queries
+            load = Workload(self.n_queries, k or TYPICAL_K, queries, self.workers)
+            self._plan = self.dataset.plan_for(self._plan, load, selector.mask)
+            self._is_planned = True
+        return partial(
+            kernel.Search,
+            self._plan if self._is_planned else kernel.Plan(self._plan.metric, self._plan.data, ()),
+            self._queries,
+            k,
+            query_ids=None if query_ids is None else np.ascontiguousarray(query_ids, np.int64),
+            skips_own_row=selector.skips_own_row,
+            mask=selector.mask,
+            groups=selector.groups,
+            query_groups=selector.query_groups,
+        )
+
+    def _run(
+        self,
+        search: kernel.Search,
+        answer: Callable[[int, int], Result],
+        k: int | None,
+        query_ids: Ints | None,
+    ) -> list[Result]:
+        plan, count = self._plan, self._count(query_ids)
+        if plan.searchers and FEWEST_TO_SORT <= count and self.n_queries < 2**31:
+            threads = partial(parallel_for, workers=self.workers)
+            order = plan.searchers[0].query_order(plan.metric, self._queries, query_ids, threads)
+            if order is not None:
+                search.visit_in(order)
+        shape = count, min(k or TYPICAL_K, self.selector.n_kept)
+        with progress_bar(count, self._shows_progress and query_ids is None) as report:
+            return run_search(plan, search, answer, shape, self.workers, report)

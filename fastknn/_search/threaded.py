@@ -1,0 +1,57 @@
+"""The threaded route: a search cut into blocks of queries, or of rows, for several threads."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from .._kernel import kernel
+from .._util.progress import Report
+from .._util.threads import cut, run_blocks, threads_for
+
+Result = TypeVar("Result")
+
+# Costs are in the kernel's rough nanoseconds. Each pair is for a query, and for each neighbour.
+NEIGHBOR_COST = 15
+START_COST = 400, 120  # of a query in each thread that takes a part of the rows
+MERGE_COST = 10_000, 500  # a thread's share of a query must exceed this for a merge to be cheap
+
+
+def run_search(
+    plan: kernel.Plan,
+    search: kernel.Search,
+    answer: Callable[[int, int], Result],
+    shape: tuple[int, int],
+    workers: int | None,
+    report: Report,
+) -> list[Result]:
+    """Call `answer(start, stop)` on ranges that cover the queries, and `report` their lengths.
+
+    `shape` is the number of queries, and about how many neighbours each has.
+    """
+    n_queries, n_neighbors = shape
+    cost = n_queries * (plan.query_cost + NEIGHBOR_COST * n_neighbors) + plan.batch_cost
+    n_threads = threads_for(cost, workers)
+    if n_threads > 1 and _should_split_rows(plan, n_queries, n_neighbors, n_threads):
+        search_part = partial(search.gather, 0, n_queries, n_parts=n_threads)
+        search.merge_from(run_blocks(search_part, range(n_threads), n_threads, search.cancel))
+        n_threads, cost = 1, 0
+
+    def answer_block(block: tuple[int, int]) -> Result:
+        result = answer(*block)
+        report(block[1] - block[0])
+        return result
+
+    blocks = cut(n_queries, cost, n_threads, search.batch)
+    return run_blocks(answer_block, blocks, n_threads, search.cancel)
+
+
+def _should_split_rows(plan: kernel.Plan, n_queries: int, n_neighbors: int, n_threads: int) -> bool:
+    """Threads with few queries each would all read every row, and wait on memory."""
+    if not (plan.searchers and plan.searchers[0].is_divisible):
+        return False
+    # Every thread then starts every query, but reads only its part of the rows.
+    starting = n_threads * n_queries * (START_COST[0] + START_COST[1] * n_neighbors)
+    if n_queries <= plan.batch and starting < plan.batch_cost:
+        return True
+    is_cheap_to_merge = plan.query_cost > n_threads * (MERGE_COST[0] + MERGE_COST[1] * n_neighbors)
+    return n_queries < n_threads * (plan.batch // 4 if is_cheap_to_merge else 1)

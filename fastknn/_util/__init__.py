@@ -1,0 +1,1 @@
+"""Threads, the system's limits, files and optional packages."""

@@ -1,0 +1,1 @@
+"""The vote among neighbours, for every classifier."""
