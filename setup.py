@@ -64,13 +64,8 @@ def architecture() -> str:
 
 
 levels = {**LEVELS.get(architecture(), {}), "portable": []}
-<<<<<<< HEAD
 plain = [ISA / "cpu.pyx", *(path for path in Path("fastknn").rglob("*.pyx") if path.parent != ISA)]
 extensions = [level(*item) for item in levels.items()] + [extension(path, []) for path in plain]
-=======
-plain = {path.stem for path in KERNEL.glob("*.pyx")} - {"portable"}.union(*LEVELS.values())
-extensions = [level(*item) for item in levels.items()] + [extension(n, []) for n in sorted(plain)]
->>>>>>> main
 
 setup(
     ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=DIRECTIVES),

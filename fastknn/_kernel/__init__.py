@@ -25,7 +25,6 @@ from typing import TYPE_CHECKING
 
 from .isa import cpu
 
-<<<<<<< HEAD
 if TYPE_CHECKING:
     from . import kernel
 else:
@@ -38,13 +37,6 @@ _BUILDS: dict[str, str] = {}
 for _build in cpu.builds():
     if find_spec(_module := f"{__name__}.isa.{_build}"):
         _BUILDS.setdefault(_build.partition("_")[0], _module)
-=======
-# For each level, the fastest build that was compiled and that this CPU runs. Best level first.
-_BUILDS: dict[str, str] = {}
-for _build in cpu.builds():
-    if find_spec(f"{__name__}.{_build}"):
-        _BUILDS.setdefault(_build.partition("_")[0], _build)
->>>>>>> main
 
 
 def available_levels() -> list[str]:
