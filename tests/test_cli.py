@@ -89,6 +89,10 @@ def test_search(run):
     assert out.splitlines()[1] == "0,1,1,7"
 
 
+def test_minus_one_workers_are_all_cpus(run):
+    assert run("search", "a.npy", "--workers", "-1") == run("search", "a.npy")
+
+
 def test_classify_reports_accuracy_and_doubt(run):
     job = "classify", "a.csv", "--label", "kind", "-k", "2", "--min-votes", "2"
     expected = "query,label,prob\n0,,0.5\n1,,0.5\n2,-1,1\n"

@@ -12,7 +12,7 @@ import pyarrow as pa
 import fastknn
 from fastknn import vote
 from fastknn.index import Index, lazy_index
-from fastknn.inputs import check_integer
+from fastknn.inputs import check_integer, check_workers
 from fastknn.job import Job
 from fastknn.metrics import METRICS, estimate_params
 
@@ -146,10 +146,11 @@ def _pose(
 
     params = dict(options.metric_params) or _estimated_params(workspace, reference, metric, memory)
     probe = _probe(selections[0], metric, params)
+    workers = check_workers(options.workers)
 
     def work(rows: Rows, capacity: int) -> Work:
         grid = plan_grid(rows, queries, metric, capacity, memory)
-        return Work(workspace, rows, queries, leave_self_out, grid, metric, params, options.workers)
+        return Work(workspace, rows, queries, leave_self_out, grid, metric, params, workers)
 
     question: Question
     if ballot is None:

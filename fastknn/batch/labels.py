@@ -52,6 +52,8 @@ class Classes:
     """
 
     path: Path
+    are_plain: bool  # every label is its own key
+    are_numbers: bool  # or bools, but for marks of a gap
 
     @classmethod
     def gather(cls, training: Rows, path: Path, piece_size: int) -> "Classes":
@@ -60,42 +62,52 @@ class Classes:
                 for labels in distinct_labels(training, piece_size):
                     keys = plain(labels)
                     writer.write_batch(pa.record_batch([labels, keys, _loosened(keys)], _SCHEMA))
-        return cls(path)
+        are_plain = all(batch["label"].equals(batch["key"]) for batch in _batches(path))
+        return cls(path, are_plain, _are_numbers(path))
 
     def first_gap(self) -> str | None:
         """Return a training label such as `NA`, if it stands among numbers or bools."""
-        gaps = (batch["label"].filter(matches(batch["label"], _GAP)) for batch in self._batches())
-        gap = next((found[0].as_py() for found in gaps if len(found)), None)
-        return gap if gap and self._are_numbers() else None
+        for batch in _batches(self.path) if self.are_numbers else ():
+            if len(gaps := batch["label"].filter(matches(batch["label"], _GAP))):
+                return str(gaps[0].as_py())
+        return None
 
     def as_first_written(self, labels: pa.Array) -> pa.Array:
         """Spell training labels as the first row of their class does."""
-        if pa.types.is_integer(labels.type):
+        if self.are_plain:
             return labels
-        encoded = labels.dictionary_encode()
-        return self._find(plain(encoded.dictionary), "key", "label").take(encoded.indices)
+        return self._find(_keys(labels), "key", "label")
 
     def without_gaps(self, truth: pa.Array) -> pa.Array:
         """Return true labels as text, with nulls for `NA` and its like if no class is a word."""
         gaps = matches(truth := as_text(truth), _GAP)
-        return pc.if_else(gaps, None, truth) if gaps.true_count and self._are_numbers() else truth
+        return pc.if_else(gaps, None, truth) if gaps.true_count and self.are_numbers else truth
+
+    def count_right(self, labels: pa.Array, truth: pa.Array) -> int:
+        """Count the labels that are the class meant by their true label."""
+        keys, true_keys = _keys(labels), _keys(truth)
+        same = pc.equal(keys, true_keys)
+        # Only a near miss needs the classes, which may be millions.
+        near = pc.and_not(pc.equal(_loosened(keys), _loosened(true_keys)), same)
+        meant = self.meant_by(true_keys.filter(near))
+        return int(same.true_count + pc.equal(keys.filter(near), meant).true_count)
 
     def meant_by(self, truth: pa.Array) -> pa.Array:
-        """Return the class of each true label, as first written, or null if training lacks it."""
-        encoded = truth.dictionary_encode()
-        keys = plain(encoded.dictionary)
-        found = self._find(keys, "key", "label")
+        """Return the key of each true label's class, or null if training lacks it."""
+        if not len(truth):
+            return truth
+        keys = _keys(truth)
+        found = self._find(keys, "key", "key")
         if found.null_count:
             loose_keys = _loosened(keys)
             first = self._find(loose_keys, "loose_key", "key")
-            only = pc.if_else(self._has_rival(loose_keys, first), None, first)
-            found = pc.coalesce(found, self._find(only, "key", "label"))
-        return found.take(encoded.indices)
+            found = pc.coalesce(found, pc.if_else(self._has_rival(loose_keys, first), None, first))
+        return found
 
     def _find(self, values: pa.Array, column: str, wanted: str) -> pa.Array:
         """Return the `wanted` cell of the first class that has each value in `column`."""
         found = pa.nulls(len(values), pa.large_string())
-        for batch in self._batches():
+        for batch in _batches(self.path):
             found = pc.coalesce(found, batch[wanted].take(pc.index_in(values, batch[column])))
             if found.null_count == values.null_count:
                 break
@@ -104,24 +116,25 @@ class Classes:
     def _has_rival(self, loose_keys: pa.Array, keys: pa.Array) -> pa.Array:
         """Tell which loose keys also fit a class other than the one in `keys`."""
         rivalled = pa.repeat(False, len(keys))
-        for batch in self._batches():
+        for batch in _batches(self.path):
             rivals = batch["loose_key"].filter(pc.invert(pc.is_in(batch["key"], keys)))
             rivalled = pc.or_(rivalled, pc.is_in(loose_keys, rivals))
         return rivalled
 
-    def _are_numbers(self) -> bool:
-        """Tell whether there are numbers or bools, and nothing else but marks of a gap."""
-        has_numbers = False
-        for batch in self._batches():
-            numeric = matches(batch["key"], f"{NUMBER}|true|false")
-            if pc.or_(numeric, matches(batch["key"], _GAP)).false_count:
-                return False
-            has_numbers |= numeric.true_count > 0
-        return has_numbers
 
-    def _batches(self) -> Iterator[pa.RecordBatch]:
-        with pa.OSFile(str(self.path)) as file:
-            yield from pa.ipc.open_stream(file)
+def _batches(path: Path) -> Iterator[pa.RecordBatch]:
+    with pa.OSFile(str(path)) as file:
+        yield from pa.ipc.open_stream(file)
+
+
+def _are_numbers(path: Path) -> bool:
+    has_numbers = False
+    for batch in _batches(path):
+        numeric = matches(batch["key"], f"{NUMBER}|true|false")
+        if matches(batch["key"].filter(pc.invert(numeric)), _GAP).false_count:
+            return False
+        has_numbers |= numeric.true_count > 0
+    return has_numbers
 
 
 def distinct_labels(rows: Rows, piece_size: int) -> Iterator[pa.Array]:
@@ -144,6 +157,11 @@ def _label_blocks(rows: Rows, piece_size: int) -> Iterator[tuple[int, pa.Array]]
     step = 1 + piece_size // (rows.tag_size + _BYTES_PER_LABEL)
     for start in range(0, rows.count, step):
         yield start, rows.tags("label", numbers(range(rows.count)[start : start + step]))
+
+
+def _keys(labels: pa.Array) -> pa.Array:
+    encoded = labels.dictionary_encode()  # so that each distinct label is parsed once
+    return plain(encoded.dictionary).take(encoded.indices)
 
 
 def _loosened(keys: pa.Array) -> pa.Array:

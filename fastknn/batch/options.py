@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastknn.inputs import check_integer
+from fastknn.inputs import check_integer, check_workers
 from fastknn.metrics import ALIASES
 
 from .tables import Reading
@@ -37,8 +37,7 @@ class Options:
 
     def __post_init__(self) -> None:
         check_integer(self.k, "k")
-        if self.workers is not None:
-            check_integer(self.workers, "workers")
+        check_workers(self.workers)
         if not isinstance(self.metric, str | None):
             raise TypeError(
                 "metric must be a name: a rerun could not tell if a callable had changed"

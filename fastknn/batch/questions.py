@@ -8,10 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from fastknn import vote
-from fastknn.batch import compute as pc
 
 from .labels import Classes
-from .spelling import as_text
 from .sweep import NearestSweep, Sweep
 from .ties import TieSweep
 from .work import Work, numbers
@@ -124,5 +122,5 @@ class Labels(Question):
         if "label" not in self.work.queries.tag_types:
             return Score(doubtful=labels.null_count)
         truth = self.classes.without_gaps(self.work.queries.tags("label", queries))
-        right = pc.equal(as_text(labels), self.classes.meant_by(truth))
-        return Score(len(truth) - truth.null_count, right.true_count, labels.null_count)
+        right = self.classes.count_right(labels, truth)
+        return Score(len(truth) - truth.null_count, right, labels.null_count)

@@ -118,6 +118,6 @@ def _is_no_accident(distinct: pa.Array) -> bool:
 def _doubt(table: Table, column: int, sign: str) -> ValueError:
     name = table.names[column]
     return ValueError(
-        f"{table.path}, column {name!r:.40} {sign}; leave it out with --id {name!r:.40}, "
+        f"{table.path}, column {name!r:.40} {sign}; make it the id with --id {name!r:.40}, "
         "or name the features with --columns"
     )
