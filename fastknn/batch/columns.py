@@ -196,4 +196,5 @@ def _no_such_column(table: Table, name: str) -> ValueError:
 def listing(names: list[str]) -> str:
     """Quote the first few names, for a message."""
     more = ", ..." if len(names) > NAMES_SHOWN else ""
-    return ", ".join(repr(name[:40]) for name in names[:NAMES_SHOWN]) + more
+    short = (name if len(name) <= 40 else f"{name[:37]}..." for name in names[:NAMES_SHOWN])
+    return ", ".join(map(repr, short)) + more
