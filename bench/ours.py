@@ -6,7 +6,7 @@ METHODS = ("scan", "screen8", "screen16", "projection", "kd_tree", "ball_tree")
 
 
 def forced(method, sample, work):
-    from fastknn.plan import choose
+
 
     with mock.patch("fastknn.plan.choose", lambda site, _, load: choose(site, [method], load)):
         return adapter(sample, work)

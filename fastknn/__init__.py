@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ._config import __version__, show_config
-from .index import Index, knearest, load, search
 from ._data.results import Neighbors, RadiusNeighbors
+from .index import Index, knearest, load, search
 
 __all__ = [
     "Index",

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import fastknn
-from fastknn.extras import require
+from fastknn._util.extras import require
 
 if TYPE_CHECKING:
     from fastknn.batch import Summary

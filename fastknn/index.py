@@ -88,7 +88,10 @@ class Index:
     def settings(self) -> dict[str, Any]:
         """With `data`, all that it takes to build this index again."""
         settings, columns = self._dataset.settings, self._dataset.table.columns
-        return settings._asdict() | {"params": dict(settings.params), "columns": columns and columns[:]}
+        return settings._asdict() | {
+            "params": dict(settings.params),
+            "columns": columns and columns[:],
+        }
 
     def query(
         self,

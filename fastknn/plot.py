@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .extras import require
-from .index import lazy_index
-from .inputs import check_integer
-from .labels import Labels
+from ._data.arguments import check_integer
+from ._search.dataset import Dataset, Settings
+from ._search.query_batch import Options, QueryBatch
+from ._util.extras import require
+from ._vote.labels import Labels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import NDArray
 
-    from .vote import Floats
+    from ._data.table import Floats
 
 MAX_LEGEND_LABELS = 10  # as many as matplotlib's colour cycle tells apart
 MAX_RANK_MARKS = 30
@@ -35,15 +36,15 @@ def plot_neighbors(
     k = check_integer(k, "k")
     if query is None:
         raise TypeError("query must be one row of numbers, not None")
-    index = lazy_index(data, "euclidean", names=("data", "query"))
-    job = index.job(query)
-    if job.n_queries != 1:
-        raise ValueError(f"query must be one row, not {job.n_queries}")
-    if k > len(index):
-        raise ValueError(f"k={k} exceeds the {len(index)} rows of data")
-    classes = None if labels is None else Labels(labels, len(index), names=("labels", "data"))
-    (distances,), (nearest,) = job.nearest(k)
-    points, centre, axis_names = _flatten(index.stored, job.queries[0], index.settings["columns"])
+    dataset = Dataset(data, Settings("euclidean"), ("data", "query"))
+    batch, table = QueryBatch(dataset, query, Options()), dataset.table
+    if batch.n_queries != 1:
+        raise ValueError(f"query must be one row, not {batch.n_queries}")
+    if k > len(dataset):
+        raise ValueError(f"k={k} exceeds the {len(dataset)} rows of data")
+    classes = None if labels is None else Labels(labels, len(dataset), names=("labels", "data"))
+    (distances,), (nearest,) = batch.nearest(k)
+    points, centre, axis_names = _flatten(table.array, batch.queries[0], table.columns)
 
     own_figure, ax = ax is None, _axes(ax)
     _draw_rows(ax, points, classes)
@@ -54,7 +55,7 @@ def plot_neighbors(
     x, y = centre
     ax.scatter(x, y, s=170, c="crimson", marker="*", edgecolors="white", label="query", zorder=4)
     _mark_ranks(ax, points[nearest[:MAX_RANK_MARKS]], centre)
-    if index.stored.shape[1] <= 2:
+    if table.array.shape[1] <= 2:
         ax.add_patch(
             patches.Circle(centre, distances[-1], fill=False, color="0.35", linestyle="--")
         )

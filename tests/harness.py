@@ -3,65 +3,49 @@
 import subprocess
 import sys
 import textwrap
-from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
 import oracle
 
 import fastknn
-from fastknn import plan, threads
-from fastknn._kernel import use_level
-from fastknn.methods import Site
+from fastknn._kernel import kernel, use_level
+from fastknn._util import threads
 
 ALGORITHMS = ["auto", "brute", "kd_tree", "ball_tree"]
-LARGE = "large "
 
 
-def as_if_large(site, name, rows):
-    """Build the sieve or a screen in the form that a table of many rows would get."""
-    if name == "sieve":
-        return site.kernel.Sieve(site.metric, site.data, rows, keeps_block=False)
-    code = site.kernel.fit_code(name, site.metric, site.data, rows, threads.spread)
-    return site.kernel.Screen(code, site.data, rows, threads.spread, may_sift=False)
+def method_named(name):
+    """Pass it as `algorithm` to force it."""
+    return next(method for method in kernel.METHODS if method.name == name)
 
 
-@contextmanager
-def forced(method):
-    """Indexes built inside use this method if it can serve their metric."""
-    choose, finder_for, name = plan.choose, Site.finder_for, method.removeprefix(LARGE)
+def as_if_large(method):
+    """The method, giving few rows the layout that many would get."""
 
-    def choose_it(site, names, load):
-        return choose(site, [name] if name in names else names, load)
+    class Large(kernel.Method):
+        supports, estimate = method.supports, method.estimate
 
-    def build_it(site, wanted, rows):
-        return (as_if_large if LARGE + wanted == method else finder_for)(site, wanted, rows)
+        def build(self, problem, row_ids):
+            problem.allows_one_block = False
+            return method.build(problem, row_ids)
 
-    with (
-        mock.patch.object(plan, "choose", choose_it),
-        mock.patch.object(Site, "finder_for", build_it),
-    ):
-        yield
-
-
-def algorithm_for(method):
-    return method if method.endswith("_tree") else "brute"
+    return Large(method.name)
 
 
 def methods_for(data, metric, **params):
-    """Every method that may serve the metric on such rows, in each of its forms."""
-    space = fastknn.Index(data[:1], metric, **params)._space
-    names = [name for each in ALGORITHMS[1:] for name in plan.candidates(space, each)]
-    return names + [LARGE + name for name in names if not name.endswith(("scan", "tree"))]
+    """Every method that may serve the metric on such rows, in each of its layouts."""
+    compiled = fastknn.Index(data[:1], metric, **params)._dataset.metric
+    methods = [method for method in kernel.METHODS if method.supports(compiled)]
+    return methods + [as_if_large(method) for method in methods if method.may_be_blind]
 
 
 def each_index(data, metric="euclidean", **params):
-    """An index of each method. Its method stays forced until the next is asked for."""
+    """An index of each method."""
     for method in methods_for(data, metric, **params):
-        with forced(method):
-            index = fastknn.Index(data, metric, algorithm=algorithm_for(method), **params)
-            assert index.method == method.removeprefix(LARGE)
-            yield index
+        index = fastknn.Index(data, metric, algorithm=method, **params)
+        assert index.method == method.name
+        yield index
 
 
 def eager_threads():
@@ -82,8 +66,9 @@ def true_keys(queries, data, metric="euclidean", **params):
     table = oracle.keys(queries, data, metric, **params)
     if oracle.fixes_bits(table, metric):
         return table
-    with use_level("portable"), forced("scan"):
-        distances, rows = fastknn.search(data, queries, len(data), metric, **params)
+    with use_level("portable"):
+        scan = method_named("exact_scan")
+        distances, rows = fastknn.search(data, queries, len(data), metric, algorithm=scan, **params)
     scanned = np.full_like(table, np.nan)
     np.put_along_axis(scanned, rows, distances, axis=1)
     oracle.check_close(scanned, table, metric, np.shape(data)[1])

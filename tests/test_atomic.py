@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fastknn
-from fastknn.atomic import atomic_write
+from fastknn._util.atomic import atomic_write
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from fastknn.batch import classify_files, grid, search_files, watch
 from fastknn.batch.rows import _Mapped
 from fastknn.batch.work import ReferenceBlock
 from fastknn.batch.workspace import fingerprint, open_workspace
-from fastknn.vote import Rule
+from fastknn._vote.rule import Rule
 
 RNG = np.random.default_rng(0)
 TIED = RNG.integers(0, 3, (400, 3)).astype(float)

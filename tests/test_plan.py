@@ -10,8 +10,8 @@ from harness import forced, run_python
 from fastknn import Index, knearest
 from fastknn._kernel import available_levels, current_kernel
 from fastknn.index import lazy_index
-from fastknn.methods import Site
-from fastknn.threads import default_workers
+
+from fastknn._util.threads import default_workers
 
 
 @pytest.mark.parametrize("algorithm", ["kd_tree", "ball_tree"])

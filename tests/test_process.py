@@ -167,7 +167,7 @@ def test_a_failed_allocation_under_a_memory_cap_is_a_memory_error(algorithm):
 def test_a_thread_with_no_memory_to_begin_does_not_hang_the_call():
     (total,) = measure("""
         import resource, time
-        from fastknn.threads import run_blocks
+        from fastknn._util.threads import run_blocks
         run_blocks(abs, [1, 2], 2)
         time.sleep(0.1)  # The C library keeps that thread's stack, so the next one does start.
         resource.setrlimit(resource.RLIMIT_AS, (status("VmSize"), -1))

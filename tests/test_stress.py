@@ -85,9 +85,7 @@ def run_case(number):
         stack.enter_context(use_level(rng.choice(available_levels()).item()))
         algorithm, options = "auto", dict(filters)
         if rng.random() < 0.85:
-            method = rng.choice(harness.methods_for(data, metric, **params)).item()
-            algorithm = harness.algorithm_for(method)
-            stack.enter_context(harness.forced(method))
+            algorithm = rng.choice(harness.methods_for(data, metric, **params))
         if rng.random() < 0.2:
             options["workers"] = rng.integers(1, 5)
             stack.enter_context(harness.eager_threads())

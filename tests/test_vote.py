@@ -7,8 +7,11 @@ import pytest
 
 from fastknn import Index, knn
 from fastknn._kernel.tally import rank_integers
-from fastknn.labels import number
-from fastknn.vote import Rule, Tally, Voters, count
+from fastknn._data.factorize import number
+from fastknn._vote.rule import Rule
+from fastknn._vote.rule import Tally
+from fastknn._vote.rule import Voters
+from fastknn._vote.rule import count
 
 
 @pytest.mark.parametrize("use_all", [True, False])

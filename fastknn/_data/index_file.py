@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .atomic import atomic_write
+from .._util.atomic import atomic_write
 
 VERSION = 1
 _MAGIC = b"\x89fastknn"

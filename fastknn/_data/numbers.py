@@ -1,14 +1,23 @@
 """Converting a user's numbers to an array that the kernel reads, with no value changed."""
 
-import operator
-import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from numbers import Real
-from typing import Any, NamedTuple, NoReturn
+from typing import Any
 
 import numpy as np
 
-from .table import Array, Names, Table, align_columns, check_row_count, column_names, is_masked_array, refuse_cell, refuse_masked, row_labels, _holds_masked_array
+from .table import (
+    Array,
+    Names,
+    Table,
+    _holds_masked_array,
+    align_columns,
+    check_row_count,
+    column_names,
+    is_masked_array,
+    refuse_cell,
+    row_labels,
+)
 
 Positions = Callable[[Sequence[Hashable]], Sequence[int] | None]
 
@@ -27,7 +36,9 @@ def number_rows(
     array = _to_array(values, name, columns)
     n_columns = like.array.shape[1] if like else 1
     is_bare_row = like is not None and array.ndim == (0 if n_columns == 1 else 1) and array.size > 0
-    if array.ndim == 0 and (not is_bare_row or (array.dtype == object and isinstance(values, Iterable))):
+    if array.ndim == 0 and (
+        not is_bare_row or (array.dtype == object and isinstance(values, Iterable))
+    ):
         raise TypeError(f"{name} must be a list, array or data frame, not {type(values).__name__}")
     if array.ndim > 2:
         raise ValueError(f"{name} must be a table of rows and columns, not of shape {array.shape}")
@@ -155,9 +166,7 @@ def _check_exact(table: Table, inexact: Array, name: str) -> None:
     if inexact.any():
         refuse_cell(
             table,
-            inexact,
+            np.argmax(inexact),
             name,
             "float64 cannot hold this number exactly; subtract an offset from the column first",
         )
-
-

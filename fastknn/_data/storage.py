@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .inputs import Array
-from .threads import spread
+from .._util.threads import parallel_for
+from .table import Array
 
 FEWEST_BYTES_TO_NARROW = 2**22  # less stays in the cache as it is
 
@@ -38,7 +38,7 @@ def _as_bytes(array: Array, workers: int | None) -> Array | None:
                     return False
         return True
 
-    return narrow if all(spread(convert, len(array), 0.3 * array.shape[1], workers)) else None
+    return narrow if all(parallel_for(convert, len(array), 0.3 * array.shape[1], workers)) else None
 
 
 def _is_fresh(array: Array, given: Any) -> bool:
@@ -52,7 +52,7 @@ def with_room(array: Array, n_rows: int, dtype: np.dtype[Any], workers: int | No
     """A copy at the start of an array of `n_rows`."""
     copy = np.empty((n_rows, *array.shape[1:]), dtype)
     byte_cost = 0.3 if array.nbytes > 2**24 else 0.06  # large copies fault in fresh pages
-    spread(
+    parallel_for(
         lambda start, stop: np.copyto(copy[start:stop], array[start:stop]),
         len(array),
         byte_cost * array[:1].nbytes,

@@ -106,5 +106,3 @@ def _column_order(given: list[Hashable], wanted: list[Hashable], name: str) -> l
             f"the columns of {name} do not match the data's: missing {missing}, unexpected {extra}"
         )
     return [places[column] for column in wanted]
-
-

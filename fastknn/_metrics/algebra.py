@@ -6,7 +6,7 @@ are exact in any order, and the rest is elementwise arithmetic in a fixed order.
 
 import numpy as np
 
-from .inputs import Array
+from .._data.table import Array
 
 # A product of two slices has 42 bits, so float64 holds a sum of 1,024 of them exactly.
 SLICE_BITS = 21

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +31,8 @@ _BOOLEAN_METRICS = (
     "sokalsneath",
     "yule",
 )
+# Between two rows of zeros SciPy gives 0 / 0 for these. They are copies, so they are at 0.
+_RATIOS = ("braycurtis", "dice", "sokalsneath")
 
 
 @cache
@@ -63,7 +65,10 @@ def _build_scipy(name: str, data: Array, /, **params: Any) -> kernel.Metric:
         refuse_masked(value, keyword)
 
     def values(queries: Array, rows: Array) -> Array:
-        return np.asarray(cdist(queries.astype(dtype), rows.astype(dtype), name, **params))
+        found: Floats = cdist(queries.astype(dtype), rows.astype(dtype), name, **params)
+        if name in _RATIOS:
+            found[np.ix_(~queries.any(axis=1), ~rows.any(axis=1))] = 0
+        return found
 
     if params:  # a bad value fails here, not in the first query
         values(np.ones((1, n_columns)), np.ones((1, n_columns)))
@@ -81,7 +86,9 @@ def define_callable(
     else:
         values = partial(_call_on_pairs, function, params)
     has_numbers, has_strings = objects.holds_numbers(data), objects.holds_strings(data)
-    cost, block = (_RAPIDFUZZ_COST, _RAPIDFUZZ_BLOCK) if is_scorer else (_PYTHON_COST, _PYTHON_BLOCK)
+    cost, block = (
+        (_RAPIDFUZZ_COST, _RAPIDFUZZ_BLOCK) if is_scorer else (_PYTHON_COST, _PYTHON_BLOCK)
+    )
 
     def convert(rows: Any, name: str, like: Table | None) -> Table:
         rows = objects.sole_column(rows) if is_scorer else rows
@@ -112,7 +119,9 @@ def _is_scorer(function: object) -> bool:
     return getattr(function, "_RF_OriginalScorer", None) is function
 
 
-def _call_on_pairs(function: Callable[..., Any], params: Params, queries: Array, rows: Array) -> Floats:
+def _call_on_pairs(
+    function: Callable[..., Any], params: Params, queries: Array, rows: Array
+) -> Floats:
     if rows.ndim == 2:  # or differences of uint8 would wrap, and float32 would round
         queries, rows = queries.astype(float), rows.astype(float)
     queries.flags.writeable = rows.flags.writeable = False

@@ -68,5 +68,3 @@ def _check_param(name: str, value: Any, data: Table) -> Any:
         raise ValueError(f"V must be positive, but is zero or less for column {np.argmin(array)}")
     array.flags.writeable = False
     return array
-
-

@@ -20,7 +20,11 @@ def _origin(data: Array) -> Array:
 
 
 def _minkowski(data: Array, p: float = 2, w: Array | None = None) -> kernel.Metric:
-    plain: dict[float, type[kernel.Metric]] = {1: kernel.Manhattan, 2: kernel.Euclidean, np.inf: kernel.Chebyshev}
+    plain: dict[float, type[kernel.Metric]] = {
+        1: kernel.Manhattan,
+        2: kernel.Euclidean,
+        np.inf: kernel.Chebyshev,
+    }
     n_columns = data.shape[1]
     if w is None and p in plain:
         return plain[p](n_columns)

@@ -182,7 +182,9 @@ class Dataset:
         n_passing = min(load.k * (n_rows / n_kept - 1), n_rows)
         skipping = load.n_queries * (plan.query_cost + MASKED_ROW_COST * n_passing)
         problem = self._problem(plan.data, plan.searchers[0].rows, load)
-        costs = {each: each.estimate(problem, n_kept, min(load.k, n_kept)) for each in self._methods}
+        costs = {
+            each: each.estimate(problem, n_kept, min(load.k, n_kept)) for each in self._methods
+        }
         return skipping <= costs[cheapest(costs, load.n_queries)].total(load.n_queries)
 
     def _best_searcher(

@@ -142,7 +142,11 @@ class Planner:
 
         # Only the usual work grows with k. Rows that a filter cannot tell apart cost the same.
         usual = method.estimate(self._problem, n_rows, sample_k).variable
-        growth = (k / sample_k) ** TREE_GROWTH_WITH_K if method.is_sublinear else typical.variable / usual
+        growth = (
+            (k / sample_k) ** TREE_GROWTH_WITH_K
+            if method.is_sublinear
+            else typical.variable / usual
+        )
         cost += (growth - 1) * min(cost, 2 * usual)
 
         # Samples predict a tree poorly, so one that has a chance is built and tried whole.

@@ -78,7 +78,11 @@ class QueryBatch:
             dataset.metric.check_all(self._plan.data, partial(parallel_for, workers=workers))
 
     def nearest(
-        self, k: int, capacity: int | None = None, tolerance: float = 0, query_ids: Ints | None = None
+        self,
+        k: int,
+        capacity: int | None = None,
+        tolerance: float = 0,
+        query_ids: Ints | None = None,
     ) -> tuple[Floats, Ints]:
         """Keys and row ids: the first `capacity` whose key is within `tolerance` of the k-th.
 
@@ -147,7 +151,9 @@ class QueryBatch:
         """Fail at once if a sample shows that half the queries alone would fill the memory."""
         positions = np.linspace(0, len(radii) - 1, SIZE_SAMPLE).astype(np.int64)
         sample = positions if query_ids is None else query_ids[positions]
-        search = self._search(k, sample)(radii=radii[positions], most_found=max_total, ordered=False)
+        search = self._search(k, sample)(
+            radii=radii[positions], most_found=max_total, ordered=False
+        )
         counts = np.sort(search.gather(0, SIZE_SAMPLE).counts)
         check_result_size(int(counts[SIZE_SAMPLE // 4]) * len(radii) / 2)
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .inputs import Array, check_length, refuse_masked
-from .labels import example_rows, number
+from .._data.arguments import check_length
+from .._data.factorize import example_rows, number
+from .._data.table import Array, refuse_masked
 
 
 class RowSelector:

@@ -14,7 +14,7 @@
 Merging blocks is exact because a distance depends only on its two rows, and ties go by row number.
 """
 
-from fastknn.extras import require
+from fastknn._util.extras import require
 
 require("pyarrow", "batch")
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fastknn.metrics import coordinate_positions
+from fastknn._metrics.registry import coordinate_positions
 
 from .row_names import find_row_names
 from .tables import NpyTable, Reading, Table, open_table

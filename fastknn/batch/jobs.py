@@ -11,10 +11,10 @@ import pyarrow as pa
 
 import fastknn
 from fastknn import vote
-from fastknn.index import Index, lazy_index
-from fastknn.inputs import check_integer, check_workers
-from fastknn.job import Job
-from fastknn.metrics import METRICS, estimate_params
+from fastknn._data.arguments import check_integer, check_workers
+from fastknn._metrics.definition import Definition
+from fastknn._metrics.registry import METRICS
+from fastknn._search.dataset import Dataset, Settings
 
 from .columns import Selection, select
 from .grid import piece_size, plan_grid, split_reference
@@ -154,7 +154,7 @@ def _pose(
 
     question: Question
     if ballot is None:
-        question = Neighbors(work(reference, k), k, probe.sign)
+        question = Neighbors(work(reference, k), k, -1 if probe.is_similarity else 1)
     else:
         k = min(k, reference.count)
         rule = vote.Rule(k, probe.tie_power, ballot.seed, min(ballot.least, k + 1), ballot.use_all)
@@ -190,10 +190,10 @@ def _classes(workspace: Workspace, train: Selection, loaded: list[Rows], size: i
     return classes
 
 
-def _probe(reference: Selection, metric: str, params: Mapping[str, Any]) -> Job:
-    """Return a trivial search, which checks the metric and tells how to read its keys."""
+def _probe(reference: Selection, metric: str, params: Mapping[str, Any]) -> Definition:
+    """Check the metric and its parameters on one row, and return its definition."""
     row = [""] if reference.strings else np.zeros((1, reference.width))
-    return Index(row, metric, **params).job(row)
+    return Dataset(row, Settings(metric, params)).definition
 
 
 def _estimated_params(workspace: Workspace, rows: Rows, metric: str, memory: int) -> dict[str, Any]:
@@ -203,9 +203,10 @@ def _estimated_params(workspace: Workspace, rows: Rows, metric: str, memory: int
 
     def checked(block: range) -> np.ndarray:
         with file_places(rows, block):
-            return lazy_index(rows.values(block)).data
+            return Dataset(rows.values(block), Settings()).table.array
 
-    params = estimate_params(metric, lambda: map(checked, split_reference(rows, memory)))
-    if params:
-        workspace.save("params", params)
+    if metric not in METRICS or not (estimate := METRICS[metric].estimate):
+        return {}
+    params = dict(estimate(lambda: map(checked, split_reference(rows, memory))))
+    workspace.save("params", params)
     return params

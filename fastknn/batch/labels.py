@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from fastknn.atomic import atomic_write
+from fastknn._util.atomic import atomic_write
 from fastknn.batch import compute as pc
 
 from .rows import Rows

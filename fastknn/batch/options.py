@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fastknn.inputs import check_integer, check_workers
-from fastknn.metrics import ALIASES
+from fastknn._data.arguments import check_integer, check_workers
+from fastknn._metrics.registry import full_name
 
 from .tables import Reading
 
@@ -57,8 +57,7 @@ class Options:
 
     @property
     def metric_name(self) -> str:
-        name = (self.metric or "euclidean").lower()
-        return ALIASES.get(name, name)
+        return full_name(self.metric or "euclidean")
 
     @property
     def memory_bytes(self) -> int:

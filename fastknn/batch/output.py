@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fastknn.atomic import atomic_write
+from fastknn._util.atomic import atomic_write
 from fastknn.batch import compute as pc
 
 from .spelling import NUMBER, matches

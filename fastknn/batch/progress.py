@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from fastknn.extras import require
+from fastknn._util.extras import require
 
 _DELAY = 0.5  # seconds; a quicker stage shows no bar
 

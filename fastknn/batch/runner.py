@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from fastknn.threads import default_workers, run_blocks
+from fastknn._util.threads import default_workers, run_blocks
 
 from .grid import BLOCKS_FORMATTED_AT_ONCE
 from .output import Output

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from fastknn.metrics import METRICS
+from fastknn._metrics.registry import METRICS
 
 from .work import ReferenceBlock, Work, numbers
 from .workspace import Arrays
@@ -69,7 +69,7 @@ class Sweep(ABC):
 
 @dataclass(frozen=True)
 class NearestSweep(Sweep):
-    """Finds each query's nearest `keys` and their `rows`, as `Job.nearest` would in one block."""
+    """Finds each query's nearest `keys` and their `rows`, as `QueryBatch.nearest` would in one block."""
 
     title = "nearest"
     capacity: int

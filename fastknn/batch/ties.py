@@ -7,9 +7,9 @@ from functools import reduce
 
 import numpy as np
 
-from fastknn.crowds import crowd_tallies
-from fastknn.labels import Classes
-from fastknn.vote import Cut, Tally
+from fastknn._vote.labels import Classes
+from fastknn._vote.rule import Cut, Tally
+from fastknn._vote.ties import crowd_tallies
 
 from .sweep import Sweep
 from .work import ReferenceBlock

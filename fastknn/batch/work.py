@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fastknn.index import lazy_index
-from fastknn.inputs import RowError
-from fastknn.job import Job
+from fastknn._data.table import RowError
+from fastknn._search.dataset import Dataset, Settings, Workload
+from fastknn._search.query_batch import Options, QueryBatch
 
 from .grid import Grid
 from .rows import Rows
@@ -38,15 +38,17 @@ class ReferenceBlock:
         self.rows, self._work = rows, work
         data = work.reference.values(rows)
         with file_places(work.reference, rows):
-            self._index = lazy_index(data, work.metric, workers=work.workers, **work.metric_params)
-        self._index.expect(n_queries, k, work.workers)
+            self._dataset = Dataset(
+                data, Settings(work.metric, work.metric_params), workers=work.workers
+            )
+        self._dataset.expect(Workload(n_queries, k, None, work.workers))
 
     def holds_own_rows(self, query_rows: range) -> bool:
         """Tell whether some of these queries must skip their own row here."""
         overlap = query_rows.start < self.rows.stop and self.rows.start < query_rows.stop
         return self._work.leave_self_out and overlap
 
-    def job(self, query_rows: range, skip_own_rows: bool = False) -> Job:
+    def job(self, query_rows: range, skip_own_rows: bool = False) -> QueryBatch:
         """Prepare a search for consecutive queries. Skipping costs a pass over the block."""
         work, rows = self._work, self.rows
         groups = own = None
@@ -56,7 +58,7 @@ class ReferenceBlock:
             own[own < 0] = len(rows)
         with file_places(work.queries, query_rows):
             queries = work.queries.values(query_rows)
-            return self._index.job(queries, groups=groups, query_groups=own, workers=work.workers)
+            return QueryBatch(self._dataset, queries, Options(None, groups, own, work.workers))
 
     @cached_property
     def label_codes(self) -> np.ndarray:

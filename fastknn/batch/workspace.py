@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from fastknn.atomic import atomic_write
+from fastknn._util.atomic import atomic_write
 
 from .watch import DIGITS, Fingerprint, Watch, short_hash
 

@@ -1,7 +1,7 @@
 """A drop-in for `sklearn.neighbors` that searches with fastknn."""
 
 # ruff: noqa: E402
-from ..extras import require
+from .._util.extras import require
 
 require("sklearn", "sklearn")
 

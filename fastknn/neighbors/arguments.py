@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..metrics import ALIASES, METRICS, invert_covariance
+from .._metrics.covariance import invert_covariance
+from .._metrics.registry import METRICS, full_name
+from .._search.dataset import Settings
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -15,22 +17,22 @@ if TYPE_CHECKING:
 OWN_METRICS = ("levenshtein", "hamming_packed", "jensenshannon")  # which scikit-learn lacks
 _PARENT_METRICS = ("precomputed", "nan_euclidean")  # which the index lacks
 _PARAMETERS = {"minkowski": {"p", "w"}, "seuclidean": {"V"}, "mahalanobis": {"V", "VI"}}
-_ALIASES = ALIASES | {"sokalmichener": "rogerstanimoto"}  # its only name from SciPy 1.17 on
+_ALIASES = {"sokalmichener": "rogerstanimoto"}  # its only name from SciPy 1.17 on
 
 
 def index_arguments(
     metric: Any, p: float | None, metric_params: dict[str, Any] | None, algorithm: str
-) -> dict[str, Any] | None:
-    """Return the keyword arguments of `Index`, or None if only scikit-learn knows this metric."""
+) -> Settings | None:
+    """Return the settings of the index, or None if only scikit-learn knows this metric."""
     params = dict(metric_params or {})
     if metric == "pyfunc":
         metric = params.pop("func", None)
     if callable(metric):  # bound here, as its keywords may have the names of the index's own
-        return {"metric": partial(metric, **params) if params else metric}
+        return Settings(partial(metric, **params) if params else metric)
     if not isinstance(metric, str) or metric in _PARENT_METRICS:
         return None
 
-    name = _ALIASES.get(metric, metric)
+    name = full_name(_ALIASES.get(metric, metric))
     params = {key: value for key, value in params.items() if value is not None}
     if not params.keys() <= _PARAMETERS.get(name, set()):
         return None
@@ -46,7 +48,7 @@ def index_arguments(
         return None  # which gives no distance, but scikit-learn accepts it
     if name not in METRICS or name in ("hamming", "jaccard"):  # only scikit-learn has their trees
         algorithm = "auto"
-    return {"metric": name, "algorithm": algorithm, **params}
+    return Settings(name, params, algorithm)
 
 
 def _is_refused_minkowski(params: dict[str, Any], algorithm: str) -> bool:

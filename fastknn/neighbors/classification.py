@@ -12,9 +12,9 @@ from sklearn import neighbors
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
-from ..labels import Classes, with_doubt
-from ..polling import count_cut, elect_table, poll, poll_table
-from ..vote import Rule, Tally, Voters, count, make_seed, running_winners
+from .._vote.driver import count_cut, elect_table, poll, poll_table
+from .._vote.labels import Classes, with_doubt
+from .._vote.rule import Rule, Tally, Voters, count, make_seed, running_winners
 from ._compat import Interval, StrOptions, with_constraints
 from .engine import KEngine, RadiusEngine, Searched
 from .weights import k_weigher, radius_weigher
@@ -24,9 +24,10 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-    from ..job import Job
-    from ..polling import Found, Record
-    from ..vote import Cut, Floats, Ints, RandomState
+    from .._data.table import Floats, Ints
+    from .._search.query_batch import QueryBatch
+    from .._vote.driver import Found, Record
+    from .._vote.rule import Cut, RandomState
 
     Counter = Callable[[Classes, Record], None]
 
@@ -188,9 +189,9 @@ class KNeighborsClassifier(KEngine, neighbors.KNeighborsClassifier):
                 raise ValueError(ZERO_WEIGHTS)
             raise ValueError("class_weight gives no weight to any neighbour of some row")
 
-    def _rule(self, job: Job | None) -> Rule:
+    def _rule(self, job: QueryBatch | None) -> Rule:
         if job is not None:
-            power = job.tie_power
+            power = job.dataset.definition.tie_power
         else:
             power = 0 if callable(self.metric) else 1 if self.metric == "sqeuclidean" else 2
         use_all, at_random = self.use_all is None or bool(self.use_all), self.tie_break == "random"

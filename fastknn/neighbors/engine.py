@@ -19,13 +19,15 @@ from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
+from .._data.factorize import example_rows, number
+from .._data.table import column_names
 from .._kernel.tally import rank_integers
-from ..crowds import all_voters, voter_runs
-from ..index import Index, lazy_index
-from ..inputs import column_names
-from ..labels import example_rows, number
-from ..metrics import coordinate_positions
-from ..threads import default_workers
+from .._metrics.registry import coordinate_positions
+from .._search.dataset import Dataset, Settings
+from .._search.query_batch import Options, QueryBatch, nearest
+from .._util.threads import default_workers
+from .._vote.ties import all_voters, voter_runs
+from ..index import Index
 from ._compat import Adapter, NeighborsBase, training_rows
 from .arguments import OWN_METRICS, index_arguments
 from .validation import as_strings, faithful, is_dense
@@ -35,8 +37,9 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-    from ..job import Job
-    from ..vote import Codes, Floats, Ints, Voters
+    from .._data.factorize import Codes
+    from .._data.table import Floats, Ints
+    from .._vote.rule import Voters
 
 
 def ragged(values: NDArray[Any], offsets: Ints) -> NDArray[np.object_]:
@@ -52,7 +55,7 @@ class Searched(NamedTuple):
     X: Any
     distances: Floats
     indices: Ints
-    job: Job | None = None  # set when the search holds the ties at the k-th distance too
+    job: QueryBatch | None = None  # set when the search holds the ties at the k-th distance too
     winners: Codes | None = None  # the class numbers at each k, if one pass could find them
 
 
@@ -92,11 +95,11 @@ class Engine(Adapter):
         if y is not None and not is_classifier(self):  # the parent keeps the caller's own array
             self._targets = np.array(self._targets)
 
-    def _fit_index(self, rows: Any, y: Any, arguments: dict[str, Any]) -> None:
+    def _fit_index(self, rows: Any, y: Any, arguments: Settings) -> None:
         if self.metric == "haversine" and rows.shape[1] != 2:
             self._fit_parent(rows, y)  # which objects in its own way
             return
-        if arguments.get("p", 1) < 1:
+        if arguments.params.get("p", 1) < 1:
             _warn_caller("for 0 < p < 1, Minkowski metrics are not distance metrics")
         self._build_index(rows, arguments)
         if y is not None and y.ndim == 1 and is_classifier(self):
@@ -104,10 +107,10 @@ class Engine(Adapter):
         else:
             self._fit_parent_without_rows(len(rows), y)
 
-    def _build_index(self, rows: Any, arguments: dict[str, Any]) -> None:
+    def _build_index(self, rows: Any, arguments: Settings) -> None:
         self._is_longitude_first = self._names_longitude_first()
         rows = rows[:, ::-1] if self._is_longitude_first else rows
-        self.index_ = lazy_index(rows, copy=True, workers=self._workers(), **arguments)
+        self.index_ = Index._holding(Dataset(rows, arguments, workers=self._workers(), copy=True))
 
     def _names_longitude_first(self) -> bool:
         names = getattr(self, "feature_names_in_", ())
@@ -163,7 +166,7 @@ class Engine(Adapter):
                 return rows
         return validate_data(self, X, reset=False, ensure_all_finite=False)
 
-    def _job(self, X: Any) -> Job | None:
+    def _job(self, X: Any) -> QueryBatch | None:
         """Return the search for the rows of X, or None when it is the parent's."""
         index: Index | None = getattr(self, "index_", None)
         if index is None:
@@ -175,7 +178,8 @@ class Engine(Adapter):
                     "pass X.toarray(), or set algorithm='brute'"
                 )
             return None
-        return index.job(None if X is None else self._validate_queries(X), workers=self._workers())
+        queries = None if X is None else self._validate_queries(X)
+        return QueryBatch(index._dataset, queries, Options(workers=self._workers()))
 
     def _workers(self) -> int | None:
         n_jobs: int | None = self.n_jobs
@@ -229,11 +233,17 @@ class KEngine(Engine):
         index: Index | None = getattr(self, "index_", None)
         if index is None or type(X) is not np.ndarray or hasattr(self, "feature_names_in_"):
             return None
-        if X.ndim != 2 or X.dtype.kind not in "fu" or not X.size:
+        if X.ndim != 2 or X.dtype.kind not in "fu" or not X.size or self.metric == "levenshtein":
             return None
-        return index.quick(X, k, self._workers())
+        if (
+            X.shape[1] != self.n_features_in_
+            or type(k) is not int
+            or not 0 < k <= self.n_samples_fit_
+        ):
+            return None
+        return nearest(index._dataset, X, k, Options(workers=self._workers()))
 
-    def _k_job(self, X: Any, k: Any) -> Job | None:
+    def _k_job(self, X: Any, k: Any) -> QueryBatch | None:
         """Like `_job`, but a bad k is also the parent's, whose messages callers may match."""
         job = self._job(X)
         if job is None or (isinstance(k, Integral) and 0 < int(k) <= job.n_eligible):
@@ -288,7 +298,7 @@ class RadiusEngine(Engine):
         wants_array = sklearn.get_config().get("sparse_interface") == "sparray"
         return sparse.csr_array(graph) if wants_array else graph
 
-    def _distance_graph(self, job: Job, radius: Any, nearest_first: bool) -> Any:
+    def _distance_graph(self, job: QueryBatch, radius: Any, nearest_first: bool) -> Any:
         radii = _radii(self.radius if radius is None else radius, job)
         found = job.within(radii, ordered=nearest_first)
         shape = (job.n_queries, self.n_samples_fit_)
@@ -297,7 +307,7 @@ class RadiusEngine(Engine):
             graph.sort_indices()
         return graph
 
-    def _voter_runs(self, job: Job, ordered: bool = True) -> Iterator[tuple[Ints, Voters]]:
+    def _voter_runs(self, job: QueryBatch, ordered: bool = True) -> Iterator[tuple[Ints, Voters]]:
         """Yield the neighbours of some queries at a time, to predict in little memory."""
         queries, radii = np.arange(job.n_queries), _radii(self.radius, job)
         if callable(self.weights):  # which may look across queries, so it gets them all
@@ -314,7 +324,7 @@ def _factorize(y: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
     return y[example_rows(codes)], codes
 
 
-def _radii(radius: Any, job: Job) -> Floats:
+def _radii(radius: Any, job: QueryBatch) -> Floats:
     radii = np.asarray(radius, dtype=np.float64)
     if radii.shape not in ((), (job.n_queries,)) or not (radii >= 0).all():
         raise ValueError("radius must be one number of 0 or more, or one such for each row of X")

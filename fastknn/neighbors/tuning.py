@@ -13,7 +13,7 @@ from sklearn.model_selection import LeaveOneOut, check_cv
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
-from ..inputs import check_integer
+from .._data.arguments import check_integer
 from ._compat import safe_indexing
 from .classification import KNeighborsClassifier, accuracy
 from .regression import KNeighborsRegressor
@@ -21,7 +21,8 @@ from .regression import KNeighborsRegressor
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
-    from ..vote import Floats, RandomState
+    from .._data.table import Floats
+    from .._vote.rule import RandomState
 
 DEFAULT_KS = tuple(range(1, 21))
 _COPIED_ATTRIBUTES = ("classes_", "n_features_in_", "feature_names_in_", "n_samples_fit_")

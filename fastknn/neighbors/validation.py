@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.neighbors import BallTree, KDTree
 
-from ..inputs import number_rows
+from .._data.numbers import number_rows
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

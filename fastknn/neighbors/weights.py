@@ -12,8 +12,9 @@ from .engine import ragged
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ..polling import Weigh
-    from ..vote import Floats, Voters
+    from .._data.table import Floats
+    from .._vote.driver import Weigh
+    from .._vote.rule import Voters
 
 
 def k_weigher(weights: Any) -> Weigh | None:

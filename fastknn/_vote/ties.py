@@ -12,24 +12,24 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ._kernel import tally as kernel
-from .labels import Classes, number
-from .metrics import METRICS
-from .vote import Tally, Voters, count
+from .._data.factorize import number
+from .._kernel import tally as kernel
+from .._search.query_batch import Options, QueryBatch
+from .labels import Classes
+from .rule import Tally, Voters, count
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from .job import Job
-    from .polling import Weigh
-    from .vote import Floats, Ints
+    from .._data.table import Floats, Ints
+    from .driver import Weigh
 
 MAX_VOTERS = 2**19  # of one radius search
 MAX_ENTRIES = 2**17  # of one tally of crowded queries
 
 
 def voters_within(
-    job: Job, queries: Ints, radius: Floats, ordered: bool
+    job: QueryBatch, queries: Ints, radius: Floats, ordered: bool
 ) -> Iterator[tuple[int, Voters | None]]:
     """Yield the voters of runs of `queries`, each with its first line.
 
@@ -41,7 +41,7 @@ def voters_within(
         length = len(queries[run])
         try:
             found = job.within(
-                radius[run], subset=queries[run], max_total=MAX_VOTERS, ordered=ordered
+                radius[run], query_ids=queries[run], max_total=MAX_VOTERS, ordered=ordered
             )
         except MemoryError:
             step = max(1, length // 16)
@@ -54,14 +54,14 @@ def voters_within(
         step = max(1, length * MAX_VOTERS // (3 * max(len(found.indices), length) // 2))
 
 
-def all_voters(job: Job, queries: Ints, radius: Floats, ordered: bool = True) -> Voters:
+def all_voters(job: QueryBatch, queries: Ints, radius: Floats, ordered: bool = True) -> Voters:
     """Return the voters of some queries, however many they are."""
-    found = job.within(radius, subset=queries, ordered=ordered)
+    found = job.within(radius, query_ids=queries, ordered=ordered)
     return Voters(found.distances, found.indices, found.offsets)
 
 
 def voter_runs(
-    job: Job, queries: Ints, radius: Floats, ordered: bool = True
+    job: QueryBatch, queries: Ints, radius: Floats, ordered: bool = True
 ) -> Iterator[tuple[Ints, Voters]]:
     """Yield positions in `queries` and their voters. Only a single query exceeds MAX_VOTERS."""
     for start, voters in voters_within(job, queries, radius, ordered):
@@ -70,7 +70,7 @@ def voter_runs(
 
 
 def crowd_tallies(
-    job: Job,
+    job: QueryBatch,
     queries: Ints,
     floor: Floats,
     radius: Floats,
@@ -80,9 +80,7 @@ def crowd_tallies(
     """Count every row within `radius` of the queries. Yield positions in `queries`, and tallies."""
     # A shared poll counts the skipped rows and withdraws them. But a weight may depend on all of a
     # query's voters, and a foreign metric may give NaN for a pair that is skipped.
-    metric = job.index.settings["metric"]
-    is_compiled = isinstance(metric, str) and metric in METRICS
-    if not _skips_rows(job) or (weigh is None and is_compiled):
+    if not _skips_rows(job) or (weigh is None and job.dataset.definition.is_compiled):
         yield from SharedPolls(job, queries, floor, radius, classes, weigh)
         return
     for lines, voters in voter_runs(job, queries, radius):
@@ -95,7 +93,7 @@ class SharedPolls:
 
     def __init__(
         self,
-        job: Job,
+        job: QueryBatch,
         queries: Ints,
         floor: Floats,
         radius: Floats,
@@ -112,8 +110,8 @@ class SharedPolls:
         self.floor, self.radius = floor[leaders], radius[leaders]
 
     def __iter__(self) -> Iterator[tuple[Ints, Tally]]:
-        ungrouped = self.job.index.job(
-            self.values, mask=self.job.filters.mask, workers=self.job.workers
+        ungrouped = QueryBatch(
+            self.job.dataset, self.values, Options(self.job.selector.mask, workers=self.job.workers)
         )
         # Weights need the order. It also spares `trim` a sort for each member of a large poll.
         ordered = self.weigh is not None or len(self.queries) > 8 * len(self.values)
@@ -145,12 +143,12 @@ class SharedPolls:
             return tally
         offsets = voters.offsets[polls[0] : polls[-1] + 2]
         keys, rows = voters.keys[offsets[0] : offsets[-1]], voters.rows[offsets[0] : offsets[-1]]
-        if self.job.filters.groups is None or self.job.filters.query_groups is None:
+        if self.job.selector.groups is None or self.job.selector.query_groups is None:
             groups = number(np.concatenate((queries, rows)))
         else:
             groups = number(
                 np.concatenate(
-                    (self.job.filters.query_groups[queries], self.job.filters.groups[rows])
+                    (self.job.selector.query_groups[queries], self.job.selector.groups[rows])
                 )
             )
         kernel.withdraw(
@@ -172,23 +170,23 @@ class SharedPolls:
 
         def count_part(start: int, members: slice) -> Tally:
             part = slice(start, start + MAX_VOTERS)
-            mask = np.zeros(len(job.index), bool)
-            mask[part] = True if job.filters.mask is None else job.filters.mask[part]
-            masked = job.index.job(self.values[line], mask=mask, workers=job.workers)
+            mask = np.zeros(job.n_rows, bool)
+            mask[part] = True if job.selector.mask is None else job.selector.mask[part]
+            masked = QueryBatch(job.dataset, self.values[line], Options(mask, workers=job.workers))
             voters = all_voters(masked, np.zeros(1, np.int64), self.radius[line], ordered=False)
             return self._deal(poll, voters, self._count(poll, voters), members)
 
         for members in self._split(poll, np.array([self.codes.max() + 1])):
-            parts = (count_part(start, members) for start in range(0, len(job.index), MAX_VOTERS))
+            parts = (count_part(start, members) for start in range(0, job.n_rows, MAX_VOTERS))
             yield self.lines[members], reduce(Tally.merge, parts)
 
 
-def _skips_rows(job: Job) -> bool:
-    return job.filters.skips_own_row or job.filters.groups is not None
+def _skips_rows(job: QueryBatch) -> bool:
+    return job.selector.skips_own_row or job.selector.groups is not None
 
 
-def _number_queries(job: Job, queries: Ints) -> Ints:
+def _number_queries(job: QueryBatch, queries: Ints) -> Ints:
     """Give one number to the queries that are sure to have the same neighbours."""
-    if job.queries.dtype == object and callable(job.index.settings["metric"]):
+    if job.queries.dtype == object and callable(job.dataset.settings.metric):
         return queries  # arbitrary objects may be unhashable, or equal and yet unlike
     return number(job.queries[queries]).astype(np.int64)

@@ -10,16 +10,18 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from .crowds import crowd_tallies
+from .._util.threads import default_workers, run_blocks
 from .labels import Classes
-from .threads import default_workers, run_blocks
-from .vote import Outcome, Rule, Tally, Voters, count
+from .rule import Outcome, Rule, Tally, Voters, count
+from .ties import crowd_tallies
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from .job import Job
-    from .vote import Codes, Cut, Floats, Ints
+    from .._data.factorize import Codes
+    from .._data.table import Floats, Ints
+    from .._search.query_batch import QueryBatch
+    from .rule import Cut
 
     Crowd: TypeAlias = tuple[Ints, Floats, Floats]  # queries, with their floors and radii
     Found: TypeAlias = tuple[Floats, Ints]  # a search's keys and rows
@@ -30,7 +32,7 @@ COUNT_SLOTS = 2**16  # of one count, whose arrays then stay in the cache
 MAX_CROWD = 2**17  # queries that are sorted into polls at once
 
 
-def elect(job: Job, rule: Rule, classes: Classes) -> Outcome:
+def elect(job: QueryBatch, rule: Rule, classes: Classes) -> Outcome:
     """Decide every query's unweighted vote."""
     if job.n_queries * rule.capacity <= COUNT_SLOTS // 16:  # too few to share among threads
         found = job.nearest(rule.k, capacity=rule.capacity, tolerance=rule.tolerance)
@@ -50,16 +52,18 @@ def elect(job: Job, rule: Rule, classes: Classes) -> Outcome:
     return outcome
 
 
-def elect_found(found: Found, get_job: Callable[[], Job], rule: Rule, classes: Classes) -> Outcome:
+def elect_found(
+    found: Found, get_job: Callable[[], QueryBatch], rule: Rule, classes: Classes
+) -> Outcome:
     """Finish `elect` from one small search. Only crowded queries need the job."""
     outcome, n_crowded = rule.decide(*found, classes.for_table(found[1]))
     if not n_crowded:
         return outcome
     job = get_job()
-    room = len(job.index) + rule.capacity
+    room = job.n_rows + rule.capacity
     if n_crowded * room <= COUNT_SLOTS:  # a search with room for every row leaves no crowd
         queries = np.flatnonzero(outcome.rows < 0)
-        found = job.nearest(rule.k, capacity=room, tolerance=rule.tolerance, subset=queries)
+        found = job.nearest(rule.k, capacity=room, tolerance=rule.tolerance, query_ids=queries)
         outcome.put(queries, rule.decide(*found, classes.codes, queries)[0])
         return outcome
     crowd = _crowd(np.arange(job.n_queries), *found, outcome, rule)
@@ -86,7 +90,7 @@ def elect_table(
 
 
 def poll(
-    job: Job,
+    job: QueryBatch,
     rule: Rule,
     classes: Classes,
     record: Record,
@@ -149,7 +153,7 @@ def _crowd(queries: Ints, keys: Floats, rows: Ints, outcome: Outcome, rule: Rule
 
 
 def _count_crowds(
-    job: Job, crowds: list[Crowd], classes: Classes, weigh: Weigh | None
+    job: QueryBatch, crowds: list[Crowd], classes: Classes, weigh: Weigh | None
 ) -> Iterator[tuple[Ints, Tally]]:
     """Yield runs of the crowded queries' numbers, with their tallies."""
     if not crowds:

@@ -133,7 +133,7 @@ def _wait_for(locks: list[_thread.LockType]) -> None:
             pass
 
 
-def spread(
+def parallel_for(
     function: Callable[[int, int], Result], count: int, item_cost: float, workers: int | None = None
 ) -> list[Result]:
     """Call `function(start, stop)` on ranges that cover `count` items."""

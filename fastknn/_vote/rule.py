@@ -25,19 +25,19 @@ from __future__ import annotations
 import os
 import warnings
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ._kernel import tally as kernel
-from .inputs import check_integer
+from .._data.arguments import check_integer
+from .._kernel import tally as kernel
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    Floats: TypeAlias = NDArray[np.float64]
-    Ints: TypeAlias = NDArray[np.int64]
-    Codes: TypeAlias = NDArray[np.signedinteger[Any]]
+    from .._data.factorize import Codes
+    from .._data.table import Floats, Ints
+
     RandomState: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
 TIE_TOLERANCE = 1e-4  # R's own, on squared distances

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ._kernel import available_levels, current_level
-from .threads import default_workers
+from ._util.threads import default_workers
 
 __version__ = "0.1.0"
 
