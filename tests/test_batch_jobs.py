@@ -439,3 +439,13 @@ def test_nan_from_a_metric_is_located_unless_it_is_of_a_row_and_itself():
         search_files("a.npy", "a.npy", "nan.csv", metric="braycurtis", **SMALL)
     query, row, first_query, first_row = map(int, re.findall(r"\d+", str(caught.value)))
     assert (first_query + query, first_row + row) == (250, 250)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_that_outlives_its_job_does_not_block_the_rerun():
+    job = fingerprint([Path(save("a.npy", TIED))], None)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as executor:
+        with open_workspace(Path("out.csv"), job, alone=True) as workspace:
+            executor.submit(workspace.save, "found", {"rows": np.arange(3)}).result()
+        with open_workspace(Path("out.csv"), job, alone=True) as workspace:
+            assert workspace.has("found")
