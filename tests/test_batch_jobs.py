@@ -340,6 +340,17 @@ def test_only_shards_work_on_one_output_together(first, second):
         assert workspace.has("found") and other.has("found")
 
 
+@pytest.mark.parametrize("options", [{}, {"k": 2}, {"shard": (0, 2)}])
+def test_a_second_run_stops_and_the_first_goes_on(options, monkeypatch):
+    def second_run():
+        with pytest.raises(OSError, match="another run is working on"):
+            classify(**options)
+
+    expected = classify("expected.csv")
+    meddle_with_tiles(monkeypatch, second_run)
+    assert classify() == expected
+
+
 def test_the_work_is_private_but_a_new_output_is_an_ordinary_file():
     classify(shard=(0, 2))
     folders = [Path("out.csv.parts"), *Path("out.csv.parts").glob("*/")]

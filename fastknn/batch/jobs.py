@@ -105,15 +105,12 @@ def _run(
     output.check(inputs)
     versions = (fastknn.__version__, pa.__version__)  # Arrow decides where pieces end
     settings = (versions, options.identity, reading, ballot, output.verbatim)
-    name = fingerprint(inputs, settings)
+    job = fingerprint(inputs, settings)
 
-    with open_workspace(path, name) as workspace:
+    with open_workspace(path, job, alone=options.shard is None) as workspace:
         question = _pose(workspace, selections, options, ballot)
         runner = Runner(question, output, options.executor, options.progress)
         runner.run(*(options.shard or (0, 1)))
-        if fingerprint(inputs, settings) != name:
-            workspace.remove(with_leftovers=False)
-            raise ValueError("an input file changed while the job ran")
         if options.shard is not None:
             return None
         output.check(inputs)  # it may have appeared meanwhile

@@ -74,9 +74,7 @@ class Workspace:
 
 
 @contextmanager
-def open_workspace(
-    output: Path | None, job: Fingerprint, *, alone: bool = False
-) -> Iterator[Workspace]:
+def open_workspace(output: Path | None, job: Fingerprint, *, alone: bool) -> Iterator[Workspace]:
     """Yield a job's workspace: beside its output file, or a temporary one if it has none.
 
     While a run is `alone`, as all but shards are, no other run on the same output can start.
