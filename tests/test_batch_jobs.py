@@ -340,6 +340,17 @@ def test_only_shards_work_on_one_output_together(first, second):
         assert workspace.has("found") and other.has("found")
 
 
+@pytest.mark.parametrize("options", [{}, {"k": 2}, {"shard": (0, 2)}])
+def test_a_second_run_stops_and_the_first_goes_on(options, monkeypatch):
+    def second_run():
+        with pytest.raises(OSError, match="another run is working on"):
+            classify(**options)
+
+    expected = classify("expected.csv")
+    meddle_with_tiles(monkeypatch, second_run)
+    assert classify() == expected
+
+
 def test_the_work_is_private_but_a_new_output_is_an_ordinary_file():
     classify(shard=(0, 2))
     folders = [Path("out.csv.parts"), *Path("out.csv.parts").glob("*/")]
@@ -439,3 +450,13 @@ def test_nan_from_a_metric_is_located_unless_it_is_of_a_row_and_itself():
         search_files("a.npy", "a.npy", "nan.csv", metric="braycurtis", **SMALL)
     query, row, first_query, first_row = map(int, re.findall(r"\d+", str(caught.value)))
     assert (first_query + query, first_row + row) == (250, 250)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_that_outlives_its_job_does_not_block_the_rerun():
+    job = fingerprint([Path(save("a.npy", TIED))], None)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as executor:
+        with open_workspace(Path("out.csv"), job, alone=True) as workspace:
+            executor.submit(workspace.save, "found", {"rows": np.arange(3)}).result()
+        with open_workspace(Path("out.csv"), job, alone=True) as workspace:
+            assert workspace.has("found")
