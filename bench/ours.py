@@ -7,7 +7,6 @@ METHODS = ("scan", "screen8", "screen16", "projection", "kd_tree", "ball_tree")
 
 def forced(method, sample, work):
 
-
     with mock.patch("fastknn.plan.choose", lambda site, _, load: choose(site, [method], load)):
         return adapter(sample, work)
 

@@ -16,11 +16,11 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import fastknn
+from fastknn._vote.rule import Rule
 from fastknn.batch import classify_files, grid, search_files, watch
 from fastknn.batch.rows import _Mapped
 from fastknn.batch.work import ReferenceBlock
 from fastknn.batch.workspace import fingerprint, open_workspace
-from fastknn._vote.rule import Rule
 
 RNG = np.random.default_rng(0)
 TIED = RNG.integers(0, 3, (400, 3)).astype(float)

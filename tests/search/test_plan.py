@@ -9,9 +9,8 @@ from harness import forced, run_python
 
 from fastknn import Index, knearest
 from fastknn._kernel import available_levels, current_kernel
-from fastknn.index import lazy_index
-
 from fastknn._util.threads import default_workers
+from fastknn.index import lazy_index
 
 
 @pytest.mark.parametrize("algorithm", ["kd_tree", "ball_tree"])

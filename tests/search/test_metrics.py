@@ -11,8 +11,8 @@ from harness import check_every_method, each_index, radii_on_rows, run_python, t
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastknn import Index, algebra, knearest, search
-from fastknn._metrics.registry import METRICS
 from fastknn._metrics.covariance import invert_covariance
+from fastknn._metrics.registry import METRICS
 
 
 def test_the_oracle_knows_every_compiled_metric():

@@ -6,12 +6,9 @@ import numpy as np
 import pytest
 
 from fastknn import Index, knn
-from fastknn._kernel.tally import rank_integers
 from fastknn._data.factorize import number
-from fastknn._vote.rule import Rule
-from fastknn._vote.rule import Tally
-from fastknn._vote.rule import Voters
-from fastknn._vote.rule import count
+from fastknn._kernel.tally import rank_integers
+from fastknn._vote.rule import Rule, Tally, Voters, count
 
 
 @pytest.mark.parametrize("use_all", [True, False])
