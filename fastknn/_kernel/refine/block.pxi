@@ -1,24 +1,27 @@
-# Verifying a block of rows when a query has a bound for every one of them.
-#
-# Marking rows by a cutoff costs a fifth of what packing them on a shortlist does. So mark those
-# that seem the nearest, verify them, and then mark any that their distances leave within reach.
+# Refining a block of rows when a query has a bound for every one of them.
 
 cdef enum:
     MARK_WORDS = 64
     LONGEST_BLOCK = 64 * MARK_WORDS  # rows
+    ROUND_GROWTH = 3
+cdef double LIKELY_WIDENING = 2.0**-14  # the share by which a cutoff may well exceed its bound
 
 
 cdef struct BlockRefinement:
+    # One query's progress through up to LONGEST_BLOCK rows, whose ids rise. It goes in rounds:
+    # mark the rows that seem nearest, refine them, and lower the cutoff to the new threshold. It
+    # ends once every bound within the cutoff has been refined, and refines none twice. Marking
+    # rows in a bitmap costs a fifth of what moving them to a list does.
+    # The searcher sets these, and calls `start_block_refinement`:
     Collector* collector
-    Candidates rows  # all of the block's, with no positions
-    bint is_rising  # by row number
-    const vfloat* lowest  # that each lane of the bounds holds
-    bint squared  # whether the bounds are the squares of what `rows` says
-    double margin  # by which the cutoff for a row is likely to exceed its bound
+    Candidates rows  # the whole block, so `positions` is not used
+    const vfloat* lowest  # the minimum of each lane of the bounds
+    bint is_squared  # whether the bounds must be compared with the square of the cutoff
+    double margin  # by which the cutoff for a row's own key is likely to exceed its bound
     double reach
-    float cutoff
-    float done  # bounds up to this have been verified; at first NaN
-    Py_ssize_t wanted
+    # The rounds keep these:
+    float cutoff, done  # bounds up to `done` have been refined; at first it is NaN
+    Py_ssize_t wanted  # how many rows the next round aims for
 
 
 cdef struct Marks:
@@ -28,19 +31,8 @@ cdef struct Marks:
 
 
 cdef inline Py_ssize_t bounds_stride(Py_ssize_t n_rows) noexcept nogil:
-    """The room that the bounds need."""
+    """The room for one query's bounds, which are read and padded in whole words of marks."""
     return round_up(n_rows, 64) + 2 * LANES
-
-
-cdef inline void update_cutoff(BlockRefinement* each) noexcept nogil:
-    cdef double cutoff = cutoff_for(&each.rows, each.reach)
-    if each.rows.slack == INFINITY:  # which a product's reach could cancel
-        cutoff = INFINITY
-    each.cutoff = cutoff * cutoff if each.squared else cutoff
-
-
-cdef inline bint is_over(Context ctx, const BlockRefinement* each, Py_ssize_t place) noexcept nogil:
-    return each.is_rising and ctx.is_closed(each.collector, each.rows.row_ids[place])
 
 
 cdef inline vfloat lowest_bounds(float* bounds, Py_ssize_t n_rows) noexcept nogil:
@@ -53,59 +45,68 @@ cdef inline vfloat lowest_bounds(float* bounds, Py_ssize_t n_rows) noexcept nogi
     return min_float(lowest, other)
 
 
-cdef inline bint start_block_refinement(Context ctx, BlockRefinement* each) noexcept nogil:
-    """Return whether any row is within reach."""
-    update_cutoff(each)
-    each.done, each.wanted = NAN, each.collector.k + (each.collector.own_row >= 0)
-    return lanes_at_most(each.lowest[0], splat_float(each.cutoff)) and not is_over(ctx, each, 0)
+cdef inline void update_cutoff(BlockRefinement* block) noexcept nogil:
+    cdef double cutoff = cutoff_for(&block.rows, block.reach)
+    if block.rows.slack == INFINITY:  # An inner product's negative reach could make the sum NaN.
+        cutoff = INFINITY
+    block.cutoff = cutoff * cutoff if block.is_squared else cutoff
 
 
-cdef int refine_block(Context ctx, BlockRefinement** left, Py_ssize_t n_left) except -1 nogil:
-    """Each step is taken for all the queries in turn, so that their waits overlap."""
-    cdef Marks[TILE_QUERIES + FLOAT32_QUERIES] marks  # enough for either tile
-    cdef BlockRefinement* each
-    cdef Py_ssize_t count, i
-    while n_left:
-        count, n_left = n_left, 0
+cdef inline bint start_block_refinement(Context ctx, BlockRefinement* block) noexcept nogil:
+    """Return whether any row is within reach, so that it must be passed to `refine_blocks`."""
+    update_cutoff(block)
+    block.done, block.wanted = NAN, block.collector.k + (block.collector.own_row >= 0)
+    cdef bint is_near = lanes_at_most(block.lowest[0], splat_float(block.cutoff)) != 0
+    return is_near and not ctx.is_closed(block.collector, block.rows.row_ids[0])
+
+
+cdef int refine_blocks(Context ctx, BlockRefinement** pending, Py_ssize_t count) except -1 nogil:
+    """Finish a tile's refinements. Each step is taken for all in turn, so their stalls overlap."""
+    cdef Marks[TILE_QUERIES + FLOAT32_QUERIES] marks  # enough for either micro-kernel's tile
+    cdef BlockRefinement* block
+    cdef Py_ssize_t n_left, i
+    while count:
         for i in range(count):
-            mark_next(left[i], marks + i)
+            mark_next(pending[i], marks + i)
         for i in range(count):
-            refine_marked(ctx, left[i], marks + i)
+            refine_marked(ctx, pending[i], marks + i)
+        n_left = 0
         for i in range(count):
-            each = left[n_left] = left[i]
-            tighten_roughly(each.collector)
-            each.reach, each.wanted = ctx.metric.safe_reach(each.collector.threshold), 3 * each.wanted
-            update_cutoff(each)
-            n_left += each.done < each.cutoff
+            block = pending[n_left] = pending[i]
+            tighten_roughly(block.collector)
+            block.reach = ctx.metric.safe_reach(block.collector.threshold)
+            block.wanted *= ROUND_GROWTH
+            update_cutoff(block)
+            n_left += block.done < block.cutoff
+        count = n_left
     return 0
 
 
-cdef inline void mark_next(BlockRefinement* each, Marks* marks) noexcept nogil:
+cdef inline void mark_next(BlockRefinement* block, Marks* marks) noexcept nogil:
     """Mark the rows within the cutoff or, if they are many, about the `wanted` lowest."""
-    cdef float cutoff = each.cutoff
-    cdef Py_ssize_t most = 2 * each.wanted + LANES if cutoff < INFINITY else with_spare(each.wanted)
-    marks.count = each.rows.size
-    if cutoff < INFINITY or each.rows.size <= most:
-        mark_between(&each.rows, each.done, cutoff, marks)
+    cdef float cutoff = block.cutoff
+    cdef Py_ssize_t wanted = block.wanted
+    cdef Py_ssize_t most = 2 * wanted + LANES if cutoff < INFINITY else with_spare(wanted)
+    marks.count = block.rows.size
+    if cutoff < INFINITY or block.rows.size <= most:
+        mark_up_to(block, cutoff, marks)
     if marks.count > most:
-        cutoff = min(cutoff, likely_cutoff(each))
-        mark_between(&each.rows, each.done, cutoff, marks)
-    if not cutoff < each.done:
-        each.done = cutoff
+        cutoff = min(cutoff, likely_cutoff(block))
+        mark_up_to(block, cutoff, marks)
+    if not cutoff < block.done:
+        block.done = cutoff
 
 
-cdef inline float likely_cutoff(BlockRefinement* each) noexcept nogil:
-    """What verifying the `wanted` lowest bounds will probably leave, or a little more."""
-    cdef double bound
-    if each.wanted == 1:
-        bound = min_float_lane(each.lowest[0])
-    elif 2 * each.wanted <= LANES:
-        bound = lowest_of_lanes(each.lowest, each.wanted)
-    else:
-        bound = cutoff_of_lowest(&each.rows, each.wanted)
-    bound = sqrtf(bound) if each.squared else bound
-    bound = max(bound, bound * (each.collector.widening + 2.0**-14)) + each.margin
-    return bound * bound if each.squared else bound
+cdef inline float likely_cutoff(BlockRefinement* block) noexcept nogil:
+    """A little above the cutoff that refining the `wanted` lowest bounds will probably leave."""
+    cdef double bound = (
+        min_float_lane(block.lowest[0]) if block.wanted == 1
+        else lowest_of_lanes(block.lowest, block.wanted) if 2 * block.wanted <= LANES
+        else cutoff_of_lowest(&block.rows, block.wanted)
+    )
+    bound = sqrtf(bound) if block.is_squared else bound
+    bound = max(bound, bound * (block.collector.widening + LIKELY_WIDENING)) + block.margin
+    return bound * bound if block.is_squared else bound
 
 
 cdef inline uint64_t word_within(const float* bounds, float cutoff) noexcept nogil:
@@ -116,17 +117,16 @@ cdef inline uint64_t word_within(const float* bounds, float cutoff) noexcept nog
     return word
 
 
-cdef inline void mark_between(
-    const Candidates* rows, float low, float high, Marks* marks
-) noexcept nogil:
-    """Mark the rows whose bounds are at most `high`, but not at most `low`."""
-    cdef Py_ssize_t n_rows = rows.size, count = 0, i
-    cdef const float* bounds = rows.bounds
+cdef inline void mark_up_to(BlockRefinement* block, float cutoff, Marks* marks) noexcept nogil:
+    """Mark the rows within `cutoff` that have not been refined."""
+    cdef Py_ssize_t n_rows = block.rows.size, count = 0, i
+    cdef const float* bounds = block.rows.bounds
+    cdef float done = block.done
     cdef uint64_t word, used = 0
     for i in range(parts_of(n_rows, 64)):
-        word = word_within(bounds + 64 * i, high)
-        if low == low:
-            word &= ~word_within(bounds + 64 * i, low)
+        word = word_within(bounds + 64 * i, cutoff)
+        if done == done:
+            word &= ~word_within(bounds + 64 * i, done)
         word &= ~<uint64_t> 0 >> max(0, 64 * (i + 1) - n_rows)
         marks.words[i], count = word, count + count_bits(word)
         used |= <uint64_t> (word != 0) << i
@@ -136,9 +136,9 @@ cdef inline void mark_between(
 cdef inline void list_marked(Marks* marks, Py_ssize_t n_rows, int32_t* positions) noexcept nogil:
     cdef Py_ssize_t count = 0, start, i
     cdef uint64_t used = marks.used, word
-    cdef vword numbers
-    if marks.count * LANES < n_rows + 4 * LANES:
-        for count in range(marks.count):  # a single loop is mispredicted only once
+    cdef vword rising
+    if marks.count * LANES < n_rows + 4 * LANES:  # Sparse marks are quicker to visit one by one.
+        for count in range(marks.count):  # A single flat loop is mispredicted only once.
             i = lowest_bit(used)
             word = marks.words[i]
             positions[count], marks.words[i] = 64 * i + lowest_bit(word), word & (word - 1)
@@ -146,20 +146,21 @@ cdef inline void list_marked(Marks* marks, Py_ssize_t n_rows, int32_t* positions
         return
     for start from 0 <= start < n_rows by LANES:
         word = marks.words[start // 64] >> start % 64 & first_lanes(LANES)
-        numbers = count_from(start)
-        store_lanes(positions + count, &numbers, word)
+        rising = count_from(start)
+        store_lanes(positions + count, &rising, word)
         count += count_bits(word)
 
 
-cdef inline int refine_marked(Context ctx, const BlockRefinement* each, Marks* marks) except -1 nogil:
+cdef inline int refine_marked(Context ctx, BlockRefinement* block, Marks* marks) except -1 nogil:
     cdef int32_t[LONGEST_BLOCK + LANES] positions
-    cdef Py_ssize_t start = 0, count = min(2 * each.wanted + LANES, MEASURE_BATCH)
-    list_marked(marks, each.rows.size, positions)
+    cdef Collector* collector = block.collector
+    cdef Py_ssize_t start = 0, count = min(2 * block.wanted + LANES, MEASURE_BATCH)
+    list_marked(marks, block.rows.size, positions)
     while start < marks.count:
-        if start and each.collector.size >= 2 * each.collector.capacity:  # a crowd of ties
-            tighten(each.collector)
-        if is_over(ctx, each, positions[start]):
+        if start and collector.size >= 2 * collector.capacity:  # Many ties may close it early.
+            tighten(collector)
+        if ctx.is_closed(collector, block.rows.row_ids[positions[start]]):
             break
-        refine(ctx, each.collector, &each.rows, positions + start, min(count, marks.count - start))
+        refine(ctx, collector, &block.rows, positions + start, min(count, marks.count - start))
         start, count = start + count, MEASURE_BATCH
     return 0

@@ -1,13 +1,15 @@
-# Rows that a filter could not rule out, waiting with their lower bounds to be measured.
-# Both arrays must have room for LANES entries past their end.
+# Rows that a filter could not rule out.
 
 cdef struct Candidates:
+    # Rows that wait to be measured, in any order, each with a lower bound in the filter's own
+    # units. The filter promises that a row within a reach r of the query has a bound of at most
+    # gain * r + slack. That sum is the cutoff, and a row whose bound exceeds it may be dropped.
+    # `bounds` and `positions` must have room for LANES entries past `size`.
     float* bounds
-    int32_t* positions  # in the finder's order
+    int32_t* positions  # in the searcher's order
     Py_ssize_t size
-    const int32_t* row_ids  # by place
-    PyObject* copies  # the Rows again, by place, if the finder keeps them
-    # A row within a reach r has a bound of at most gain * r + slack.
+    const int32_t* row_ids  # by position
+    PyObject* copies  # a Matrix of the rows by position, or NULL if the searcher keeps none
     double gain, slack
 
 
@@ -15,42 +17,24 @@ cdef inline double cutoff_for(const Candidates* candidates, double reach) noexce
     return candidates.gain * reach + candidates.slack
 
 
-cdef inline double cutoff_now(
-    Context ctx, const Collector* collector, const Candidates* candidates
-) noexcept nogil:
-    return cutoff_for(candidates, ctx.metric.safe_reach(collector.threshold))
-
-
-cdef inline uint32_t lanes_within(
-    const Candidates* candidates, Py_ssize_t start, float cutoff
-) noexcept nogil:
-    return first_lanes(candidates.size - start) & lanes_at_most(
-        bounds_at(candidates, start), splat_float(cutoff)
-    )
+cdef inline uint32_t lanes_within(Candidates* rows, Py_ssize_t start, float cutoff) noexcept nogil:
+    cdef uint32_t lanes = lanes_at_most(floats_at(rows.bounds + start), splat_float(cutoff))
+    return lanes & first_lanes(rows.size - start)
 
 
 cdef inline Py_ssize_t append_lanes(
-    Candidates* candidates, Py_ssize_t size, const void* bounds, const void* positions, uint32_t lanes
+    Candidates* rows, Py_ssize_t size, const void* bounds, const void* positions, uint32_t lanes
 ) noexcept nogil:
-    store_lanes(candidates.bounds + size, bounds, lanes)
-    store_lanes(candidates.positions + size, positions, lanes)
+    """Write the chosen lanes of two vectors after the first `size` rows. Return the new size."""
+    store_lanes(rows.bounds + size, bounds, lanes)
+    store_lanes(rows.positions + size, positions, lanes)
     return size + count_bits(lanes)
 
 
-cdef inline void drop_above(Candidates* candidates, float cutoff) noexcept nogil:
-    cdef Py_ssize_t size = 0, start
-    for start from 0 <= start < candidates.size by LANES:
-        size = append_lanes(
-            candidates, size, candidates.bounds + start, candidates.positions + start,
-            lanes_within(candidates, start, cutoff),
-        )
-    candidates.size = size
-
-
-cdef inline vfloat bounds_at(const Candidates* candidates, Py_ssize_t start) noexcept nogil:
-    return (<vfloat*> (candidates.bounds + start))[0]
-
-
-cdef inline Py_ssize_t with_spare(Py_ssize_t wanted) noexcept nogil:
-    """How many will do when `wanted` are asked for."""
-    return wanted + wanted // 8 + 2
+cdef inline void drop_above(Candidates* rows, float cutoff) noexcept nogil:
+    cdef Py_ssize_t size = 0, i
+    cdef uint32_t lanes
+    for i from 0 <= i < rows.size by LANES:
+        lanes = lanes_within(rows, i, cutoff)
+        size = append_lanes(rows, size, rows.bounds + i, rows.positions + i, lanes)
+    rows.size = size

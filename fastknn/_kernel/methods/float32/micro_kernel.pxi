@@ -1,24 +1,26 @@
-# The sieve's inner loops: float32 distances (for L2, their squares) to a block of rows.
-# They write a line of `bounds` for each query, and the lowest that each lane of it holds.
+# The float32 micro-kernel: distances from a tile of queries to a block of packed rows.
+#
+# It writes a row of the table of bounds for each query, and the minimum of each lane of that row.
+# A bound is a plain float32 distance between points (for L2, its square). The searcher's cutoff
+# allows for the rounding.
 
-cdef struct Block:
-    const int32_t* rows
-    Py_ssize_t n_rows
-    # Of PANEL rows each: a column that is infinite where a row is missing, then their points.
+cdef struct Float32Block:
+    const int32_t* row_ids
+    Py_ssize_t n_rows, n_axes
+    # A panel holds PANEL rows: a column that is infinite where a row is missing, then their points.
     vfloat* panels
     double error, widest  # the largest among its points
 
 
 cdef struct Float32Query:
-    # A query.
     BlockRefinement refinement
-    const float* point  # a lane of some columns
+    const float* point  # one lane of some columns, so its coordinates are LANES apart
     double error, widest
 
 
 cdef struct BoundTable:
     float* bounds
-    Py_ssize_t width
+    Py_ssize_t stride
     aligned_vfloat[FLOAT32_QUERIES] lowest
 
 
@@ -34,65 +36,60 @@ cdef inline vfloat join_sums(Geometry geometry, vfloat a, vfloat b) noexcept nog
     return larger_magnitude(a, b) if geometry == L_INFINITY else a + b
 
 
-cdef inline void measure_tile(
-    Geometry geometry, Py_ssize_t height, Py_ssize_t n_axes, const Block* block,
-    const Float32Query* queries, BoundTable* lines,
+cdef inline void bound_tile(
+    Geometry geometry, int height, const Float32Block* block, const float* points, BoundTable* out
 ) noexcept nogil:
     cdef vfloat[FLOAT32_QUERIES][TILE_VECTORS] totals
     cdef vfloat[FLOAT32_QUERIES] lowest
+    cdef vfloat rows, query
     cdef const vfloat* panel = block.panels
-    cdef const float* points = queries.point
-    cdef float* bounds = lines.bounds
-    cdef Py_ssize_t n_rows = block.n_rows, width = lines.width, first, q, v, j
+    cdef float* bounds = out.bounds
+    cdef Py_ssize_t n_rows = block.n_rows, n_axes = block.n_axes, stride = out.stride
+    cdef Py_ssize_t first, q, v, j
     for q in range(height):
         lowest[q] = splat_float(INFINITY)
     for first from 0 <= first < n_rows by PANEL:
         for q in range(height):
             for v in range(TILE_VECTORS):
                 totals[q][v] = panel[v]
-        panel += TILE_VECTORS
-        j = 0
+        panel, j = panel + TILE_VECTORS, 0
         while True:
             for q in range(height):
                 for v in range(TILE_VECTORS):
-                    totals[q][v] = add_axis(
-                        geometry, totals[q][v], panel[j * TILE_VECTORS + v],
-                        splat_float(points[j * LANES + q]),
-                    )
+                    rows, query = panel[j * TILE_VECTORS + v], splat_float(points[j * LANES + q])
+                    totals[q][v] = add_axis(geometry, totals[q][v], rows, query)
             j += 1
             if j == n_axes:
                 break
         panel += round_up(n_axes, 4) * TILE_VECTORS
         for q in range(height):
             for v in range(TILE_VECTORS):
-                (<vfloat*> (bounds + q * width + first))[v] = totals[q][v]
+                (<vfloat*> (bounds + q * stride + first))[v] = totals[q][v]
             for v in range(1, TILE_VECTORS):
                 totals[q][0] = min_float(totals[q][0], totals[q][v])
             lowest[q] = min_float(lowest[q], totals[q][0])
     for q in range(height):
-        lines.lowest[q] = lowest[q]
+        out.lowest[q] = lowest[q]
 
 
-cdef inline void measure_height(
-    Geometry geometry, Py_ssize_t height, Py_ssize_t n_axes, const Block* block,
-    const Float32Query* queries, BoundTable* lines,
+cdef inline void bound_one_or_tile(
+    Geometry geometry, int height, const Float32Block* block, const float* points, BoundTable* out
 ) noexcept nogil:
     if height == 1:
-        measure_tile(geometry, 1, n_axes, block, queries, lines)
+        bound_tile(geometry, 1, block, points, out)
     else:
-        measure_tile(geometry, FLOAT32_QUERIES, n_axes, block, queries, lines)
+        bound_tile(geometry, FLOAT32_QUERIES, block, points, out)
 
 
-cdef void measure_panels(
-    Geometry geometry, Py_ssize_t height, Py_ssize_t n_axes, const Block* block,
-    const Float32Query* queries, BoundTable* lines,
+cdef void bound_panels(
+    Geometry geometry, int height, const Float32Block* block, const float* points, BoundTable* out
 ) noexcept nogil:
-    """For up to SIEVE_QUERIES, in adjacent lanes. Each call below compiles to loops of its own."""
+    """For up to FLOAT32_QUERIES points in adjacent lanes. Each call compiles to its own loops."""
     if geometry == L2:
-        measure_height(L2, height, n_axes, block, queries, lines)
+        bound_one_or_tile(L2, height, block, points, out)
     elif geometry == L1:
-        measure_height(L1, height, n_axes, block, queries, lines)
+        bound_one_or_tile(L1, height, block, points, out)
     elif geometry == L_INFINITY:
-        measure_height(L_INFINITY, height, n_axes, block, queries, lines)
+        bound_one_or_tile(L_INFINITY, height, block, points, out)
     else:
-        measure_height(NEGATED_DOT, height, n_axes, block, queries, lines)
+        bound_one_or_tile(NEGATED_DOT, height, block, points, out)

@@ -1,226 +1,224 @@
-# The sieve: a scan in float32, with nothing to build, for few queries or few rows.
-#
-# It turns a block of rows into columns, while they are in the cache, and takes each query's
-# distances from all of them. Those are within a hair of the exact ones, so hardly more than k rows
-# need verifying. A table that makes just one block is kept in that form, and for a query or two
-# the rows are read as they lie.
+# The float32 scan, for few queries or few rows.
 
 cdef enum:
-    SIEVE_BATCH = 256
-    BLOCK_BYTES = 1 << 19  # of columns, which stay in the second-level cache
+    FLOAT32_BATCH = 256  # queries that share the packing of a block
+    BLOCK_BYTES = 1 << 19  # of panels, which stay in the second-level cache
+    USUAL_BLOCK = 1024  # rows: enough to set a threshold, while more would only fill the cache
+    BLOCK_ROWS_PER_K = 48  # unless k needs more
+cdef double FLOAT32_PAIR_NS = 0.8  # for one query and LANES packed rows
+cdef double FLOAT32_AXIS_NS = 0.16  # and for each of their axes
+cdef double IN_PLACE_ROW_NS = 0.5  # for a row that is read in place, as a trial counts it
+cdef double IN_PLACE_CELL_NS = 0.05  # and for each of its cells
 
 
 @cython.final
 @cython.internal
 cdef class Float32Searcher(Searcher):
+    """Bounds every row by its distance in float32, with next to nothing built beforehand.
+
+    It packs a block of rows into panels and, while they are in the cache, bounds and refines them
+    for each query of the batch. The bounds are so tight that hardly more than k rows are refined.
+    A matrix of one block is packed only once, and for a query or two the rows are read in place.
+    The row ids must rise.
+    """
     cdef Normalizer normalizer
     cdef Geometry geometry
-    cdef Py_ssize_t n_axes, panel_bytes
-    cdef double gain, stretch, blur
+    cdef Py_ssize_t n_axes, panel_bytes, longest_block
+    cdef double gain  # from a reach to a cutoff
+    cdef double stretch  # the most by which rounding multiplies a sum
+    cdef double rounding  # the most that it adds, for each unit of the widest coordinates
     cdef Buffer memory
-    cdef Block kept
+    cdef Float32Block kept  # empty, unless it is the only block
 
-    def __init__(self, Metric metric, Matrix data, rows, bint keeps_block):
-        self.hold(rows)
-        self.batch, self.is_divisible = SIEVE_BATCH, True
+    def __init__(self, Metric metric, Matrix data, row_ids, bint allows_one_block):
+        self.hold(row_ids)
+        self.batch, self.is_divisible = FLOAT32_BATCH, True
         self.geometry, self.n_axes = metric.geometry, metric.n_axes
         self.normalizer = Normalizer(metric, metric.n_axes)
         self.normalizer.fit(data, self.rows, 0 if self.geometry == NEGATED_DOT else 3)
         self.panel_bytes = 4 * PANEL * (1 + round_up(self.n_axes, 4))
+        self.longest_block = min(max(BLOCK_BYTES // self.panel_bytes, 1) * PANEL, LONGEST_BLOCK)
         self.stretch = 1 + summing_error(self.n_axes)
-        self.gain = self.normalizer.gain
-        # What rounding can do to a distance, for each unit of the points' widest coordinates.
         if self.geometry == NEGATED_DOT:
-            self.gain *= self.normalizer.gain
-            self.blur = (self.stretch - 1) * self.n_axes
+            self.gain = self.normalizer.gain * self.normalizer.gain
+            self.rounding = (self.stretch - 1) * self.n_axes
         else:
-            self.gain *= self.stretch
-            self.blur = 2 * POINT_ERROR * unit_diagonal(self.geometry, self.n_axes)
-        if keeps_block and self.n_rows <= self.block_rows():
-            self.keep(metric.new_state(), data)
+            self.gain = self.normalizer.gain * self.stretch
+            self.rounding = 2 * POINT_ERROR * unit_diagonal(self.geometry, self.n_axes)
+        if allows_one_block and self.n_rows <= self.longest_block:
+            self.pack_once(metric, data)
         else:
             self.batch_cost = self.n_rows * normalizing_cost(metric, data)
 
     def __dealloc__(self):
         free(self.memory.block)
 
-    cdef inline Py_ssize_t block_rows(self) noexcept nogil:
-        return min(max(BLOCK_BYTES // self.panel_bytes, 1) * PANEL, LONGEST_BLOCK)
-
-    cdef int keep(self, MetricState state, Matrix data) except -1:
+    cdef int pack_once(self, Metric metric, Matrix data) except -1:
         cdef Py_ssize_t size = parts_of(self.n_rows, PANEL) * self.panel_bytes
-        cdef char* memory = reserve(&self.memory, size + embedding_bytes(self.normalizer.metric), False)
+        cdef char* memory = reserve(&self.memory, size + embedding_bytes(metric), False)
         cdef Points points
         points.embeddings, points.ahead = <double*> (memory + size), 0
-        self.kept = Block(self.row_ids, self.n_rows, <vfloat*> memory, 0, 0)
+        self.kept = Float32Block(self.row_ids, self.n_rows, self.n_axes, <vfloat*> memory, 0, 0)
         self.is_divisible, self.batch = False, 2 * LANES
-        return self.pack(state, data, &self.kept, &points)
+        return self.pack(metric.new_state(), data, &self.kept, &points)
 
     cdef int search(self, Context ctx, Collector* collectors, Py_ssize_t count) except -1 nogil:
-        cdef Py_ssize_t step = self.kept.n_rows or self.step_for(ctx), i
+        cdef Py_ssize_t enough = min(<Py_ssize_t> enough_rows(self.binding_k(ctx)), self.n_rows), i
+        cdef Py_ssize_t step = self.kept.n_rows or min(self.longest_block, round_up(enough, PANEL))
         cdef Py_ssize_t query_bytes = 4 * round_up(count, LANES) * round_up(self.n_axes, 4)
-        cdef BoundTable lines
+        cdef BoundTable table
         cdef Points points
-        lines.width = bounds_stride(step)
-        cdef char* memory = reserve(
-            &ctx.searcher_memory,
-            count * sizeof(Float32Query) + query_bytes + 4 * FLOAT32_QUERIES * lines.width
+        table.stride = bounds_stride(step)
+        cdef char* memory = reserve(&ctx.searcher_memory, (
+            count * sizeof(Float32Query) + query_bytes + 4 * FLOAT32_QUERIES * table.stride
             + embedding_bytes(ctx.metric) + 4 * CACHE_LINE
-            + (0 if self.kept.n_rows else (1 + step // PANEL) * self.panel_bytes),
-            False,
-        )
-        cdef Float32Query* sifters = <Float32Query*> carve(&memory, count * sizeof(Float32Query))
-        lines.bounds = <float*> carve(&memory, 4 * FLOAT32_QUERIES * lines.width)
+            + (0 if self.kept.n_rows else (1 + step // PANEL) * self.panel_bytes)
+        ), False)
+        cdef Float32Query* queries = <Float32Query*> carve(&memory, count * sizeof(Float32Query))
+        table.bounds = <float*> carve(&memory, 4 * FLOAT32_QUERIES * table.stride)
         points.columns = Columns(<vfloat*> carve(&memory, query_bytes), 1)
         points.embeddings, points.ahead = <double*> carve(&memory, embedding_bytes(ctx.metric)), 0
         for i from 0 <= i < count by LANES:
-            self.start_sifters(ctx, collectors + i, min(LANES, count - i), sifters + i, &points)
+            points.count = min(LANES, count - i)
+            self.start_queries(ctx, collectors + i, queries + i, &points)
+            points.columns.first += round_up(self.n_axes, 4)
         if self.kept.n_rows:
-            return self.sift_panels(ctx, &self.kept, sifters, count, &lines)
-        return self.stream(ctx, sifters, count, step, &lines, &points, memory)
+            return self.search_panels(ctx, &self.kept, queries, count, &table)
+        return self.stream(ctx, queries, count, step, &table, &points, memory)
+
+    cdef int start_queries(
+        self, Context ctx, Collector* collectors, Float32Query* queries, Points* points
+    ) except -1 nogil:
+        cdef int32_t[LANES] query_ids
+        cdef BlockRefinement* refinement
+        cdef Py_ssize_t i
+        for i in range(LANES):
+            query_ids[i] = collectors[min(i, points.count - 1)].query
+        self.normalizer.normalize(ctx.state, ctx.queries, query_ids, points)
+        for i in range(points.count):
+            queries[i].point, refinement = <float*> points.columns.first + i, &queries[i].refinement
+            queries[i].error = lane_of(&points.errors, i)
+            queries[i].widest = lane_of(&points.widest, i)
+            refinement.collector, refinement.is_squared = collectors + i, self.geometry == L2
+            refinement.reach = ctx.metric.safe_reach(collectors[i].threshold)
+            refinement.rows.gain, refinement.rows.copies = self.gain, NULL
+        return 0
 
     cdef int stream(
-        self, Context ctx, Float32Query* queries, Py_ssize_t count, Py_ssize_t step, BoundTable* lines,
-        Points* points, char* memory,
+        self, Context ctx, Float32Query* queries, Py_ssize_t count, Py_ssize_t step,
+        BoundTable* table, Points* points, char* memory,
     ) except -1 nogil:
-        """`memory` holds a block, and a panel more for the queries as rows."""
+        """Search `step` rows at a time. `memory` has a panel for the queries, and then a block."""
         cdef Py_ssize_t start = ctx.part_start(self.n_rows), stop = ctx.part_stop(self.n_rows)
         cdef Py_ssize_t padded = round_up(self.n_axes, LANES), i, j
         cdef float* as_rows = <float*> memory
-        cdef Block block = Block(NULL, 0, <vfloat*> (memory + self.panel_bytes), 0, 0)
-        cdef bint is_direct = (
-            count <= most_direct(ctx.metric, ctx.data) and self.normalizer.shows_bad_cells()
-            and (ctx.data.cell_type != FLOAT32 or self.normalizer.narrow_centre != NULL)
+        cdef vfloat* panels = <vfloat*> (memory + self.panel_bytes)
+        cdef Float32Block block = Float32Block(NULL, 0, self.n_axes, panels, 0, 0)
+        cdef bint is_in_place = (
+            count <= most_in_place(ctx.metric, ctx.data) and self.normalizer.shows_bad_cells()
+            and (ctx.data.cell_type != FLOAT32 or self.normalizer.centre32 != NULL)
         )
-        for i in range(count if is_direct else 0):
+        for i in range(count if is_in_place else 0):
             for j in range(padded):
                 as_rows[i * padded + j] = queries[i].point[j * LANES] if j < self.n_axes else 0
         points.ahead = max(ctx.data.rows_in_flight, LANES)
         while start < stop:
-            block.rows, block.n_rows, i = self.row_ids + start, min(step, stop - start), 0
-            if is_direct and block.n_rows >= LANES:
+            block.row_ids, block.n_rows, i = self.row_ids + start, min(step, stop - start), 0
+            if is_in_place and block.n_rows >= LANES:
                 block.n_rows &= -LANES
-                while i < count and self.sift_rows(
-                    ctx, &block, queries + i, as_rows + i * padded, lines
+                while i < count and self.search_in_place(
+                    ctx, &block, queries + i, as_rows + i * padded, table
                 ):
                     i += 1
             if i < count:
                 self.pack(ctx.state, ctx.data, &block, points)
                 ctx.spend(block.n_rows * self.batch_cost / self.n_rows)
-                self.sift_panels(ctx, &block, queries + i, count - i, lines)
+                self.search_panels(ctx, &block, queries + i, count - i, table)
             start += block.n_rows
         return 0
 
-    cdef inline Py_ssize_t step_for(self, Context ctx) noexcept nogil:
-        cdef Py_ssize_t enough = <Py_ssize_t> enough_rows(self.binding_k(ctx))
-        return min(self.block_rows(), round_up(min(enough, self.n_rows), PANEL))
-
-    cdef int start_sifters(
-        self, Context ctx, Collector* collectors, Py_ssize_t count, Float32Query* sifters, Points* points
+    cdef int pack(
+        self, MetricState state, Matrix data, Float32Block* block, Points* points
     ) except -1 nogil:
-        """Leaves `points` past the columns that it has used."""
-        cdef int32_t[LANES] numbers
-        cdef Float32Query* query
-        cdef Py_ssize_t i
-        for i in range(LANES):
-            numbers[i] = collectors[min(i, count - 1)].query
-        self.normalizer.normalize(ctx.state, ctx.queries, numbers, count, points)
-        for i in range(count):
-            query = sifters + i
-            query.point = <float*> points.columns.first + i
-            query.error, query.widest = lane_of(&points.errors, i), lane_of(&points.widest, i)
-            query.refinement.collector, query.refinement.squared = collectors + i, self.geometry == L2
-            query.refinement.is_rising = True
-            query.refinement.reach = ctx.metric.safe_reach(collectors[i].threshold)
-            query.refinement.rows.gain, query.refinement.rows.copies = self.gain, NULL
-        points.columns.first += round_up(self.n_axes, 4)
-        return 0
-
-    cdef int pack(self, MetricState state, Matrix data, Block* block, Points* points) except -1 nogil:
         cdef vfloat widest = splat_float(0), errors = widest
+        cdef vword is_missing
         cdef vfloat* columns
-        cdef Py_ssize_t first, count, j
+        cdef Py_ssize_t first, j
         for first from 0 <= first < round_up(block.n_rows, PANEL) by LANES:
-            count = min(LANES, block.n_rows - first)
+            points.count = min(LANES, block.n_rows - first)
+            is_missing = is_at_most(splat_float(points.count), to_float(count_from(0)))
             columns = <vfloat*> (<char*> block.panels + first // PANEL * self.panel_bytes)
             columns += first % PANEL // LANES
-            columns[0] = choose_float(
-                is_at_most(splat_float(count), to_float(count_from(0))),
-                splat_float(INFINITY), splat_float(0),
-            )
+            columns[0] = choose_float(is_missing, splat_float(INFINITY), splat_float(0))
             points.columns = Columns(columns + TILE_VECTORS, TILE_VECTORS)
-            if count > 0:
-                self.normalizer.normalize(state, data, block.rows + first, count, points)
+            if points.count > 0:
+                self.normalizer.normalize(state, data, block.row_ids + first, points)
                 widest, errors = max_float(widest, points.widest), max_float(errors, points.errors)
-            for j in range(self.n_axes if count <= 0 else 0):
+            for j in range(self.n_axes if points.count <= 0 else 0):
                 column_at(points.columns, j)[0] = splat_float(0)
         block.widest, block.error = max_float_lane(widest), max_float_lane(errors)
         return 0
 
-    cdef int sift_rows(
-        self, Context ctx, Block* block, Float32Query* query, const float* point, BoundTable* lines
+    cdef int search_in_place(
+        self, Context ctx, Float32Block* block, Float32Query* query, float* point, BoundTable* table
     ) except -1 nogil:
-        """Return False, with nothing done, if a point may be out of range."""
-        cdef Reading reading = Reading(
-            point, self.normalizer.scaling(), self.n_axes,
-            max(ctx.data.rows_in_flight, LANES) * ctx.data.row_bytes,
-        )
-        block.error, block.widest = 0, measure_rows(self.geometry, ctx.data, reading, block, lines)
+        """Return False, with nothing collected, if a point may be out of range."""
+        cdef Py_ssize_t ahead = max(ctx.data.rows_in_flight, LANES) * ctx.data.row_bytes
+        cdef InPlace scan = InPlace(point, self.normalizer.scaling(), ahead, block[0], table)
+        block.error, block.widest = 0, bound_in_place(self.geometry, ctx.data, scan)
         if not block.widest + query.widest < WIDEST_COORDINATE / 2:
             return False
-        self.sift_lines(ctx, block, query, 1, lines)
-        ctx.spend(block.n_rows * (0.5 + 0.05 * self.n_axes))
+        self.refine_tile(ctx, block, query, 1, table)
+        ctx.spend(block.n_rows * (IN_PLACE_ROW_NS + IN_PLACE_CELL_NS * self.n_axes))
         return True
 
-    cdef int sift_panels(
-        self, Context ctx, const Block* block, Float32Query* sifters, Py_ssize_t count, BoundTable* lines
+    cdef int search_panels(
+        self, Context ctx, Float32Block* block, Float32Query* queries, int count, BoundTable* table
     ) except -1 nogil:
-        cdef Py_ssize_t first = 0, height, i
-        while first < count:
+        cdef Py_ssize_t first, height, i
+        for first from 0 <= first < count by FLOAT32_QUERIES:
             height = min(FLOAT32_QUERIES, count - first)
-            for i in range(height if self.kept.n_rows else 0):
-                ctx.queries.fetch(sifters[first + i].refinement.collector.query + count)
-            measure_panels(self.geometry, height, self.n_axes, block, sifters + first, lines)
-            self.sift_lines(ctx, block, sifters + first, height, lines)
-            first += height
-        return ctx.spend(block.n_rows * count * sifting_cost(ctx.metric))
+            for i in range(height if self.kept.n_rows else 0):  # Prefetch the next batch.
+                ctx.queries.fetch(queries[first + i].refinement.collector.query + count)
+            bound_panels(self.geometry, height, block, queries[first].point, table)
+            self.refine_tile(ctx, block, queries + first, height, table)
+        return ctx.spend(block.n_rows * count * float32_pair_cost(ctx.metric))
 
-    cdef inline double slack(self, const Block* block, const Float32Query* query) noexcept nogil:
+    cdef inline double slack(self, Float32Block* block, Float32Query* query) noexcept nogil:
+        """How far rounding can raise a bound. The powers of two allow for underflow."""
         cdef double errors = block.error + query.error + 2.0**-60
         if self.geometry != NEGATED_DOT:
-            return self.stretch * (errors + self.blur * query.widest)
-        if max(block.widest, query.widest) >= WIDEST_COORDINATE:  # was clamped
+            return self.stretch * (errors + self.rounding * query.widest)
+        if max(block.widest, query.widest) >= WIDEST_COORDINATE:  # Clamping voids the bound.
             return INFINITY
-        return self.blur * query.widest * block.widest + 2.0**-90
+        return self.rounding * query.widest * block.widest + 2.0**-90
 
-    cdef inline int sift_lines(
-        self, Context ctx, const Block* block, Float32Query* queries, Py_ssize_t count, BoundTable* lines
+    cdef inline int refine_tile(
+        self, Context ctx, Float32Block* block, Float32Query* queries, int count, BoundTable* table
     ) except -1 nogil:
-        cdef (BlockRefinement*)[FLOAT32_QUERIES] left
-        cdef BlockRefinement* each
-        cdef Py_ssize_t n_left = 0, i
+        cdef (BlockRefinement*)[FLOAT32_QUERIES] pending
+        cdef BlockRefinement* refinement
+        cdef Py_ssize_t n_pending = 0, i
         for i in range(count):
-            each = left[n_left] = &queries[i].refinement
-            each.rows.bounds, each.lowest = lines.bounds + i * lines.width, &lines.lowest[i]
-            each.rows.row_ids, each.rows.size = block.rows, block.n_rows
-            each.rows.slack = self.slack(block, queries + i)
-            each.margin = 3 * each.rows.slack
-            n_left += start_block_refinement(ctx, each)
-        return refine_block(ctx, left, n_left) if n_left else 0
+            refinement = pending[n_pending] = &queries[i].refinement
+            refinement.rows.bounds = table.bounds + i * table.stride
+            refinement.rows.row_ids, refinement.rows.size = block.row_ids, block.n_rows
+            refinement.rows.slack = self.slack(block, queries + i)
+            refinement.margin, refinement.lowest = 3 * refinement.rows.slack, &table.lowest[i]
+            n_pending += start_block_refinement(ctx, refinement)
+        return refine_blocks(ctx, pending, n_pending) if n_pending else 0
 
 
 cdef inline double enough_rows(double k) noexcept nogil:
-    """For a block: the first sets a limit, and a longer one would only crowd the cache."""
-    return max(1024, 48 * k)
+    return max(<double> USUAL_BLOCK, k * BLOCK_ROWS_PER_K)
 
 
-cdef inline Py_ssize_t most_direct(Metric metric, Matrix data) noexcept nogil:
-    """So many queries are quicker to answer from the rows as they lie."""
+cdef inline Py_ssize_t most_in_place(Metric metric, Matrix data) noexcept nogil:
+    """The most queries for which reading the rows in place is quicker than packing them."""
     if not metric.embeds_as_is:
         return 0
     return 1 if data.cell_type != FLOAT32 else 2 if metric.n_axes <= 32 else 3
 
 
-cdef inline double sifting_cost(Metric metric) noexcept nogil:
-    """Rough nanoseconds for one row of a panel and one query."""
-    return (0.8 + 0.16 * metric.n_axes) / LANES
+cdef inline double float32_pair_cost(Metric metric) noexcept nogil:
+    return (FLOAT32_PAIR_NS + FLOAT32_AXIS_NS * metric.n_axes) / LANES

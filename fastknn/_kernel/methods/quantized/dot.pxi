@@ -1,15 +1,18 @@
-# Codes that round each point to 8 or 16 bits on a scale of its own, for an integer dot product.
+# The quantizers for L2 and the inner product, whose totals are integer dot products.
 
-# With these, no term of the tile's test overflows or underflows float32.
+# With these, no term of the micro-kernel's test overflows or underflows float32.
 cdef float SMALLEST_SCALE = 2.0**-30
 cdef float SMALLEST_ERROR = 2.0**-40
 cdef double BEYOND_ALL = 2.0**44  # further than any two clamped points are apart
-cdef float LONGEST_CODE = 44000  # which rounding leaves under sqrt(2**31): dots fit int32
-cdef double NORM_SLACK = 1.5 * TILE_SLACK  # the rest is for computing a term in float32
+cdef double UNBOUNDED = 2.0**100  # the error of a row that must always pass
+cdef float LONGEST_CODES = 44000  # Rounding leaves this norm under sqrt(2**31), so dots fit int32.
+cdef double NORM_SLACK = 1.5 * TILE_SLACK  # The extra half covers making a term in float32.
+cdef double INT16_VECTOR_NS = 1  # to encode LANES axes at 16 bits, beyond the cost at 8
+cdef Py_ssize_t MOST_CENTRE_SAMPLE = 3**5  # rows
 
 
 cdef struct Rounded:
-    # LANES points, each as scale * codes.
+    # LANES points, each within its error of scale * codes.
     aligned_vfloat scales, errors
     aligned_vfloat squared_norms  # after three roundings
     int32_t[LANES] totals  # of the codes
@@ -17,22 +20,22 @@ cdef struct Rounded:
 
 @cython.internal
 cdef class DotQuantizer(Quantizer):
-    cdef int row_offset
+    """Rounds each point to codes of 8 or 16 bits, on a scale of its own."""
+    cdef int row_offset  # added to a row's codes, and cancelled by the query's `start`
 
-    def __init__(self, Metric metric, Matrix data, rows, int width):
-        self.metric = metric
-        self.step = DOT8 if width == 8 else DOT16
+    def __init__(self, Metric metric, Matrix data, row_ids, int width):
+        self.metric, self.op = metric, DOT8 if width == 8 else DOT16
         self.row_offset = DOT8_ROW_OFFSET if width == 8 else 0
         self.n_words, self.n_axes = dot_words(metric.n_axes, width), metric.n_axes
         self.normalizer = Normalizer(metric, metric.n_axes)
-        self.normalizer.fit(data, rows, min(3 + len(rows) // 16, 243))
+        self.normalizer.fit(data, row_ids, min(3 + len(row_ids) // 16, MOST_CENTRE_SAMPLE))
 
     cdef inline vfloat choose_scales(self, const Points* points) noexcept nogil:
-        cdef float largest_code = DOT8_LARGEST if self.step == DOT8 else 32767
+        cdef float largest_code = DOT8_LARGEST if self.op == DOT8 else 32767
         cdef vfloat scales = points.widest * splat_float(1 / largest_code), squares
-        if self.n_axes * largest_code * largest_code > LONGEST_CODE * LONGEST_CODE:
+        if self.n_axes * largest_code * largest_code > LONGEST_CODES * LONGEST_CODES:
             squares = sum_of_columns(points.columns, self.n_axes, splat_float(0), True)
-            scales = max_float(scales, sqrt_float(squares) * splat_float(1 / LONGEST_CODE))
+            scales = max_float(scales, sqrt_float(squares) * splat_float(1 / LONGEST_CODES))
         return max_float(scales, splat_float(SMALLEST_SCALE))
 
     cdef inline void round_points(
@@ -40,7 +43,7 @@ cdef class DotQuantizer(Quantizer):
     ) noexcept nogil:
         cdef vfloat scales = self.choose_scales(&encoder.points), inverses = splat_float(1) / scales
         cdef vfloat rounder = splat_float(ROUNDER + offset), residuals = splat_float(0)
-        cdef vfloat place, shifted, gap, gaps, errors
+        cdef vfloat value, shifted, gap, gaps, errors
         cdef vword squares = splat_word(0), totals = squares, packed, code
         cdef Columns columns = encoder.points.columns
         cdef vword* words = encoder.words
@@ -49,9 +52,9 @@ cdef class DotQuantizer(Quantizer):
         for word in range(n_filled):
             packed, gaps = splat_word(0), splat_float(0)
             for i in range(per_word):
-                place = column_at(columns, word * per_word + i)[0]
-                shifted = madd_float(place, inverses, rounder)
-                gap = madd_float(rounder - shifted, scales, place)
+                value = column_at(columns, word * per_word + i)[0]
+                shifted = madd_float(value, inverses, rounder)
+                gap = madd_float(rounder - shifted, scales, value)
                 gaps = madd_float(gap, gap, gaps)
                 code = bits_of(shifted) - bits_of(rounder)
                 squares, totals = squares + code * code, totals + code
@@ -67,17 +70,19 @@ cdef class DotQuantizer(Quantizer):
         rounded.errors = min_float(errors * splat_float(1 + TILE_SLACK), splat_float(BEYOND_ALL))
 
     cdef void round_with(self, Encoder* encoder, int offset, Rounded* rounded) noexcept nogil:
-        if self.step == DOT8:
+        if self.op == DOT8:
             self.round_points(encoder, 4, offset, rounded)
         else:
             self.round_points(encoder, 2, offset, rounded)
 
-    cdef void round_queries(self, Encoder* encoder, QuantizedQuery* probes, Rounded* queries) noexcept nogil:
+    cdef void round_queries(
+        self, Encoder* encoder, QuantizedQuery* queries, Rounded* rounded
+    ) noexcept nogil:
         cdef Py_ssize_t i
-        self.round_with(encoder, 0, queries)
+        self.round_with(encoder, 0, rounded)
         for i in range(encoder.points.count):
-            probes[i].scale = lane_of(&queries.scales, i)
-            probes[i].start = -self.row_offset * <uint32_t> queries.totals[i]
+            queries[i].scale = lane_of(&rounded.scales, i)
+            queries[i].start = -self.row_offset * <uint32_t> rounded.totals[i]
 
 
 cdef Py_ssize_t dot_words(Py_ssize_t n_axes, int width) noexcept:
@@ -85,95 +90,88 @@ cdef Py_ssize_t dot_words(Py_ssize_t n_axes, int width) noexcept:
 
 
 @cython.internal
-cdef class DistanceQuantizer(DotQuantizer):
+cdef class L2Quantizer(DotQuantizer):
     """For L2. With q and x the rounded points, e the row's error and T the cutoff, a row
-    survives if |q - x| <= T + e, that is if
+    passes if |q - x| <= T + e, that is if
 
         2 q.x + (e^2 - |x|^2) + 2 T e >= |q|^2 - T^2.
+
+    Dividing by twice the query's scale gives the micro-kernel's test. The bound is |q - x| - e.
     """
 
     cdef void encode_rows(self, Encoder* encoder) noexcept nogil:
         cdef Rounded rows
         self.round_with(encoder, self.row_offset, &rows)
-        self.set_terms(
-            encoder, rows.scales,
-            splat_float(1 + NORM_SLACK) * rows.errors * rows.errors
-            - splat_float(1 - NORM_SLACK) * rows.squared_norms,
-            rows.errors,
-        )
+        cdef vfloat first = splat_float(1 + NORM_SLACK) * rows.errors * rows.errors
+        first -= splat_float(1 - NORM_SLACK) * rows.squared_norms
+        self.set_terms(encoder, rows.scales, first, rows.errors)
 
-    cdef void encode_queries(self, Encoder* encoder, QuantizedQuery* probes) noexcept nogil:
-        cdef Rounded queries
+    cdef void encode_queries(self, Encoder* encoder, QuantizedQuery* queries) noexcept nogil:
+        cdef Rounded rounded
         cdef Py_ssize_t i
-        self.round_queries(encoder, probes, &queries)
+        self.round_queries(encoder, queries, &rounded)
         for i in range(encoder.points.count):
-            probes[i].offset = (1 - NORM_SLACK) * lane_of(&queries.squared_norms, i)
-            probes[i].candidates.gain = self.normalizer.gain
-            probes[i].candidates.slack = lane_of(&queries.errors, i)
-            probes[i].margin = 2 * probes[i].candidates.slack
+            queries[i].offset = (1 - NORM_SLACK) * lane_of(&rounded.squared_norms, i)
+            queries[i].candidates.gain = self.normalizer.gain
+            queries[i].candidates.slack = lane_of(&rounded.errors, i)
+            queries[i].margin = 2 * queries[i].candidates.slack
 
-    cdef void aim(self, QuantizedQuery* probe, double cutoff) noexcept nogil:
-        cdef double weight = 0.5 / probe.scale
+    cdef void set_cutoff(self, QuantizedQuery* query, double cutoff) noexcept nogil:
+        cdef double weight = 0.5 / query.scale
         cutoff = (1 + TILE_SLACK) * min(cutoff, BEYOND_ALL)
-        probe.weight, probe.allowance = weight, 2 * cutoff
-        probe.least = (probe.offset - cutoff * cutoff) * weight
+        query.weight, query.allowance = weight, 2 * cutoff
+        query.min_score = (query.offset - cutoff * cutoff) * weight
 
     cdef void write_bounds(
-        self, const QuantizedQuery* probe, const vword* totals, const vfloat* terms, int count, vfloat* out
+        self, QuantizedQuery* query, const vword* totals, const vfloat* terms, int n, vfloat* out
     ) noexcept nogil:
-        cdef vfloat factor = splat_float(-2 * probe.scale), offset = splat_float(probe.offset)
-        cdef vfloat errors, squares
+        cdef vfloat factor = splat_float(-2 * query.scale), offset = splat_float(query.offset)
+        cdef vfloat errors, norms, squares
         cdef int v
-        for v in range(count):
+        for v in range(n):
             errors = terms[SECOND_TERM + v]
-            squares = madd_float(
-                terms[SCALE + v] * to_float(totals[v]), factor,
-                offset + (errors * errors - terms[FIRST_TERM + v]),
-            )
-            out[v] = madd_float(
-                sqrt_float(max_float(squares, splat_float(0))), splat_float(1 - TILE_SLACK), -errors
-            )
-
-
-cdef double UNBOUNDED = 2.0**100
+            norms = offset + (errors * errors - terms[FIRST_TERM + v])
+            squares = madd_float(terms[SCALE + v] * to_float(totals[v]), factor, norms)
+            squares = max_float(squares, splat_float(0))
+            out[v] = madd_float(sqrt_float(squares), splat_float(1 - TILE_SLACK), -errors)
 
 
 @cython.final
 @cython.internal
-cdef class ProductQuantizer(DotQuantizer):
+cdef class InnerProductQuantizer(DotQuantizer):
     """For the inner product. Rounding q and x, by e_q and e_x, moves it by at most
-    |q| e_x + e_q |x|. Only rows are centred, and each query has a gain of its own.
+    |q| e_x + e_q |x|. Only rows are centred, so a query's product with the centre is its slack,
+    and each query has a gain of its own. Clamping voids the bound, so a clamped row always passes.
     """
     cdef Normalizer query_normalizer
 
-    def __init__(self, Metric metric, Matrix data, rows, int width):
-        DotQuantizer.__init__(self, metric, data, rows, width)
+    def __init__(self, Metric metric, Matrix data, row_ids, int width):
+        DotQuantizer.__init__(self, metric, data, row_ids, width)
         self.query_normalizer = Normalizer(metric, metric.n_axes)
         # For each query: its gain, its product with the centre, and itself times the gain.
         self.n_spare = LANES * (2 + metric.padded)
 
-    cdef int locate(
-        self, MetricState state, Matrix table, const int32_t* rows, Py_ssize_t count, bint are_queries,
-        Encoder* encoder,
+    cdef int load(
+        self, MetricState state, Matrix matrix, const int32_t* row_ids, Encoder* encoder
     ) except -1 nogil:
         cdef Py_ssize_t padded = self.metric.padded, i
-        cdef double* queries = encoder.spare + 2 * LANES
+        cdef double* scaled = encoder.spare + 2 * LANES
         cdef double* query
         cdef double[LANES] errors
         cdef double gain
-        if not are_queries:
-            return Quantizer.locate(self, state, table, rows, count, are_queries, encoder)
-        for i in range(count):
-            query, errors[i] = queries + i * padded, 0
-            table.widen(rows[i], query)
+        if not encoder.takes_queries:
+            return Quantizer.load(self, state, matrix, row_ids, encoder)
+        for i in range(encoder.points.count):
+            query, errors[i] = scaled + i * padded, 0
+            matrix.widen(row_ids[i], query)
             gain = min(gain_for(largest_magnitude(query, padded)), LARGEST_GAIN)
             multiply(query, gain, padded)
-            encoder.spare[i], encoder.spare[LANES + i] = gain, self.most_along_centre(query)
-        encoder.points.count = count
-        self.query_normalizer.normalize_vectors(queries, padded, errors, &encoder.points)
+            encoder.spare[i], encoder.spare[LANES + i] = gain, self.centre_product(query)
+        self.query_normalizer.normalize_vectors(scaled, errors, &encoder.points)
         return 0
 
-    cdef double most_along_centre(self, const double* query) noexcept nogil:
+    cdef double centre_product(self, const double* query) noexcept nogil:
+        """The product of a query and the scaled centre, rounded up."""
         cdef vdouble total = splat_double(0), magnitude = total, products
         cdef vdouble gain = splat_double(self.normalizer.gain)
         cdef Py_ssize_t padded = self.metric.padded, j
@@ -187,44 +185,40 @@ cdef class ProductQuantizer(DotQuantizer):
         cdef Rounded rows
         cdef vword was_clamped = is_at_most(splat_float(WIDEST_COORDINATE), encoder.points.widest)
         self.round_with(encoder, self.row_offset, &rows)
-        self.set_terms(
-            encoder, rows.scales, choose_float(was_clamped, splat_float(UNBOUNDED), rows.errors),
-            (sqrt_float(rows.squared_norms) + rows.errors) * splat_float(1 + TILE_SLACK),
-        )
+        cdef vfloat errors = choose_float(was_clamped, splat_float(UNBOUNDED), rows.errors)
+        cdef vfloat norms = sqrt_float(rows.squared_norms) + rows.errors
+        self.set_terms(encoder, rows.scales, errors, norms * splat_float(1 + TILE_SLACK))
 
-    cdef void encode_queries(self, Encoder* encoder, QuantizedQuery* probes) noexcept nogil:
-        cdef Rounded queries
-        cdef double norm
+    cdef void encode_queries(self, Encoder* encoder, QuantizedQuery* queries) noexcept nogil:
+        cdef Rounded rounded
+        cdef double norm, error
         cdef Py_ssize_t i
-        self.round_queries(encoder, probes, &queries)
+        self.round_queries(encoder, queries, &rounded)
         for i in range(encoder.points.count):
-            probes[i].candidates.gain = self.normalizer.gain * encoder.spare[i]
-            probes[i].candidates.slack = encoder.spare[LANES + i]
-            norm = (1 + NORM_SLACK) * sqrt(lane_of(&queries.squared_norms, i))
-            norm += TILE_SLACK * probes[i].scale
-            probes[i].weight = norm / probes[i].scale
-            probes[i].allowance = (1 + TILE_SLACK) * lane_of(&queries.errors, i) / norm + TILE_SLACK
+            queries[i].candidates.gain = self.normalizer.gain * encoder.spare[i]
+            queries[i].candidates.slack = encoder.spare[LANES + i]
+            norm = (1 + NORM_SLACK) * sqrt(lane_of(&rounded.squared_norms, i))
+            norm += TILE_SLACK * queries[i].scale
+            queries[i].weight = norm / queries[i].scale
+            error = (1 + TILE_SLACK) * lane_of(&rounded.errors, i)
+            queries[i].allowance = error / norm + TILE_SLACK
 
-    cdef void aim(self, QuantizedQuery* probe, double cutoff) noexcept nogil:
-        probe.least = min(-cutoff / probe.scale, UNBOUNDED * TILE_SLACK / 2)
+    cdef void set_cutoff(self, QuantizedQuery* query, double cutoff) noexcept nogil:
+        query.min_score = min(-cutoff / query.scale, UNBOUNDED * TILE_SLACK / 2)
 
     cdef void write_bounds(
-        self, const QuantizedQuery* probe, const vword* totals, const vfloat* terms, int count, vfloat* out
+        self, QuantizedQuery* query, const vword* totals, const vfloat* terms, int n, vfloat* out
     ) noexcept nogil:
-        cdef vfloat scores
+        cdef vfloat factor = splat_float(-query.scale), bias, scores
+        cdef vword was_clamped
         cdef int v
-        for v in range(count):
-            scores = row_score(
-                to_float(totals[v]), terms[SCALE + v], row_terms(terms + v, probe.allowance),
-                probe.weight,
-            )
-            out[v] = choose_float(
-                is_at_most(splat_float(UNBOUNDED), terms[FIRST_TERM + v]), splat_float(-INFINITY),
-                splat_float(-probe.scale) * scores,
-            )
+        for v in range(n):
+            bias = row_bias(terms + v, query.allowance)
+            scores = row_score(totals[v], terms[SCALE + v], bias, query.weight)
+            was_clamped = is_at_most(splat_float(UNBOUNDED), terms[FIRST_TERM + v])
+            out[v] = choose_float(was_clamped, splat_float(-INFINITY), factor * scores)
 
 
-@cython.final
 @cython.internal
 cdef class DotScan(QuantizedScan):
     cdef int width  # of a code, in bits
@@ -236,10 +230,11 @@ cdef class DotScan(QuantizedScan):
         return metric.geometry in (L2, NEGATED_DOT) and metric.n_axes <= MOST_QUANTIZED_AXES
 
     cdef Quantizer fit(self, Problem problem):
-        quantizer = DistanceQuantizer if problem.metric.geometry == L2 else ProductQuantizer
+        quantizer = L2Quantizer if problem.metric.geometry == L2 else InnerProductQuantizer
         return quantizer(problem.metric, problem.data, problem.row_ids, self.width)
 
     cdef void adjust_cost(self, Metric metric, QuantizerCost* cost) noexcept:
         cost.pair = tile_cost(DOT8, dot_words(metric.n_axes, self.width))
         if self.width == 16:
-            cost.encode, cost.blur = cost.encode + <double> metric.n_axes / LANES, 0
+            cost.encode += INT16_VECTOR_NS * metric.n_axes / LANES
+            cost.false_positives = 0

@@ -5,13 +5,14 @@
 
 cdef enum:
     STRIP = TILE_VECTORS * WIDE_LANES  # columns of a matrix that are multiplied together
+cdef double MADD_VECTOR_NS = 0.15  # for WIDE_LANES multiply-adds
 
 
 cdef inline void multiply_tile(
     const double* left, Py_ssize_t count, Py_ssize_t depth, const vdouble* strips,
     Py_ssize_t width, double* out,
 ) noexcept nogil:
-    """Up to TILE_QUERIES rows of `depth` numbers, times a matrix from `to_strips`."""
+    """The first TILE_QUERIES of `count` rows of `depth` cells, times a matrix from `to_strips`."""
     cdef vdouble[TILE_QUERIES][TILE_VECTORS] sums
     cdef (const double*)[TILE_QUERIES] rows
     cdef Py_ssize_t column, i, j, v
@@ -50,17 +51,14 @@ cdef cnp.ndarray matrix_product(left, right, parallel_for):
         cdef Py_ssize_t i
         with nogil:
             for i from start <= i < stop by TILE_QUERIES:
-                multiply_tile(
-                    rows + i * depth, min(TILE_QUERIES, stop - i), depth, strips, width,
-                    out + i * width,
-                )
+                multiply_tile(rows + i * depth, stop - i, depth, strips, width, out + i * width)
 
     parallel_for(multiply_rows, len(left), product_cost(depth, width))
     return result
 
 
 cdef inline double product_cost(Py_ssize_t depth, Py_ssize_t width) noexcept nogil:
-    return 0.15 * depth * width / WIDE_LANES
+    return MADD_VECTOR_NS * depth * width / WIDE_LANES
 
 
 cdef cnp.ndarray orthonormal(columns):
@@ -71,7 +69,7 @@ cdef cnp.ndarray orthonormal(columns):
     cdef double* axis
     cdef const double* other
     cdef double before, after
-    cdef vdouble overlap
+    cdef vdouble overlap, rest
     with nogil:
         for i in range(n_axes):
             axis = axes + i * padded
@@ -80,7 +78,8 @@ cdef cnp.ndarray orthonormal(columns):
                 other = axes + earlier * padded
                 overlap = splat_double(-dot(axis, other, padded))
                 for j from 0 <= j < padded by WIDE_LANES:
-                    store_doubles(axis + j, madd_double(overlap, load_cells(other + j), load_cells(axis + j)))
+                    rest = madd_double(overlap, load_cells(other + j), load_cells(axis + j))
+                    store_doubles(axis + j, rest)
             after = dot(axis, axis, padded)
             multiply(axis, 1 / sqrt(after) if after > 1e-14 * before + 1e-200 else 0, padded)
     return result.T

@@ -1,85 +1,79 @@
-# The screen's inner loop: a register tile of queries against panels of coded rows.
+# The quantized micro-kernel: a register tile of queries against panels of encoded rows.
 #
-# A panel holds PANEL rows, one in each lane: their first 32-bit word of code, then their second,
-# and so on, then their three terms as floats. The tile folds the words of a row and a query into
-# an integer `total`, and the row survives if
+# A panel holds PANEL rows, one in each lane: their first 32-bit word of codes, then their second,
+# and so on, then their three terms as floats. The micro-kernel folds the words of a row and a query
+# into an exact integer `total`. The row passes the filter if its score is high enough:
 #
-#     scale * total + (first + second * allowance) * weight >= least.
+#     scale * total + (first + second * allowance) * weight >= min_score.
 #
+# The three terms are the row's, the other three the query's, and a quantizer gives them meaning.
 # `second` is never negative, so a tile may test all its queries with their largest allowance.
+# Only hits are stored: a query and a panel of which some row passed, with all the panel's totals.
 
 cdef enum:
     N_TERMS = 3
-    NIBBLE_WORDS = 32  # counted in bytes before widening
-    # Where the vectors of each term start.
-    SCALE = 0
+    SCALE = 0  # where the vectors of each term start
     FIRST_TERM = TILE_VECTORS
     SECOND_TERM = 2 * TILE_VECTORS
+    NIBBLE_WORDS = 32  # whose bits can be counted in bytes before those overflow
 
 
-cdef enum Step:
+cdef enum TileOp:
     DOT8
     DOT16
     SUM_OF_LARGER_BYTES
     WIDEST_BYTE_GAP
     BIT_DIFFERENCE  # whose terms are all alike, so that the least total has the best score
-    WEIGHED_BIT_DIFFERENCE
+    WEIGHTED_BIT_DIFFERENCE
 
 
 cdef struct QuantizedQuery:
-    # A coded query.
     uint32_t* words
-    uint32_t start  # of `total`
-    float allowance, weight, least
-    double scale, offset  # for its Code to use
-    double margin  # as in a Sifting
+    uint32_t start  # the initial value of each total
+    float allowance, weight, min_score
+    double scale, offset  # for the quantizer's own use
+    double margin  # as in BlockRefinement
     Collector* collector
     Candidates candidates
-    bint may_speculate  # or give up, as its collector can be emptied
+    bint may_speculate  # or give up: both may empty the collector, so it must have started empty
     bint gave_up
-    Py_ssize_t n_refined  # when its shortlist overflowed
+    Py_ssize_t n_refined  # to make room for more candidates
 
 
 cdef struct Hit:
-    # A query that some row of a panel survived for.
-    int32_t panel, probe
+    int32_t panel, query  # counted from the sweep's first
 
 
 cdef struct Sweep:
-    # A few probes against consecutive panels.
-    QuantizedQuery** probes
+    # One call of the micro-kernel: a tile of queries against consecutive panels.
+    QuantizedQuery** queries
     const vword* panels
     Py_ssize_t n_words, n_panels
     Hit* hits
     vword* totals  # TILE_VECTORS for each hit
-    float* lines  # of bounds, when every row gets one
-    const char* upcoming  # memory to fetch meanwhile
-    Py_ssize_t upcoming_lines  # for each panel
-
-
-cdef inline Py_ssize_t panel_vectors(Py_ssize_t n_words) noexcept nogil:
-    return (n_words + N_TERMS) * TILE_VECTORS
+    const char* upcoming  # memory to prefetch meanwhile
+    Py_ssize_t upcoming_lines  # cache lines of it for each panel
 
 
 cdef inline vword accumulate(
-    Step step, vword total, const vword* rows, const uint32_t* query
+    TileOp op, vword total, const vword* rows, const uint32_t* query
 ) noexcept nogil:
     cdef vword word = splat_word(query[0])
-    if step == DOT8:
+    if op == DOT8:
         return dot8(total, rows, query)
-    if step == DOT16:
+    if op == DOT16:
         return dot16(total, rows[0], word)
-    if step == SUM_OF_LARGER_BYTES:
+    if op == SUM_OF_LARGER_BYTES:
         return add_bytes(total, max_bytes(rows[0], word))
-    if step == WIDEST_BYTE_GAP:
+    if op == WIDEST_BYTE_GAP:
         return max_bytes(total, max_bytes(rows[0], word) - min_bytes(rows[0], word))
     if not COUNTS_NIBBLES:
         return add_bits(total, rows[0] ^ word)
     return total + count_nibble_bits(rows[0] ^ word)
 
 
-cdef inline bint counts_in_bytes(Step step) noexcept nogil:
-    return COUNTS_NIBBLES and step in (BIT_DIFFERENCE, WEIGHED_BIT_DIFFERENCE)
+cdef inline bint counts_in_bytes(TileOp op) noexcept nogil:
+    return COUNTS_NIBBLES and op in (BIT_DIFFERENCE, WEIGHTED_BIT_DIFFERENCE)
 
 
 cdef inline vword largest_byte(vword word) noexcept nogil:
@@ -87,51 +81,49 @@ cdef inline vword largest_byte(vword word) noexcept nogil:
     return max_bytes(word, word >> 8) & splat_word(0xff)
 
 
-cdef inline vfloat row_terms(const vfloat* terms, float allowance) noexcept nogil:
+cdef inline vfloat row_bias(const vfloat* terms, float allowance) noexcept nogil:
     return madd_float(terms[SECOND_TERM], splat_float(allowance), terms[FIRST_TERM])
 
 
-cdef inline vfloat row_score(vfloat total, vfloat scale, vfloat rest, float weight) noexcept nogil:
-    return madd_float(rest, splat_float(weight), scale * total)
+cdef inline vfloat row_score(vword total, vfloat scale, vfloat bias, float weight) noexcept nogil:
+    return madd_float(bias, splat_float(weight), scale * to_float(total))
 
 
 cdef inline vfloat best_score(
-    Step step, const vword* totals, const vfloat* scales, const vfloat* rests, float weight
+    TileOp op, const vword* totals, const vfloat* scales, const vfloat* biases, float weight
 ) noexcept nogil:
-    cdef vfloat best = row_score(to_float(totals[0]), scales[0], rests[0], weight)
+    cdef vfloat best = row_score(totals[0], scales[0], biases[0], weight)
     cdef vword least = totals[0]
     cdef Py_ssize_t v
     for v in range(1, TILE_VECTORS):
-        best = max_float(best, row_score(to_float(totals[v]), scales[v], rests[v], weight))
+        best = max_float(best, row_score(totals[v], scales[v], biases[v], weight))
         least = min_words(least, totals[v])
-    return -to_float(least) if step == BIT_DIFFERENCE else best
+    return -to_float(least) if op == BIT_DIFFERENCE else best
 
 
-cdef inline Py_ssize_t sweep_tile(Step step, Py_ssize_t height, const Sweep* sweep) noexcept nogil:
-    """Record the hits without a branch, and return their number."""
+cdef inline Py_ssize_t sweep_tile(TileOp op, Py_ssize_t height, const Sweep* sweep) noexcept nogil:
     cdef vword[TILE_QUERIES][TILE_VECTORS] totals, widened
     cdef (const uint32_t*)[TILE_QUERIES] words
     cdef Py_ssize_t n_words = sweep.n_words, n_hits = 0, panel, word, stop, q, v, _
-    cdef bint in_bytes = counts_in_bytes(step)
-    cdef Py_ssize_t stride = DOT8_WORDS if step == DOT8 else 1
+    cdef bint in_bytes = counts_in_bytes(op)
+    cdef Py_ssize_t stride = DOT8_WORDS if op == DOT8 else 1
     cdef const vword* rows = sweep.panels
     cdef const char* upcoming = sweep.upcoming
-    cdef QuantizedQuery** probes = sweep.probes
+    cdef QuantizedQuery** queries = sweep.queries
     cdef Hit* hits = sweep.hits
     cdef vword* hit_totals = sweep.totals
-    cdef vfloat[TILE_VECTORS] scales, rests
+    cdef vfloat[TILE_VECTORS] scales, biases
     cdef vfloat best
     cdef float allowance = 0
     for q in range(height):
-        words[q] = probes[q].words
-        allowance = max(allowance, probes[q].allowance)
+        words[q], allowance = queries[q].words, max(allowance, queries[q].allowance)
     for panel in range(sweep.n_panels):
         for _ in range(sweep.upcoming_lines):
             prefetch_far(upcoming)
             upcoming += CACHE_LINE
         for q in range(height):
             for v in range(TILE_VECTORS):
-                totals[q][v] = splat_word(0 if in_bytes else probes[q].start)
+                totals[q][v] = splat_word(0 if in_bytes else queries[q].start)
                 widened[q][v] = splat_word(0)
         word = 0
         while True:
@@ -139,9 +131,8 @@ cdef inline Py_ssize_t sweep_tile(Step step, Py_ssize_t height, const Sweep* swe
             while True:
                 for q in range(height):
                     for v in range(TILE_VECTORS):
-                        totals[q][v] = accumulate(step, totals[q][v], rows + v, words[q] + word)
-                word += stride
-                rows += stride * TILE_VECTORS
+                        totals[q][v] = accumulate(op, totals[q][v], rows + v, words[q] + word)
+                word, rows = word + stride, rows + stride * TILE_VECTORS
                 if word == stop:
                     break
             if stop == n_words:
@@ -152,58 +143,58 @@ cdef inline Py_ssize_t sweep_tile(Step step, Py_ssize_t height, const Sweep* swe
                     totals[q][v] = splat_word(0)
         for v in range(TILE_VECTORS):
             scales[v] = (<const vfloat*> rows)[v]
-            rests[v] = row_terms(<const vfloat*> rows + v, allowance)
-        for q in range(height):
+            biases[v] = row_bias(<const vfloat*> rows + v, allowance)
+        for q in range(height):  # Every pair is written, and only a hit is kept: no branch.
             for v in range(TILE_VECTORS):
-                if step == WIDEST_BYTE_GAP:
+                if op == WIDEST_BYTE_GAP:
                     totals[q][v] = largest_byte(totals[q][v])
                 elif in_bytes:
                     totals[q][v] = add_bytes(widened[q][v], totals[q][v])
                 hit_totals[n_hits * TILE_VECTORS + v] = totals[q][v]
-            best = best_score(step, totals[q], scales, rests, probes[q].weight)
-            hits[n_hits].panel, hits[n_hits].probe = panel, q
-            n_hits += lanes_at_most(splat_float(probes[q].least), best) != 0
+            best = best_score(op, totals[q], scales, biases, queries[q].weight)
+            hits[n_hits].panel, hits[n_hits].query = panel, q
+            n_hits += lanes_at_most(splat_float(queries[q].min_score), best) != 0
         rows += N_TERMS * TILE_VECTORS
     return n_hits
 
 
-cdef inline Py_ssize_t sweep_step(Step step, bint single, const Sweep* sweep) noexcept nogil:
-    return sweep_tile(step, 1, sweep) if single else sweep_tile(step, TILE_QUERIES, sweep)
+cdef inline Py_ssize_t sweep_one_or_tile(TileOp op, bint single, const Sweep* sweep) noexcept nogil:
+    return sweep_tile(op, 1, sweep) if single else sweep_tile(op, TILE_QUERIES, sweep)
 
 
-cdef Py_ssize_t sweep_panels(Step step, bint single, const Sweep* sweep) noexcept nogil:
-    """Run one probe or TILE_QUERIES. Each call below compiles to a loop of its own."""
-    if step == DOT8:
-        return sweep_step(DOT8, single, sweep)
-    if step == DOT16:
-        return sweep_step(DOT16, single, sweep)
-    if step == SUM_OF_LARGER_BYTES:
-        return sweep_step(SUM_OF_LARGER_BYTES, single, sweep)
-    if step == WIDEST_BYTE_GAP:
-        return sweep_step(WIDEST_BYTE_GAP, single, sweep)
-    if step == BIT_DIFFERENCE:
-        return sweep_step(BIT_DIFFERENCE, single, sweep)
-    return sweep_step(WEIGHED_BIT_DIFFERENCE, single, sweep)
+cdef Py_ssize_t sweep_panels(TileOp op, bint single, const Sweep* sweep) noexcept nogil:
+    """Count the hits of one query or TILE_QUERIES. Each call below compiles to its own loops."""
+    if op == DOT8:
+        return sweep_one_or_tile(DOT8, single, sweep)
+    if op == DOT16:
+        return sweep_one_or_tile(DOT16, single, sweep)
+    if op == SUM_OF_LARGER_BYTES:
+        return sweep_one_or_tile(SUM_OF_LARGER_BYTES, single, sweep)
+    if op == WIDEST_BYTE_GAP:
+        return sweep_one_or_tile(WIDEST_BYTE_GAP, single, sweep)
+    if op == BIT_DIFFERENCE:
+        return sweep_one_or_tile(BIT_DIFFERENCE, single, sweep)
+    return sweep_one_or_tile(WEIGHTED_BIT_DIFFERENCE, single, sweep)
 
 
-cdef inline uint64_t survivors(
-    const vword* totals, const vfloat* terms, const QuantizedQuery* probe
+cdef inline uint64_t passing_rows(
+    const vword* totals, const vfloat* terms, const QuantizedQuery* query
 ) noexcept nogil:
-    """One bit for each row of a panel."""
+    """Repeat the test for a hit, with the query's own allowance: one bit for each row."""
     cdef uint64_t rows = 0
-    cdef vfloat rest
+    cdef vfloat scores
     cdef Py_ssize_t v
     for v in range(TILE_VECTORS):
-        rest = row_terms(terms + v, probe.allowance)
-        rows |= <uint64_t> lanes_at_most(
-            splat_float(probe.least), row_score(to_float(totals[v]), terms[v], rest, probe.weight)
-        ) << v * LANES
+        scores = row_score(totals[v], terms[v], row_bias(terms + v, query.allowance), query.weight)
+        rows |= <uint64_t> lanes_at_most(splat_float(query.min_score), scores) << v * LANES
     return rows
 
 
-cdef double tile_cost(Step step, Py_ssize_t n_words) noexcept nogil:
-    """Rough nanoseconds for one row and one query."""
-    cdef double word_cost = 0.135 if LANES == 16 else 0.17 if LANES == 8 else 0.3
-    if step != DOT8 and step != DOT16 and not counts_in_bytes(step):
-        word_cost *= 1.6
-    return (0.85 + word_cost * n_words) / LANES
+cdef double TILE_TEST_NS = 0.85  # to test a vector of totals; each word before it takes WORD_NS
+cdef double SLOW_WORD_FACTOR = 1.6  # for the operations that take more instructions than a dot
+
+
+cdef double tile_cost(TileOp op, Py_ssize_t n_words) noexcept nogil:
+    """For one row and one query."""
+    cdef double factor = 1 if op in (DOT8, DOT16) or counts_in_bytes(op) else SLOW_WORD_FACTOR
+    return (TILE_TEST_NS + WORD_NS * factor * n_words) / LANES

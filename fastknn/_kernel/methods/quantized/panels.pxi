@@ -1,114 +1,128 @@
-# A screen's storage: its rows, coded, packed for the tile, and shuffled.
-#
-# The table is read as LANES equal strips side by side, each from start to end, which memory serves
-# far faster than rows at random. A panel takes the next few rows of every strip. Panels are then
-# dealt out by the golden ratio, which spreads every prefix evenly over the strips.
+# A quantized scan's storage.
 
 cdef enum:
-    STRIP_BYTES_AHEAD = 512
-
-
-cdef inline Py_ssize_t encoder_bytes(Quantizer quantizer) noexcept nogil:
-    return (
-        VECTOR_BYTES * round_up(quantizer.n_axes, 4) + embedding_bytes(quantizer.metric) + 8 * quantizer.n_spare
-        + 3 * CACHE_LINE
-    )
-
-
-cdef inline void start_encoder(Encoder* encoder, Quantizer quantizer, char** memory) noexcept nogil:
-    encoder.points.columns.first = <vfloat*> carve(memory, VECTOR_BYTES * round_up(quantizer.n_axes, 4))
-    encoder.points.columns.step, encoder.points.ahead = 1, 0
-    encoder.points.embeddings = <double*> carve(memory, embedding_bytes(quantizer.metric))
-    encoder.spare = <double*> carve(memory, 8 * quantizer.n_spare)
-
-
-@cython.internal
-cdef class Panels(Searcher):
-    cdef Quantizer quantizer
-    cdef cnp.ndarray memory, rising_row_ids
-    cdef vword* panels
-    cdef Py_ssize_t n_panels, panel_bytes
-    cdef bint is_small  # and so left in order
-    cdef Py_ssize_t n_whole, stride  # of the full panels, and for dealing them out
-
-    def __init__(self, Quantizer quantizer, Matrix data, rows, parallel_for, bint is_small):
-        self.quantizer, self.rising_row_ids = quantizer, np.ascontiguousarray(rows, np.int32)
-        self.hold(np.empty_like(self.rising_row_ids))
-        self.n_panels, self.n_whole = parts_of(self.n_rows, PANEL), self.n_rows // PANEL
-        self.is_small = is_small
-        self.stride = round(self.n_whole * 0.6180339887)
-        while gcd(self.stride, self.n_whole) != 1:
-            self.stride += 1
-        self.panel_bytes = panel_vectors(quantizer.n_words) * VECTOR_BYTES
-        self.memory = aligned_bytes(self.n_panels * self.panel_bytes)
-        self.panels = <vword*> address(self.memory)
-        parallel_for(
-            lambda start, stop: self.encode_panels(data, start, stop),
-            self.n_panels, PANEL * (encoding_cost(quantizer.metric, data) + quantizer.locate_cost),
-        )
-        if self.n_rows == data.n_rows:
-            data.is_unchecked = False
-
-    @cython.final
-    cdef inline vword* panel(self, Py_ssize_t number) noexcept nogil:
-        return self.panels + number * panel_vectors(self.quantizer.n_words)
-
-    @cython.final
-    cdef inline const vfloat* terms_of(self, Py_ssize_t number) noexcept nogil:
-        return <const vfloat*> (self.panel(number) + self.quantizer.n_words * TILE_VECTORS)
-
-    def encode_panels(self, Matrix data, Py_ssize_t start, Py_ssize_t stop):
-        cdef MetricState state = self.quantizer.metric.new_state()
-        cdef cnp.ndarray scratch = aligned_bytes(encoder_bytes(self.quantizer))
-        cdef char* memory = <char*> address(scratch)
-        cdef Py_ssize_t number
-        cdef Encoder encoder
-        start_encoder(&encoder, self.quantizer, &memory)
-        encoder.points.ahead = parts_of(STRIP_BYTES_AHEAD, data.row_bytes)
-        if self.is_small:
-            encoder.points.ahead = LANES
-        with nogil:
-            for number in range(start, stop):
-                self.deal(number)
-            for number in range(start, stop):
-                prefetch_span(self.row_ids + self.place_of(number + 2) * PANEL, 4 * PANEL)
-                self.encode_panel(state, data, self.place_of(number), &encoder)
-
-    cdef inline Py_ssize_t place_of(self, Py_ssize_t number) noexcept nogil:
-        """The rows left over come last."""
-        if self.is_small or number >= self.n_whole:
-            return number
-        return number * self.stride % self.n_whole
-
-    cdef inline void deal(self, Py_ssize_t number) noexcept nogil:
-        """Give a panel its row numbers."""
-        cdef const int32_t* rows = <const int32_t*> cnp.PyArray_DATA(self.rising_row_ids)
-        cdef int32_t* dealt = <int32_t*> self.row_ids + self.place_of(number) * PANEL
-        cdef Py_ssize_t lane, v
-        if number == self.n_whole:
-            memset(self.panel(number), 0, self.panel_bytes)
-        if number == self.n_whole or self.is_small:
-            memcpy(dealt, rows + number * PANEL, 4 * min(PANEL, self.n_rows - number * PANEL))
-            return
-        for lane in range(LANES):
-            for v in range(TILE_VECTORS):
-                dealt[v * LANES + lane] = rows[(lane * self.n_whole + number) * TILE_VECTORS + v]
-
-    cdef int encode_panel(
-        self, MetricState state, Matrix data, Py_ssize_t place, Encoder* encoder
-    ) except -1 nogil:
-        cdef Py_ssize_t last = min((place + 1) * PANEL, self.n_rows), first
-        encoder.words = self.panel(place)
-        for first from place * PANEL <= first < last by LANES:
-            self.quantizer.locate(
-                state, data, self.row_ids + first, min(LANES, last - first), False, encoder
-            )
-            self.quantizer.encode_rows(encoder)
-            encoder.words += 1
-        return 0
+    STRIP_BYTES_AHEAD = 512  # prefetched in each strip
+cdef double GOLDEN_SHARE = 0.6180339887
+cdef double ENCODE_ROW_NS = 2.5  # for a row, beyond normalizing it
+cdef double ENCODE_VECTOR_NS = 1.5  # and for each LANES of its axes
+cdef double ENCODE_BITS_ROW_NS = 10  # for a row that is embedded as bits
+cdef double ENCODE_BITS_AXIS_NS = 0.25  # and for each of its axes
 
 
 cdef inline double encoding_cost(Metric metric, Matrix data) noexcept:
     if metric.geometry in (DIFFERING_BITS, DIFFERING_SHARE):
-        return 10 + 0.25 * metric.n_axes + 2 * metric.cost
-    return 2.5 + normalizing_cost(metric, data) + 1.5 * metric.n_axes / LANES
+        return ENCODE_BITS_ROW_NS + ENCODE_BITS_AXIS_NS * metric.n_axes + 2 * metric.cost
+    return ENCODE_ROW_NS + normalizing_cost(metric, data) + ENCODE_VECTOR_NS * metric.n_axes / LANES
+
+
+@cython.final
+@cython.internal
+cdef class Panels:
+    """Rows, checked, encoded and packed for the micro-kernel. They never change.
+
+    Position p is in panel p // PANEL, and holds row `row_ids[p]`. Only the last panel can be
+    short, and its spare lanes mean nothing. The rows keep the order given, or are shuffled so that
+    every prefix is a fair sample. To shuffle them without reading memory at random, they are split
+    into LANES equal strips, and each panel takes the next few rows of every strip. The panels are
+    then stored in steps of the golden ratio, which spreads any prefix evenly along the strips.
+    """
+    cdef Quantizer quantizer
+    cdef cnp.ndarray given_row_ids, row_ids, memory
+    cdef char* start
+    cdef Py_ssize_t n_rows, count, panel_bytes
+    cdef Py_ssize_t n_shuffled, stride  # of the panels: none, or all that are full
+
+    def __init__(self, Quantizer quantizer, Problem problem, row_ids, bint shuffles):
+        cdef Matrix data = problem.data
+        self.quantizer, self.given_row_ids = quantizer, np.ascontiguousarray(row_ids, np.int32)
+        self.row_ids, self.n_rows = np.empty_like(self.given_row_ids), len(row_ids)
+        self.count, self.n_shuffled = parts_of(self.n_rows, PANEL), shuffles * self.n_rows // PANEL
+        self.stride = round(self.n_shuffled * GOLDEN_SHARE)
+        while gcd(self.stride, self.n_shuffled) != 1:
+            self.stride += 1
+        self.panel_bytes = 4 * PANEL * (quantizer.n_words + N_TERMS)
+        self.memory = aligned_bytes(self.count * self.panel_bytes)
+        self.start = <char*> address(self.memory)
+        row_cost = encoding_cost(quantizer.metric, data) + quantizer.load_cost
+        problem.parallel_for(lambda i, j: self.fill(data, i, j), self.count, PANEL * row_cost)
+        if self.n_rows == data.n_rows:
+            data.is_unchecked = False
+
+    cdef inline vword* words_of(self, Py_ssize_t panel) noexcept nogil:
+        return <vword*> (self.start + panel * self.panel_bytes)
+
+    cdef inline const vfloat* terms_of(self, Py_ssize_t panel) noexcept nogil:
+        return <const vfloat*> (self.words_of(panel) + self.quantizer.n_words * TILE_VECTORS)
+
+    cdef inline Py_ssize_t panel_at(self, Py_ssize_t turn) noexcept nogil:
+        """The panel that is filled in this turn."""
+        return turn * self.stride % self.n_shuffled if turn < self.n_shuffled else turn
+
+    cdef fill(self, Matrix data, Py_ssize_t start, Py_ssize_t stop):
+        cdef MetricState state = self.quantizer.metric.new_state()
+        cdef cnp.ndarray scratch = aligned_bytes(self.quantizer.encoder_bytes())
+        cdef char* memory = <char*> address(scratch)
+        cdef int32_t* row_ids = <int32_t*> address(self.row_ids)
+        cdef Py_ssize_t in_strip = parts_of(STRIP_BYTES_AHEAD, data.row_bytes), turn, panel, i
+        cdef Encoder encoder
+        self.quantizer.start_encoder(&encoder, &memory, False)
+        encoder.points.ahead = in_strip if self.n_shuffled else LANES
+        with nogil:
+            for turn in range(start, stop):
+                self.choose_rows(turn, row_ids + self.panel_at(turn) * PANEL)
+            for turn in range(start, stop):
+                prefetch_span(row_ids + self.panel_at(turn + 2) * PANEL, 4 * PANEL)
+                panel = self.panel_at(turn)
+                encoder.words = self.words_of(panel)
+                for i from panel * PANEL <= i < min((panel + 1) * PANEL, self.n_rows) by LANES:
+                    encoder.points.count = min(LANES, self.n_rows - i)
+                    self.quantizer.load(state, data, row_ids + i, &encoder)
+                    self.quantizer.encode_rows(&encoder)
+                    encoder.words += 1
+
+    cdef inline void choose_rows(self, Py_ssize_t turn, int32_t* out) noexcept nogil:
+        cdef const int32_t* given = <const int32_t*> cnp.PyArray_DATA(self.given_row_ids)
+        cdef Py_ssize_t n_left = self.n_rows - turn * PANEL, lane, v
+        if n_left < PANEL:
+            memset(self.words_of(turn), 0, self.panel_bytes)
+        if turn >= self.n_shuffled:
+            memcpy(out, given + turn * PANEL, 4 * min(PANEL, n_left))
+            return
+        for lane in range(LANES):
+            for v in range(TILE_VECTORS):
+                out[v * LANES + lane] = given[(lane * self.n_shuffled + turn) * TILE_VECTORS + v]
+
+    def inspect(self, Matrix queries, int32_t query_id, size_t position, double key, bint single):
+        """For tests: take one query and one row through the filter, at a threshold of `key`.
+
+        Return the words of each, their total, the bound, the cutoff, and whether the row passes.
+        """
+        cdef Quantizer quantizer = self.quantizer
+        cdef Py_ssize_t panel = position // PANEL, lane = position % PANEL, n = quantizer.n_words
+        scratch, codes = aligned_bytes(quantizer.encoder_bytes()), aligned_bytes(self.panel_bytes)
+        cdef char* memory = <char*> address(scratch)
+        cdef Encoder encoder
+        cdef QuantizedQuery query
+        cdef (QuantizedQuery*)[TILE_QUERIES] tile
+        cdef Hit[TILE_QUERIES] hits
+        cdef vword[TILE_QUERIES * TILE_VECTORS] out
+        cdef vfloat bounds
+        memset(&query, 0, sizeof(query))
+        quantizer.start_encoder(&encoder, &memory, True)
+        encoder.words, encoder.points.count = <vword*> address(codes), 1
+        quantizer.load(quantizer.metric.new_state(), queries, &query_id, &encoder)
+        quantizer.encode_queries(&encoder, &query)
+        words = codes.view(np.uint32)[:n * PANEL:PANEL].copy()
+        row_words = self.memory.view(np.uint32).reshape(self.count, -1, PANEL)[panel, :n, lane]
+        cutoff = cutoff_for(&query.candidates, quantizer.metric.safe_reach(key))
+        quantizer.set_cutoff(&query, cutoff)
+        query.words = <uint32_t*> address(words)
+        for i in range(TILE_QUERIES):
+            tile[i] = &query
+        cdef Sweep sweep = Sweep(&tile[0], self.words_of(panel), n, 1, &hits[0], &out[0], NULL, 0)
+        cdef Py_ssize_t n_hits = sweep_panels(quantizer.op, single, &sweep), v = lane // LANES
+        cdef const vword* totals = sweep.totals + max(n_hits - 1, 0) * TILE_VECTORS
+        quantizer.write_bounds(&query, totals + v, self.terms_of(panel) + v, 1, &bounds)
+        passes = n_hits > 0 and passing_rows(totals, self.terms_of(panel), &query) >> lane & 1 != 0
+        total, bound = (<int32_t*> totals)[lane], lane_of(&bounds, lane % LANES)
+        return words, row_words.copy(), total, bound, cutoff, passes
