@@ -1,29 +1,23 @@
 """Classification as in R's package `class`: `knn`, `knn1` and `knn_cv`."""
 
-from __future__ import annotations
+from typing import Any, NamedTuple
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from numpy.typing import ArrayLike
 
 from ._data.arguments import check_integer
+from ._data.table import Array, Floats
+from ._metrics.definition import MetricLike
 from ._search.dataset import Dataset, Settings
 from ._search.query_batch import Options, QueryBatch
-from ._vote.driver import elect
-from ._vote.labels import Labels, with_doubt
-from ._vote.rule import Rule, make_seed, warn_if_short
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from numpy.typing import ArrayLike, NDArray
-
-    from ._data.table import Floats
-    from ._vote.rule import RandomState
+from ._vote.driver import vote
+from ._vote.labels import TrainingLabels, with_doubt
+from ._vote.rule import RandomState, Rule, make_seed, warn_if_short
 
 
 class Prediction(NamedTuple):
     """The winning labels, and each winner's share of the votes."""
 
-    labels: NDArray[Any]
+    labels: Array
     prob: Floats
 
 
@@ -36,7 +30,7 @@ def knn(
     prob: bool = False,
     use_all: bool = True,
     *,
-    metric: str | Callable[[Any, Any], float] | None = None,
+    metric: MetricLike = None,
     algorithm: str = "auto",
     similarity: bool = False,
     random_state: RandomState = None,
@@ -65,8 +59,9 @@ def knn(
     """
     _refuse_none(test)
     options = Options(mask, groups, query_groups, workers, progress)
-    search = _batch(train, test, Settings(metric, metric_params, algorithm, similarity), options)
-    return _classify(search, cl, random_state, k, l, prob, use_all)
+    batch = _batch(train, test, Settings(metric, metric_params, algorithm, similarity), options)
+    prediction = _classify(batch, cl, random_state, k, l, use_all)
+    return prediction if prob else prediction.labels
 
 
 def knn1(
@@ -74,7 +69,7 @@ def knn1(
     test: Any,
     cl: Any,
     *,
-    metric: str | Callable[[Any, Any], float] | None = None,
+    metric: MetricLike = None,
     algorithm: str = "auto",
     similarity: bool = False,
     random_state: RandomState = None,
@@ -84,15 +79,15 @@ def knn1(
     workers: int | None = None,
     progress: bool = False,
     **metric_params: Any,
-) -> NDArray[Any]:
+) -> Array:
     """Give each row of `test` the label of its nearest row of `train`.
 
     All rows within 0.01% of the nearest squared distance vote. The arguments are those of `knn`.
     """
     _refuse_none(test)
     options = Options(mask, groups, query_groups, workers, progress)
-    search = _batch(train, test, Settings(metric, metric_params, algorithm, similarity), options)
-    return _classify(search, cl, random_state, knn1=True)  # type: ignore[no-any-return]
+    batch = _batch(train, test, Settings(metric, metric_params, algorithm, similarity), options)
+    return _classify(batch, cl, random_state, knn1=True).labels
 
 
 def knn_cv(
@@ -103,7 +98,7 @@ def knn_cv(
     prob: bool = False,
     use_all: bool = True,
     *,
-    metric: str | Callable[[Any, Any], float] | None = None,
+    metric: MetricLike = None,
     algorithm: str = "auto",
     similarity: bool = False,
     random_state: RandomState = None,
@@ -119,8 +114,9 @@ def knn_cv(
     The other arguments and the result are those of `knn`.
     """
     options = Options(mask, groups, None, workers, progress)
-    search = _batch(train, None, Settings(metric, metric_params, algorithm, similarity), options)
-    return _classify(search, cl, random_state, k, l, prob, use_all)
+    batch = _batch(train, None, Settings(metric, metric_params, algorithm, similarity), options)
+    prediction = _classify(batch, cl, random_state, k, l, use_all)
+    return prediction if prob else prediction.labels
 
 
 def _refuse_none(test: Any) -> None:
@@ -134,25 +130,20 @@ def _batch(train: Any, test: Any, settings: Settings, options: Options) -> Query
 
 
 def _classify(
-    job: QueryBatch,
+    batch: QueryBatch,
     cl: Any,
     random_state: RandomState,
     k: int = 1,
     l: int = 0,
-    prob: bool = False,
     use_all: bool = True,
     knn1: bool = False,
-) -> Any:
-    def prepare(n_rows: int, n_queries: int, tie_power: int) -> tuple[Rule, Labels]:
-        labels, n_voters = Labels(cl, n_rows, n_queries * k), min(k, n_rows)
-        least = min(check_integer(l, "l", minimum=0), n_voters + 1)
-        return Rule(n_voters, tie_power, make_seed(random_state), least, use_all, knn1=knn1), labels
-
-    k = check_integer(k, "k")
-    rule, labels = prepare(job.n_rows, job.n_queries, job.dataset.definition.tie_power)
-    if job.n_queries:
-        warn_if_short(k, job.n_eligible, stacklevel=3)
-    outcome = elect(job, rule, labels)
-    winners = labels.take(outcome.rows)
-    winners = with_doubt(winners, outcome.doubt) if rule.least else winners
-    return Prediction(winners, outcome.prob) if prob else winners
+) -> Prediction:
+    k, l = check_integer(k, "k"), check_integer(l, "l", minimum=0)
+    labels, seed = TrainingLabels(cl, batch.n_rows, batch.n_queries * k), make_seed(random_state)
+    if batch.n_queries:
+        warn_if_short(k, batch.n_eligible, stacklevel=3)
+    k = min(k, batch.n_rows)
+    rule = Rule(k, batch.dataset.definition.tie_power, seed, min(l, k + 1), use_all, knn1=knn1)
+    outcome = vote(batch, rule, labels.codes_of)
+    winners = labels.take(outcome.row_ids)
+    return Prediction(with_doubt(winners, outcome.doubt) if l else winners, outcome.prob)

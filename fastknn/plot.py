@@ -7,20 +7,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ._data.arguments import check_integer
+from ._data.table import Array, Floats, Names
 from ._search.dataset import Dataset, Settings
 from ._search.query_batch import Options, QueryBatch
 from ._util.extras import require
-from ._vote.labels import Labels
+from ._vote.labels import TrainingLabels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from numpy.typing import NDArray
 
-    from ._data.table import Floats
-
-MAX_LEGEND_LABELS = 10  # as many as matplotlib's colour cycle tells apart
+MAX_LEGEND_LABELS = 10  # Matplotlib's colour cycle tells this many apart.
 MAX_RANK_MARKS = 30
-BLOCK_CELLS = 2**20  # converted to float64 at a time
+BLOCK_CELLS = 2**20  # This many are converted to float64 at a time.
 
 
 def plot_neighbors(
@@ -42,12 +40,13 @@ def plot_neighbors(
         raise ValueError(f"query must be one row, not {batch.n_queries}")
     if k > len(dataset):
         raise ValueError(f"k={k} exceeds the {len(dataset)} rows of data")
-    classes = None if labels is None else Labels(labels, len(dataset), names=("labels", "data"))
+    if labels is not None:
+        labels = TrainingLabels(labels, len(dataset), names=("labels", "data"))
     (distances,), (nearest,) = batch.nearest(k)
     points, centre, axis_names = _flatten(table.array, batch.queries[0], table.columns)
 
     own_figure, ax = ax is None, _axes(ax)
-    _draw_rows(ax, points, classes)
+    _draw_rows(ax, points, labels)
     spokes = np.stack(np.broadcast_arrays(centre, points[nearest], np.nan), axis=1).reshape(-1, 2)
     ax.plot(*spokes.T, color="0.35", linewidth=0.7, zorder=2)
     x, y = points[nearest].T
@@ -61,7 +60,7 @@ def plot_neighbors(
         )
     ax.set(xlabel=axis_names[0], ylabel=axis_names[1])
     ax.set_aspect("equal", adjustable="datalim")
-    if own_figure:  # whose layout makes room beside the axes
+    if own_figure:  # Its layout makes room beside the axes.
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     else:
         ax.legend(loc="upper right")
@@ -104,9 +103,7 @@ def _axes(ax: Axes | None) -> Axes:
     )
 
 
-def _flatten(
-    rows: NDArray[Any], query: NDArray[Any], columns: list[Any] | None
-) -> tuple[Floats, Floats, list[str]]:
+def _flatten(rows: Array, query: Array, columns: Names) -> tuple[Floats, Floats, list[str]]:
     """Return the rows and the query in two dimensions, and the names of those."""
     width = rows.shape[1]
     if width <= 2:
@@ -121,25 +118,26 @@ def _flatten(
     else:
         variances, axes = np.linalg.eigh(sum((part := b - mean).T @ part for b in blocks))
         variances, axes = variances[::-1].clip(0), axes[:, ::-1]
-    plane, shares = np.zeros((width, 2)), np.zeros(2)  # a single row has only one axis
+    plane, shares = np.zeros((width, 2)), np.zeros(2)  # A single row has only one axis.
     plane[:, : len(variances)] = axes[:, :2]
     shares[: len(variances)] = variances[:2] / (variances.sum() or 1)
-    plane *= np.sign(plane[np.abs(plane).argmax(axis=0), [0, 1]])  # LAPACK's signs are arbitrary
+    plane *= np.sign(plane[np.abs(plane).argmax(axis=0), [0, 1]])  # LAPACK's signs are arbitrary.
     names = [f"principal axis {i + 1} ({share:.0%} of variance)" for i, share in enumerate(shares)]
     return np.concatenate([(b - mean) @ plane for b in blocks]), (query - mean) @ plane, names
 
 
-def _draw_rows(ax: Axes, points: Floats, labels: Labels | None) -> None:
+def _draw_rows(ax: Axes, points: Floats, labels: TrainingLabels | None) -> None:
     style: dict[str, Any] = {"s": 22 if len(points) < 2000 else 4, "alpha": 0.75, "linewidths": 0}
     if labels is None:
         ax.scatter(*points.T, color="0.6", **style)
         return
-    _, firsts = np.unique(labels.codes, return_index=True)
+    codes = labels.codes_of(np.arange(len(points)))
+    _, firsts = np.unique(codes, return_index=True)
     if len(firsts) > MAX_LEGEND_LABELS:
-        ax.scatter(points[:, 0], points[:, 1], c=labels.codes % 20, cmap="tab20", **style)
+        ax.scatter(points[:, 0], points[:, 1], c=codes % 20, cmap="tab20", **style)
         return
     for code, name in enumerate(labels.take(firsts)):
-        ax.scatter(*points[labels.codes == code].T, label=_literal(name), **style)
+        ax.scatter(*points[codes == code].T, label=_literal(name), **style)
 
 
 def _mark_ranks(ax: Axes, points: Floats, centre: Floats) -> None:
@@ -154,7 +152,7 @@ def _mark_ranks(ax: Axes, points: Floats, centre: Floats) -> None:
         ax.annotate(",".join(texts), (x, y), offset, fontsize=9, zorder=5, **placing)
 
 
-def _literal(name: Any) -> str:
+def _literal(name: object) -> str:
     """Stop matplotlib from reading `$` as a formula, and a leading `_` as "leave me out"."""
     text = str(name).replace("$", r"\$")
     return f" {text}" if text.startswith("_") else text

@@ -16,9 +16,9 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import fastknn
-from fastknn._vote.rule import Rule
 from fastknn.batch import classify_files, grid, search_files, watch
 from fastknn.batch.rows import _Mapped
+from fastknn.batch.ties import TieSweep
 from fastknn.batch.work import ReferenceBlock
 from fastknn.batch.workspace import fingerprint, open_workspace
 
@@ -418,16 +418,17 @@ def test_a_long_job_is_cut_finely_and_within_memory(n, m, width):
 def test_tallies_that_outgrow_the_memory_are_counted_in_runs(most_entries, cut, monkeypatch):
     monkeypatch.setattr(grid, "_FEWEST_ENTRIES", most_entries)
     monkeypatch.setattr(grid, "_BYTES_PER_ENTRY", 10**9)
-    sizes, elect = [], Rule.elect
+    sizes, tallies = [], TieSweep.tallies
 
-    def spy(rule, tally, queries):
-        if len(queries) > 1 and tally.entries["votes"].sum() >= 8 * len(queries):  # a crowd
-            sizes.append(len(tally.entries))
-        return elect(rule, tally, queries)
+    def spy(sweep, query_block):
+        for query_ids, tally in tallies(sweep, query_block):
+            if len(query_ids) > 1:
+                sizes.append(len(tally.entries))
+            yield query_ids, tally
 
     rows, labels = TIED[:60, :1], np.arange(60) % 40
     expected = fastknn.knn_cv(rows, labels, prob=True, random_state=0)
-    monkeypatch.setattr(Rule, "elect", spy)
+    monkeypatch.setattr(TieSweep, "tallies", spy)
     classify_files(save("a.parquet", rows, kind=labels), None, "out.parquet", label="kind")
     found = pd.read_parquet("out.parquet")
     assert found["label"].tolist() == expected.labels.tolist()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._data.arguments import check_length
-from .._data.factorize import example_rows, number
+from .._data.factorize import example_rows, factorize
 from .._data.table import Array, refuse_masked
 
 
@@ -65,7 +65,7 @@ def _group_codes(
         sides[1] = sides[0][:0]
     elif sides[0].dtype != sides[1].dtype or sides[0].dtype == object:
         sides = _comparable(*sides)
-    codes, missing = _number_values(np.concatenate(sides))
+    codes, missing = _factorize_groups(np.concatenate(sides))
     if missing.any():
         place = int(np.argmax(missing))
         side, row = ("groups", place) if place < n_rows else ("query_groups", place - n_rows)
@@ -96,7 +96,7 @@ def _comparable(groups: Array, query_groups: Array) -> list[Array]:
     if not (kinds[0] | kinds[1]) & {"dates", "durations"}:
         return [side.astype(object, copy=False) for side in sides]  # mixed numbers would be rounded
     for at, side in enumerate(sides):
-        codes = number(side)
+        codes = factorize(side)
         sides[at] = np.fromiter(map(_plain_time, side[example_rows(codes)]), object)[codes]
     return sides
 
@@ -130,9 +130,9 @@ def _plain_time(value: Any) -> Any:
     return value
 
 
-def _number_values(values: Array) -> tuple[Array, Array]:
+def _factorize_groups(values: Array) -> tuple[Array, Array]:
     """Small int64 that are equal where the values are, and which values are missing."""
-    codes = number(values).astype(np.int64)
+    codes = factorize(values).astype(np.int64)
     if values.dtype.kind != "O":
         return codes, values != values
     examples = values[example_rows(codes)]

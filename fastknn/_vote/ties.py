@@ -1,192 +1,142 @@
-"""Count the votes of *crowded* queries, which have more ties than one search holds.
+"""Counting the votes of queries whose ties overflow, by searching again by radius."""
 
-They get a radius search, in bounded memory. Crowds come from discrete data, where queries repeat
-too, so equal queries share one *poll*: a single search and count, from which each takes out its own
-row or group.
-"""
-
-from __future__ import annotations
-
+from collections.abc import Iterator
 from functools import reduce
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._data.factorize import number
-from .._kernel import tally as kernel
+from .._data.factorize import Codes, factorize
+from .._data.table import Floats, Ints
+from .._kernel.tally import withdraw
 from .._search.query_batch import Options, QueryBatch
-from .labels import Classes
-from .rule import Tally, Voters, count
+from .rule import CodesOf, Overflow, Tally, Voters, Weigh, count
 
-if TYPE_CHECKING:
-    from collections.abc import Iterator
+# These bound the memory: the queries that are compared at once, the voters of one search, and the
+# entries of one tally.
+MAX_QUERIES = 2**17
+MAX_VOTERS = 2**19
+MAX_ENTRIES = 2**17
 
-    from .._data.table import Floats, Ints
-    from .driver import Weigh
 
-MAX_VOTERS = 2**19  # of one radius search
-MAX_ENTRIES = 2**17  # of one tally of crowded queries
+def count_ties(
+    batch: QueryBatch, overflow: Overflow, codes_of: CodesOf, weigh: Weigh | None = None
+) -> Iterator[tuple[Ints, Tally]]:
+    """Yield the ids of some overflowing queries at a time, with their finished tally."""
+    for start in range(0, len(overflow.query_ids), MAX_QUERIES):
+        part = Overflow(*(column[start : start + MAX_QUERIES] for column in overflow))
+        yield from SharedSearches(batch, part, codes_of, weigh).tallies()
 
 
 def voters_within(
-    job: QueryBatch, queries: Ints, radius: Floats, ordered: bool
-) -> Iterator[tuple[int, Voters | None]]:
-    """Yield the voters of runs of `queries`, each with its first line.
-
-    A query that has more than MAX_VOTERS comes alone, with None.
-    """
-    start, step = 0, 4096
-    while start < len(queries):
-        run = slice(start, start + step)
-        length = len(queries[run])
-        try:
-            found = job.within(
-                radius[run], query_ids=queries[run], max_total=MAX_VOTERS, ordered=ordered
-            )
-        except MemoryError:
-            step = max(1, length // 16)
-            if length == 1:
-                yield start, None
-                start += 1
-            continue
-        yield start, Voters(found.distances, found.indices, found.offsets)
-        start += length
-        step = max(1, length * MAX_VOTERS // (3 * max(len(found.indices), length) // 2))
-
-
-def all_voters(job: QueryBatch, queries: Ints, radius: Floats, ordered: bool = True) -> Voters:
-    """Return the voters of some queries, however many they are."""
-    found = job.within(radius, query_ids=queries, ordered=ordered)
+    batch: QueryBatch, query_ids: Ints, radius: Floats, ordered: bool, most: int | None = None
+) -> Voters:
+    found = batch.within(radius, query_ids=query_ids, max_total=most, ordered=ordered)
     return Voters(found.distances, found.indices, found.offsets)
 
 
 def voter_runs(
-    job: QueryBatch, queries: Ints, radius: Floats, ordered: bool = True
-) -> Iterator[tuple[Ints, Voters]]:
-    """Yield positions in `queries` and their voters. Only a single query exceeds MAX_VOTERS."""
-    for start, voters in voters_within(job, queries, radius, ordered):
-        voters = voters or all_voters(job, queries[start : start + 1], radius[start : start + 1])
-        yield np.arange(start, start + len(voters.offsets) - 1), voters
+    batch: QueryBatch, query_ids: Ints, radius: Floats, ordered: bool
+) -> Iterator[tuple[slice, Voters | None]]:
+    """Yield runs of the queries, with their voters. One with too many comes alone, with None."""
+    start, step = 0, 4096
+    while start < len(query_ids):
+        length = min(step, len(query_ids) - start)
+        run = slice(start, start + length)
+        try:
+            voters = voters_within(batch, query_ids[run], radius[run], ordered, MAX_VOTERS)
+            # The next run aims to fill two thirds of the room.
+            step = max(1, length * MAX_VOTERS // (3 * max(len(voters.keys), length) // 2))
+        except MemoryError:
+            voters, step = None, max(1, length // 16)
+        if voters or length == 1:
+            yield run, voters
+            start += length
 
 
-def crowd_tallies(
-    job: QueryBatch,
-    queries: Ints,
-    floor: Floats,
-    radius: Floats,
-    classes: Classes,
-    weigh: Weigh | None = None,
-) -> Iterator[tuple[Ints, Tally]]:
-    """Count every row within `radius` of the queries. Yield positions in `queries`, and tallies."""
-    # A shared poll counts the skipped rows and withdraws them. But a weight may depend on all of a
-    # query's voters, and a foreign metric may give NaN for a pair that is skipped.
-    if not _skips_rows(job) or (weigh is None and job.dataset.definition.is_compiled):
-        yield from SharedPolls(job, queries, floor, radius, classes, weigh)
-        return
-    for lines, voters in voter_runs(job, queries, radius):
-        weights = weigh(voters) if weigh else None
-        yield lines, count(voters, classes.codes.take(voters.rows), floor[lines], weights)
+class SharedSearches:
+    """Overflowing queries, sorted so that equal ones share one search and one count.
 
-
-class SharedPolls:
-    """Crowded queries, sorted into polls of those with equal values, floors and radii."""
+    Large ties come from discrete data, where the queries repeat too. A shared search skips no row.
+    Each of its *members* takes a copy of the count, and withdraws the votes of its own row or
+    group. That cannot be done if a weight may depend on all of a query's voters, or if a foreign
+    metric may give NaN for a skipped pair. Each query then has a search to itself.
+    """
 
     def __init__(
-        self,
-        job: QueryBatch,
-        queries: Ints,
-        floor: Floats,
-        radius: Floats,
-        classes: Classes,
-        weigh: Weigh | None,
+        self, batch: QueryBatch, overflow: Overflow, codes_of: CodesOf, weigh: Weigh | None
     ) -> None:
-        self.job, self.queries, self.codes, self.weigh = job, queries, classes.codes, weigh
-        polls = number(np.column_stack((_number_queries(job, queries), floor, radius)))
-        self.lines = np.argsort(polls, kind="stable")
-        self.polls = polls[self.lines].astype(np.int64)
-        self.starts = np.searchsorted(self.polls, np.arange(self.polls[-1] + 2))
-        leaders = self.lines[self.starts[:-1]]
-        self.values = job.queries[queries[leaders]]
-        self.floor, self.radius = floor[leaders], radius[leaders]
+        self.batch, self.codes_of, self.weigh = batch, codes_of, weigh
+        query_ids, floor, radius = overflow
+        skips = batch.selector.skips_own_row or batch.selector.groups is not None
+        self.withdraws = skips and weigh is None and batch.dataset.definition.is_compiled
+        self.can_count_in_parts = self.withdraws or not (skips or weigh)
+        # A callable's objects may be unhashable, or may be equal and yet differ in distance.
+        is_opaque = batch.queries.dtype == object and callable(batch.dataset.settings.metric)
+        is_alone = is_opaque or (skips and not self.withdraws)
+        kinds = query_ids if is_alone else factorize(batch.queries[query_ids])
+        searches = factorize(np.column_stack((kinds, floor, radius)))
+        order = np.argsort(searches, kind="stable")
+        # The first two have a value for each member, and the rest have one for each search.
+        self.query_ids, self.searches = query_ids[order], searches[order].astype(np.int64)
+        self.starts = np.searchsorted(self.searches, np.arange(self.searches[-1] + 2))
+        self.leaders, self.floor, self.radius = (each[order[self.starts[:-1]]] for each in overflow)
 
-    def __iter__(self) -> Iterator[tuple[Ints, Tally]]:
-        ungrouped = QueryBatch(
-            self.job.dataset, self.values, Options(self.job.selector.mask, workers=self.job.workers)
-        )
-        # Weights need the order. It also spares `trim` a sort for each member of a large poll.
-        ordered = self.weigh is not None or len(self.queries) > 8 * len(self.values)
-        polls = np.arange(len(self.values))
-        for first, voters in voters_within(ungrouped, polls, self.radius, ordered):
-            if voters is None and self.weigh is None:
-                yield from self._count_in_parts(first)
+    def tallies(self) -> Iterator[tuple[Ints, Tally]]:
+        batch, ids = self.batch, self.leaders
+        if self.withdraws:
+            options = Options(batch.selector.mask, workers=batch.workers)
+            batch, ids = QueryBatch(batch.dataset, batch.queries[ids], options), np.arange(len(ids))
+        # Weights need the order. It also spares each member of a large search a sort when it draws.
+        ordered = self.weigh is not None or len(self.query_ids) > 8 * len(ids)
+        for run, voters in voter_runs(batch, ids, self.radius, ordered):
+            if voters is None and self.can_count_in_parts:
+                yield from self._count_in_parts(run)
                 continue
-            voters = voters or all_voters(ungrouped, np.array([first]), self.radius[[first]])
-            shared = self._count(first, voters)
-            for members in self._split(first, np.diff(shared.offsets)):
-                yield self.lines[members], self._deal(first, voters, shared, members)
+            voters = voters or voters_within(batch, ids[run], self.radius[run], ordered)
+            codes = self.codes_of(voters.row_ids)
+            shared = count(voters, codes, self.floor[run], self.weigh)
+            for members in self._members(run, np.diff(shared.offsets).max()):
+                yield self.query_ids[members], self._copy_for(members, run, voters, codes, shared)
 
-    def _count(self, first: int, voters: Voters) -> Tally:
-        weights = self.weigh(voters) if self.weigh else None
-        return count(voters, self.codes.take(voters.rows), self.floor[first:], weights)
-
-    def _split(self, first: int, sizes: Ints) -> list[slice]:
-        """Cut the members of some polls, whose tallies have these sizes, into runs that fit."""
-        start, stop = self.starts[first], self.starts[first + len(sizes)]
-        step = max(1, MAX_ENTRIES // int(sizes.max(initial=1)))
+    def _members(self, run: slice, n_entries: int) -> list[slice]:
+        """Cut the members of a run of searches into slices whose tallies fit in MAX_ENTRIES."""
+        start, stop = self.starts[run.start], self.starts[run.stop]
+        step = max(1, MAX_ENTRIES // max(1, n_entries))
         return [slice(at, min(at + step, stop)) for at in range(start, stop, step)]
 
-    def _deal(self, first: int, voters: Voters, shared: Tally, members: slice) -> Tally:
-        """Give each member its poll's tally, less the votes of the rows that it must skip."""
-        polls, queries = self.polls[members] - first, self.queries[self.lines[members]]
-        tally = shared.take(polls)
-        if not _skips_rows(self.job):
+    def _copy_for(
+        self, members: slice, run: slice, voters: Voters, codes: Codes, shared: Tally
+    ) -> Tally:
+        """Give each member the count of its search, less the votes of the rows that it skips."""
+        searches, selector = self.searches[members] - run.start, self.batch.selector
+        tally = shared.take(searches)
+        if not self.withdraws:
             return tally
-        offsets = voters.offsets[polls[0] : polls[-1] + 2]
-        keys, rows = voters.keys[offsets[0] : offsets[-1]], voters.rows[offsets[0] : offsets[-1]]
-        if self.job.selector.groups is None or self.job.selector.query_groups is None:
-            groups = number(np.concatenate((queries, rows)))
-        else:
-            groups = number(
-                np.concatenate(
-                    (self.job.selector.query_groups[queries], self.job.selector.groups[rows])
-                )
-            )
-        kernel.withdraw(
-            *tally,
-            polls - polls[0],
-            groups[: len(queries)],
-            keys,
-            rows,
-            offsets - offsets[0],
-            self.codes.take(rows).astype(np.int32, copy=False),
-            self.floor[first + polls[0] :],
-            groups[len(queries) :],
-        )
+        first, offsets = searches[0], voters.offsets[searches[0] : searches[-1] + 2]
+        span = slice(offsets[0], offsets[-1])
+        own, others = self.query_ids[members], voters.row_ids[span]  # Each row is its own group.
+        if selector.groups is not None and selector.query_groups is not None:
+            own, others = selector.query_groups[own], selector.groups[others]
+        own_groups, groups = np.split(factorize(np.concatenate((own, others))), [len(own)])
+        used = Voters(voters.keys[span], voters.row_ids[span], offsets - offsets[0])
+        codes, floor = codes[span].astype(np.int32, copy=False), self.floor[run][first:]
+        withdraw(*tally, searches - first, own_groups, *used, codes, floor, groups)
         return tally
 
-    def _count_in_parts(self, poll: int) -> Iterator[tuple[Ints, Tally]]:
-        """Count a poll that is too large to hold, MAX_VOTERS reference rows at a time."""
-        job, line = self.job, slice(poll, poll + 1)
+    def _count_in_parts(self, run: slice) -> Iterator[tuple[Ints, Tally]]:
+        """Count one search whose voters are too many to hold, MAX_VOTERS rows at a time."""
+        batch, kept = self.batch, self.batch.selector.mask
+        query, all_codes = batch.queries[self.leaders[run]], self.codes_of(np.arange(batch.n_rows))
 
         def count_part(start: int, members: slice) -> Tally:
-            part = slice(start, start + MAX_VOTERS)
-            mask = np.zeros(job.n_rows, bool)
-            mask[part] = True if job.selector.mask is None else job.selector.mask[part]
-            masked = QueryBatch(job.dataset, self.values[line], Options(mask, workers=job.workers))
-            voters = all_voters(masked, np.zeros(1, np.int64), self.radius[line], ordered=False)
-            return self._deal(poll, voters, self._count(poll, voters), members)
+            part, mask = slice(start, start + MAX_VOTERS), np.zeros(batch.n_rows, bool)
+            mask[part] = True if kept is None else kept[part]
+            masked = QueryBatch(batch.dataset, query, Options(mask, workers=batch.workers))
+            voters = voters_within(masked, np.arange(1), self.radius[run], ordered=False)
+            codes = all_codes[voters.row_ids]
+            shared = count(voters, codes, self.floor[run], None)
+            return self._copy_for(members, run, voters, codes, shared)
 
-        for members in self._split(poll, np.array([self.codes.max() + 1])):
-            parts = (count_part(start, members) for start in range(0, job.n_rows, MAX_VOTERS))
-            yield self.lines[members], reduce(Tally.merge, parts)
-
-
-def _skips_rows(job: QueryBatch) -> bool:
-    return job.selector.skips_own_row or job.selector.groups is not None
-
-
-def _number_queries(job: QueryBatch, queries: Ints) -> Ints:
-    """Give one number to the queries that are sure to have the same neighbours."""
-    if job.queries.dtype == object and callable(job.dataset.settings.metric):
-        return queries  # arbitrary objects may be unhashable, or equal and yet unlike
-    return number(job.queries[queries]).astype(np.int64)
+        for members in self._members(run, int(all_codes.max()) + 1):
+            parts = (count_part(start, members) for start in range(0, batch.n_rows, MAX_VOTERS))
+            yield self.query_ids[members], reduce(Tally.merge, parts)

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 import fastknn
-from fastknn import vote
 from fastknn._data.arguments import check_integer, check_workers
 from fastknn._metrics.definition import Definition
 from fastknn._metrics.registry import METRICS
 from fastknn._search.dataset import Dataset, Settings
+from fastknn._vote.rule import Rule, make_seed, warn_if_short
 
 from .columns import Selection, select
 from .grid import piece_size, plan_grid, split_reference
@@ -83,7 +83,7 @@ def classify_files(
     `random_state=seed`, or without `test` those of `knn_cv`. The rest is as in `search_files`.
     """
     least = check_integer(min_votes, "min_votes", minimum=0)
-    seed = vote.make_seed(check_integer(seed, "seed", minimum=0))
+    seed = make_seed(check_integer(seed, "seed", minimum=0))
     ballot = _Ballot(str(label), least, not exactly_k, seed)
     return _run(train, test, output, Options(**options), ballot)
 
@@ -137,7 +137,7 @@ def _pose(
     reference, queries, leave_self_out = loaded[0], loaded[-1], len(loaded) == 1
     available = reference.count - leave_self_out
     if ballot:
-        vote.warn_if_short(k, available, stacklevel=4)
+        warn_if_short(k, available, stacklevel=4)
     elif k > available:
         raise ValueError(f"k={k} exceeds the {available} rows available in {reference.path}")
 
@@ -154,7 +154,7 @@ def _pose(
         question = Neighbors(work(reference, k), k, -1 if probe.is_similarity else 1)
     else:
         k = min(k, reference.count)
-        rule = vote.Rule(k, probe.tie_power, ballot.seed, min(ballot.least, k + 1), ballot.use_all)
+        rule = Rule(k, probe.tie_power, ballot.seed, min(ballot.least, k + 1), ballot.use_all)
         classes = _classes(workspace, selections[0], loaded, piece_size(memory))
         question = Labels(work(Training.of(reference), rule.capacity), rule, classes)
     for selection, rows in zip(selections, loaded, strict=True):

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastknn import vote
+from fastknn._vote.driver import Found, vote
+from fastknn._vote.rule import Rule
 
 from .labels import Classes
 from .sweep import NearestSweep, Sweep
@@ -80,7 +81,7 @@ class Neighbors(Question):
 
 @dataclass(frozen=True)
 class Labels(Question):
-    rule: vote.Rule
+    rule: Rule
     classes: Classes
 
     @property
@@ -99,21 +100,23 @@ class Labels(Question):
 
     def answer(self, query_block: int, sweeps_done: int) -> Answer | None:
         work, rule, ties = self.work, self.rule, self._ties
-        if sweeps_done == 1 and ties.has_crowd(query_block):
+        if sweeps_done == 1 and ties.has_overflow(query_block):
             return None
-        found = self.sweeps[0].result(query_block)
-        cut = rule.cut(found["keys"], found["rows"])
-        if sweeps_done == 1 and cut.crowded.any():
-            ties.save_crowd(query_block, cut)
+        queries, nearest = (
+            numbers(work.grid.queries[query_block]),
+            self.sweeps[0].result(query_block),
+        )
+        keys, row_ids = nearest["keys"], nearest["rows"]
+        if sweeps_done == 1 and (overflow := rule.cut(np.arange(len(keys)), keys, row_ids)[2]):
+            ties.save_overflow(query_block, overflow)
             return None
 
-        queries = numbers(work.grid.queries[query_block])
-        tally = vote.count(cut.voters, work.reference.label_codes(cut.voters.rows), cut.floor)
-        outcome = rule.elect(tally, queries)
-        for lines, tally in ties.tallies(query_block) if cut.crowded.any() else ():
-            for whole, part in zip(outcome, rule.elect(tally, queries[lines]), strict=True):
-                whole[lines] = part
-        winners = self.classes.as_first_written(work.reference.tags("label", outcome.rows))
+        first = work.grid.queries[query_block].start
+        found = Found(
+            keys, row_ids, 1, lambda *_: ties.tallies(query_block), first, is_one_block=True
+        )
+        outcome = vote(found, rule, work.reference.label_codes)
+        winners = self.classes.as_first_written(work.reference.tags("label", outcome.row_ids))
         labels = winners.take(pa.array(np.arange(len(queries)), mask=outcome.doubt))
         columns = [work.queries.tags("id", queries), labels, pa.array(outcome.prob)]
         return Answer(columns, self._score(labels, queries))

@@ -1,4 +1,4 @@
-"""The votes of crowded queries: those with more tied voters than `NearestSweep` holds."""
+"""The votes of queries whose ties overflow: they have more voters than `NearestSweep` holds."""
 
 import threading
 from collections.abc import Iterator
@@ -7,9 +7,8 @@ from functools import reduce
 
 import numpy as np
 
-from fastknn._vote.labels import Classes
-from fastknn._vote.rule import Cut, Tally
-from fastknn._vote.ties import crowd_tallies
+from fastknn._vote.rule import Overflow, Tally
+from fastknn._vote.ties import count_ties
 
 from .sweep import Sweep
 from .work import ReferenceBlock
@@ -24,22 +23,23 @@ class _TooManyEntries(Exception):
 
 @dataclass(frozen=True)
 class TieSweep(Sweep):
-    """Finds a tally for a block's crowd. If that outgrows the memory, the finding has none."""
+    """Finds a tally for a block's overflowing queries, unless that outgrows the memory."""
 
     title = "ties"
 
-    def has_crowd(self, query_block: int) -> bool:
-        return self.work.workspace.has(_crowd(query_block))
+    def has_overflow(self, query_block: int) -> bool:
+        return self.work.workspace.has(_overflow_name(query_block))
 
-    def save_crowd(self, query_block: int, cut: Cut) -> None:
-        lines = np.flatnonzero(cut.crowded)
-        crowd = {"lines": lines, "floor": cut.floor[lines], "radius": cut.radius[lines]}
-        self.work.workspace.save(_crowd(query_block), crowd)
+    def save_overflow(self, query_block: int, overflow: Overflow) -> None:
+        self.work.workspace.save(_overflow_name(query_block), overflow._asdict())
+
+    def _load(self, query_block: int) -> Overflow:
+        return Overflow(**self.work.workspace.load(_overflow_name(query_block)))
 
     def search(self, block: ReferenceBlock, query_block: int) -> Arrays:
-        crowd = self.work.workspace.load(_crowd(query_block))
+        overflow = self._load(query_block)
         try:
-            return self._count(block, query_block, crowd)._asdict()
+            return self._count(block, query_block, overflow)._asdict()
         except _TooManyEntries:
             return {}
 
@@ -52,52 +52,51 @@ class TieSweep(Sweep):
             return {}
 
     def tallies(self, query_block: int) -> Iterator[tuple[np.ndarray, Tally]]:
-        """After the sweep, yield the crowd's lines in runs, each with its finished tally."""
-        crowd = self.work.workspace.load(_crowd(query_block))
+        """After the sweep, yield the ids of some overflowing queries at a time, and their tally."""
+        overflow = self._load(query_block)
         if "entries" in (found := self.result(query_block)):
-            yield crowd["lines"], _tally(found)
+            yield overflow.query_ids, _tally(found)
             return
-        start, step = 0, len(crowd["lines"]) // 4 + 1
-        while start < len(crowd["lines"]):
-            run = {name: values[start : start + step] for name, values in crowd.items()}
+        start, step = 0, len(overflow.query_ids) // 4 + 1
+        while start < len(overflow.query_ids):
+            run = Overflow(*(column[start : start + step] for column in overflow))
             try:
                 tally = self._recount(query_block, run)
             except _TooManyEntries:
                 step = max(1, step // 4)
                 continue
-            yield run["lines"], tally
+            yield run.query_ids, tally
             start += step
 
-    def _recount(self, query_block: int, crowd: Arrays) -> Tally:
-        """Take part of a crowd through the whole reference, saving nothing on the way."""
+    def _recount(self, query_block: int, overflow: Overflow) -> Tally:
+        """Take some overflowing queries through the whole reference, saving nothing on the way."""
 
         def count_in(rows: range) -> Tally:
-            block = ReferenceBlock(self.work, rows, self.k, len(crowd["lines"]))
-            return self._count(block, query_block, crowd)
+            block = ReferenceBlock(self.work, rows, self.k, len(overflow.query_ids))
+            return self._count(block, query_block, overflow)
 
         with _RECOUNTING:
             return reduce(self._add, map(count_in, self.work.grid.reference))
 
-    def _count(self, block: ReferenceBlock, query_block: int, crowd: Arrays) -> Tally:
+    def _count(self, block: ReferenceBlock, query_block: int, overflow: Overflow) -> Tally:
         job = block.job(self.work.grid.queries[query_block], skip_own_rows=True)
-        classes = Classes(block.label_codes)
         runs, n_entries = [], 0
-        for run in crowd_tallies(job, crowd["lines"], crowd["floor"], crowd["radius"], classes):
+        for run in count_ties(job, overflow, block.label_codes.take):
             runs.append(run)
             n_entries += len(run[1].entries)
-            self._check_room(n_entries, len(crowd["lines"]))
-        lines, tallies = zip(*runs, strict=True)
+            self._check_room(n_entries, len(overflow.query_ids))
+        query_ids, tallies = zip(*runs, strict=True)
         ends = np.concatenate([[0], *(np.diff(tally.offsets) for tally in tallies)]).cumsum()
         joined = Tally(np.concatenate([tally.entries for tally in tallies]), ends)
-        entries, offsets = joined.take(np.concatenate(lines).argsort())
+        entries, offsets = joined.take(np.concatenate(query_ids).argsort())
         kept = np.flatnonzero(entries["votes"])  # a query's own row leaves an empty entry
         entries = entries[kept]
-        entries["row"] += block.rows.start
+        entries["row_id"] += block.rows.start
         return Tally(entries, kept.searchsorted(offsets))
 
     def _add(self, first: Tally, second: Tally) -> Tally:
         # Every block numbers its labels in its own way, so number them afresh, together.
-        rows = np.concatenate((first.entries["row"], second.entries["row"]))
+        rows = np.concatenate((first.entries["row_id"], second.entries["row_id"]))
         codes = self.work.reference.label_codes(rows)
         first.entries["code"], second.entries["code"] = np.split(codes, [len(first.entries)])
         total = first.merge(second)
@@ -109,8 +108,8 @@ class TieSweep(Sweep):
             raise _TooManyEntries
 
 
-def _crowd(query_block: int) -> str:
-    return f"crowd-{query_block}"
+def _overflow_name(query_block: int) -> str:
+    return f"overflow-{query_block}"
 
 
 def _tally(arrays: Arrays) -> Tally:

@@ -16,13 +16,13 @@ from sklearn.neighbors import (
     sort_graph_by_row_values,
 )
 
-from .classification import (
+from ._classification import (
     KNeighborsClassifier,
     RadiusNeighborsClassifier,
 )
-from .regression import KNeighborsRegressor, RadiusNeighborsRegressor
-from .tuning import KNeighborsClassifierCV, KNeighborsRegressorCV
-from .unsupervised import (
+from ._regression import KNeighborsRegressor, RadiusNeighborsRegressor
+from ._tuning import KNeighborsClassifierCV, KNeighborsRegressorCV
+from ._unsupervised import (
     KNeighborsTransformer,
     LocalOutlierFactor,
     NearestNeighbors,

@@ -3,9 +3,8 @@
 When a release of scikit-learn breaks the estimators, this is the file to mend.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -14,12 +13,8 @@ from sklearn.neighbors._base import NeighborsBase
 from sklearn.utils import _safe_indexing as safe_indexing
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .arguments import OWN_METRICS
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from numpy.typing import NDArray
+from .._data.table import Array
+from ._arguments import OWN_METRICS
 
 __all__ = [
     "Adapter",
@@ -46,7 +41,7 @@ def with_constraints(**more: list[Any]) -> Callable[[type[Estimator]], type[Esti
     return extend
 
 
-def training_rows(fitted: Any) -> Any:
+def training_rows(fitted: NeighborsBase) -> Any:
     """Return the rows of a fitted estimator, ours or scikit-learn's."""
     return fitted._fit_X
 
@@ -58,11 +53,11 @@ class Adapter(BaseEstimator):
         """The part of `fit` that reads X and y, once the parent has checked the parameters."""
         raise NotImplementedError
 
-    def _indexed_rows(self) -> NDArray[Any] | None:
+    def _indexed_rows(self) -> Array | None:
         """The training rows, unless the parent holds them."""
         raise NotImplementedError
 
-    def _fit(self, X: Any, y: Any = None) -> Any:
+    def _fit(self, X: Any, y: Any = None) -> Self:
         self._learn(X, y)
         return self
 
@@ -72,7 +67,7 @@ class Adapter(BaseEstimator):
 
     @property
     def _fit_X(self) -> Any:
-        """Not kept beside an index, which may hold the rows in an eighth of the memory."""
+        """The rows are not kept beside an index, which may hold them in far less memory."""
         rows = self._indexed_rows()
         if rows is None and "_fit_X" not in self.__dict__:
             raise AttributeError("_fit_X is set by fit")
@@ -83,20 +78,20 @@ class Adapter(BaseEstimator):
         self.__dict__["_fit_X"] = rows
 
     @property
-    def _targets(self) -> NDArray[Any]:
-        """A regressor's y, or the number of each training row's class."""
+    def _targets(self) -> Array:
+        """A regressor's y, or the code of each training row's class."""
         return self._y
 
     @_targets.setter
-    def _targets(self, targets: NDArray[Any]) -> None:
+    def _targets(self, targets: Array) -> None:
         self._y = targets
 
     def _fit_parent(self, X: Any, y: Any) -> None:
         """Let the parent check and keep X and y."""
         super()._fit(X, y)
-        if isinstance(self._fit_X, np.ndarray):  # it copies sparse rows itself
+        if isinstance(self._fit_X, np.ndarray):  # It copies sparse rows itself.
             self._fit_X = np.array(self._fit_X)
-        if self._tree is not X:  # a tree given as X has a metric of its own
+        if self._tree is not X:  # A tree given as X has a metric of its own.
             self._use_brute_force()
 
     def _fit_parent_without_rows(self, n_rows: int, y: Any) -> None:

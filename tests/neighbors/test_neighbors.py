@@ -571,7 +571,7 @@ def test_many_small_predictions_get_a_plan(rng):
     model = ours.NearestNeighbors(n_neighbors=1).fit(X)
     for row in range(2000):
         assert model.kneighbors(X[row : row + 1])[1] == row
-    assert model.index_._engine.finders[0].name == "kd_tree"
+    assert model.index_._dataset.plan.searchers[0].method.name == "kd_tree"
 
 
 def test_rows_added_to_the_index_cannot_make_the_vote_read_past_the_labels():

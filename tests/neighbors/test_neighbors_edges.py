@@ -193,3 +193,15 @@ def test_one_module_holds_the_private_names_of_scikit_learn():
     private = re.compile(rf"(\.|def |    )({names})\b|from sklearn.*[. ]_")
     files = Path(ours.__file__).parent.glob("*.py")
     assert [file.name for file in files if private.search(file.read_text())] == ["_compat.py"]
+
+
+@pytest.mark.parametrize("metric", ["braycurtis", "dice"])
+@pytest.mark.parametrize("use_all", [None, True])
+def test_two_rows_of_zeros_are_at_zero(metric, use_all):
+    rows, zeros = np.array([[1.0, 0], [0, 0], [1, 1], [0, 0]]), np.zeros((1, 2))
+    model = ours.KNeighborsClassifier(1, metric=metric, use_all=use_all).fit(rows, list("abab"))
+    assert_array_equal(model.kneighbors(zeros, 3), [[[0, 0, 1]], [[1, 3, 0]]])
+    assert model.predict(zeros).tolist() == ["b"]
+    assert model.predict(None).tolist() == list("abab")
+    found = ours.NearestNeighbors(metric=metric).fit(rows).radius_neighbors(zeros, 0)
+    assert found[1][0].tolist() == [1, 3]

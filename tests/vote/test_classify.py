@@ -1,9 +1,11 @@
 """`knn`, `knn1` and `knn_cv` against the voting rule, written out plainly."""
 
 import enum
+import io
 import itertools
 import tracemalloc
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,7 +15,8 @@ from rapidfuzz.distance import Levenshtein
 from scipy.spatial.distance import cdist
 
 import fastknn
-from fastknn import crowds, knn, knn1, knn_cv, polling
+from fastknn import knn, knn1, knn_cv
+from fastknn._vote import driver, rule, ties
 from fastknn.demo import load_iris
 
 ALGORITHMS = ["auto", "brute", "kd_tree", "ball_tree"]
@@ -46,7 +49,7 @@ def assert_same(left, right):
 
 
 def make_problem(seed, levels):
-    """Few levels give crowds and repeated queries, and tenths give ties that rounding splits."""
+    """Few levels give ties that overflow and repeated queries, and rounding splits tenths."""
     rng = np.random.default_rng(seed)
     train, test = (rng.integers(0, levels, (n, 3)) / 10 for n in (300, 80))
     return train, test, rng.integers(0, rng.choice([2, 5, 100]), len(train))
@@ -57,10 +60,10 @@ def tiny_budgets(monkeypatch):
     """Return a switch that sends small inputs down the paths meant for huge ones."""
 
     def shrink():
-        monkeypatch.setattr(polling, "MAX_CROWD", 50)
-        monkeypatch.setattr(polling, "COUNT_SLOTS", 200)
-        monkeypatch.setattr(crowds, "MAX_VOTERS", 38)
-        monkeypatch.setattr(crowds, "MAX_ENTRIES", 300)
+        monkeypatch.setattr(ties, "MAX_QUERIES", 50)
+        monkeypatch.setattr(driver, "BLOCK_SLOTS", 200)
+        monkeypatch.setattr(ties, "MAX_VOTERS", 38)
+        monkeypatch.setattr(ties, "MAX_ENTRIES", 300)
 
     return shrink
 
@@ -121,7 +124,7 @@ def test_only_equal_similarities_and_callables_tie():
     assert_same(knn(train, [[4.0]], cl, 2, prob=True, metric=lambda a, b: abs(a - b)[0]), expected)
 
 
-def test_crowds_of_unhashable_objects():
+def test_overflowing_ties_of_unhashable_objects():
     sets, cl = [{1}] * 30 + [{2}] * 10, ["a"] * 10 + ["b"] * 20 + ["c"] * 10
     result = knn(sets, [{1}, {2}], cl, prob=True, metric=lambda a, b: len(a ^ b))
     assert (result.labels.tolist(), result.prob.tolist()) == (["b", "c"], [2 / 3, 1])
@@ -167,7 +170,7 @@ def test_draws_depend_on_the_seed_alone(tiny_budgets, monkeypatch, use_all, leve
         assert_same(classify(algorithm=algorithm, workers=workers), expected)
     assert (-classify(-cl).labels).tolist() == expected.labels.tolist()
     with monkeypatch.context() as patch:
-        patch.setattr(fastknn.vote, "SPARE_SLOTS", len(train))  # no query is crowded
+        patch.setattr(rule, "SPARE_SLOTS", len(train))  # no query overflows
         assert_same(classify(), expected)
     tiny_budgets()
     assert_same(classify(), expected)
@@ -178,7 +181,7 @@ def test_runs_in_the_order_of_a_tree_keep_each_querys_draw(monkeypatch):
     train, cl = rng.integers(0, 30, (5000, 2)), rng.integers(0, 4, 5000)
     options = {"k": 4, "prob": True, "use_all": False, "random_state": 0, "algorithm": "kd_tree"}
     expected = knn(train, train + 0.5, cl, **options), knn_cv(train, cl, **options)
-    monkeypatch.setattr(polling, "COUNT_SLOTS", 5000)
+    monkeypatch.setattr(driver, "BLOCK_SLOTS", 5000)
     assert_same(knn(train, train + 0.5, cl, **options), expected[0])
     assert_same(knn_cv(train, cl, **options), expected[1])
 
@@ -224,7 +227,7 @@ def test_a_tied_vote_is_a_fair_draw(n_labels):
     assert np.abs(np.bincount(labels) - expected).max() < 4.5 * expected**0.5
 
 
-@pytest.mark.parametrize("copies", [1, 50], ids=["few ties", "crowd"])
+@pytest.mark.parametrize("copies", [1, 50], ids=["few ties", "overflow"])
 def test_exactly_k_samples_the_ties_uniformly(copies):
     """One nearer "a" always votes, and two of the tied rows join it."""
     tied = list("aabbb") * copies
@@ -322,9 +325,9 @@ def test_a_missing_label_is_refused_even_if_it_would_not_vote(make, n):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"k": 0}, ValueError, "k"),
-        ({"k": 1.5}, TypeError, "k"),
-        ({"l": -1}, ValueError, "l"),
+        ({"k": 0}, ValueError, "^k must be at least 1, not 0"),
+        ({"k": 1.5}, TypeError, "^k must be an integer, not 1.5"),
+        ({"l": -1}, ValueError, "^l must be at least 0, not -1"),
         ({"random_state": "1"}, TypeError, "random_state"),
         ({"cl": [0]}, ValueError, "cl has 1 labels, but train has 2 rows"),
         ({"cl": "ab"}, ValueError, "one label for each row"),
@@ -398,13 +401,31 @@ def test_negative_distances_vote(k, copies):
 def test_names_that_load_on_first_use_behave_like_the_others():
     found = run_python("""
         import sys
-        print("fastknn.vote" in sys.modules, "knn" in dir(fastknn), hasattr(fastknn, "knn2"))
+        print("fastknn._vote" in sys.modules, "knn" in dir(fastknn), hasattr(fastknn, "knn2"))
         print(all(callable(getattr(fastknn, name)) for name in fastknn.__all__ if name[0] != "_"))
     """)
     assert found.split() == ["False", "True", "False", "True"]
 
 
-def test_a_crowded_row_is_not_compared_with_itself():
+def test_an_overflowing_row_is_not_compared_with_itself():
     rows = np.arange(30.0)[:, None]  # Bray-Curtis puts 0 at 1 from all others, and NaN from itself
     labels, prob = knn_cv(rows, np.arange(30) < 11, prob=True, metric="braycurtis")
     assert (labels[0], prob[0]) == (False, 19 / 29)
+
+
+@pytest.mark.parametrize("n_queries", [1, 80])
+@pytest.mark.parametrize("levels", [2, 1000], ids=["ties overflow", "no ties"])
+def test_progress_counts_each_query_once(monkeypatch, n_queries, levels):
+    tqdm, bars = pytest.importorskip("tqdm"), []
+    draw = partial(tqdm.tqdm, file=io.StringIO())
+
+    def visible_bar(**options):
+        bars.append(draw(**{**options, "disable": False}))
+        return bars[-1]
+
+    monkeypatch.setattr(tqdm, "tqdm", visible_bar)
+    train, test, cl = make_problem(0, levels)
+    knn(train, test[:n_queries], cl, 3)
+    assert not bars
+    knn(train, test[:n_queries], cl, 3, progress=True)
+    assert [(bar.n, bar.total) for bar in bars] == [(n_queries, n_queries)]

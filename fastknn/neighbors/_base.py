@@ -1,69 +1,51 @@
-"""The link between scikit-learn's estimators and our index.
-
-The mixins here go before a scikit-learn class, their parent. They take over fitting, `kneighbors`
-and `radius_neighbors`, on which the rest of that class is built. When the engine cannot serve the
-input, `index_` is None and the parent searches, by brute force.
-"""
-
-from __future__ import annotations
+"""The mixins that put scikit-learn's estimators on our search."""
 
 import sys
 import warnings
+from collections.abc import Iterator
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import sklearn
 from scipy import sparse
 from sklearn.base import is_classifier
-from sklearn.utils import get_tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
-from .._data.factorize import example_rows, number
-from .._data.table import column_names
-from .._kernel.tally import rank_integers
+from .._data.factorize import Codes, example_rows, factorize
+from .._data.table import Array, Floats, Ints, column_names
 from .._metrics.registry import coordinate_positions
 from .._search.dataset import Dataset, Settings
 from .._search.query_batch import Options, QueryBatch, nearest
 from .._util.threads import default_workers
-from .._vote.ties import all_voters, voter_runs
+from .._vote.driver import Found
+from .._vote.rule import Voters
+from .._vote.ties import voter_runs, voters_within
 from ..index import Index
+from ._arguments import OWN_METRICS, index_arguments
 from ._compat import Adapter, NeighborsBase, training_rows
-from .arguments import OWN_METRICS, index_arguments
-from .validation import as_strings, faithful, is_dense
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from numpy.typing import NDArray
-
-    from .._data.factorize import Codes
-    from .._data.table import Floats, Ints
-    from .._vote.rule import Voters
-
-
-def ragged(values: NDArray[Any], offsets: Ints) -> NDArray[np.object_]:
-    """Cut flat values into scikit-learn's array of arrays."""
-    bounds = offsets.tolist()
-    slices = map(slice, bounds[:-1], bounds[1:])
-    return np.fromiter(map(values.__getitem__, slices), object, len(bounds) - 1)
+from ._validation import as_strings, faithful, is_dense
+from ._weights import ragged
 
 
 class Searched(NamedTuple):
     """Stands for `X` once its neighbours are known, so that every smaller k can reuse them."""
 
-    X: Any
-    distances: Floats
-    indices: Ints
-    job: QueryBatch | None = None  # set when the search holds the ties at the k-th distance too
-    winners: Codes | None = None  # the class numbers at each k, if one pass could find them
+    found: Found
+    winners: Codes | None = None  # These are the winning codes at each k, if one pass found them.
 
 
-class Engine(Adapter):
-    """Fits an `Index`, and validates queries for it."""
+class Indexed(Adapter):
+    """Fits an `Index`, and validates queries for it.
+
+    It and its subclasses go before a scikit-learn estimator, the *parent*. They take over fitting,
+    `kneighbors` and `radius_neighbors`, on which the rest of the parent is built. For input that an
+    index cannot serve, `index_` is None and the parent searches, by brute force.
+    """
 
     index_: Index | None
-    _is_longitude_first = False  # in the user's rows; the index has the latitude first
+    _is_longitude_first = False  # This is about the user's rows. The index has the latitude first.
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index a copy of the rows of X, and keep their targets y if this estimator predicts.
@@ -92,12 +74,12 @@ class Engine(Adapter):
             raise ValueError(f"metric={self.metric!r} takes dense input and no metric_params")
         else:
             self._fit_parent(X, y)
-        if y is not None and not is_classifier(self):  # the parent keeps the caller's own array
+        if y is not None and not is_classifier(self):  # The parent keeps the caller's own array.
             self._targets = np.array(self._targets)
 
     def _fit_index(self, rows: Any, y: Any, arguments: Settings) -> None:
         if self.metric == "haversine" and rows.shape[1] != 2:
-            self._fit_parent(rows, y)  # which objects in its own way
+            self._fit_parent(rows, y)  # It raises the error that its users expect.
             return
         if arguments.params.get("p", 1) < 1:
             _warn_caller("for 0 < p < 1, Minkowski metrics are not distance metrics")
@@ -116,17 +98,18 @@ class Engine(Adapter):
         names = getattr(self, "feature_names_in_", ())
         return self.metric == "haversine" and coordinate_positions(names) == (1, 0)
 
-    def _indexed_rows(self) -> NDArray[Any] | None:
+    def _indexed_rows(self) -> Array | None:
         index: Index | None = getattr(self, "index_", None)
         if index is None:
             return None
         return index.data[:, ::-1] if self._is_longitude_first else index.data
 
-    def _fit_classes(self, y: NDArray[Any]) -> None:
+    def _fit_classes(self, y: Array) -> None:
         """Show the parent only the distinct labels, as it sorts what it gets three times."""
-        labels, codes = _factorize(y)
+        codes = factorize(y)
+        labels = y[example_rows(codes)]
         if 2 * len(labels) > len(y):
-            self._fit_parent_without_rows(len(y), y)  # it warns that this looks like regression
+            self._fit_parent_without_rows(len(y), y)  # It warns that this looks like regression.
         else:
             self._fit_parent_without_rows(len(y), np.tile(labels, 2))
             self._targets = self._targets.astype(np.int32).take(codes)
@@ -149,6 +132,8 @@ class Engine(Adapter):
         return faithful(X, rows), y
 
     def _validate_queries(self, X: Any) -> Any:
+        if X is None:
+            return None
         if self.effective_metric_ == "levenshtein":
             return as_strings(X)
         rows = faithful(X, self._as_rows(X))
@@ -166,20 +151,20 @@ class Engine(Adapter):
                 return rows
         return validate_data(self, X, reset=False, ensure_all_finite=False)
 
-    def _job(self, X: Any) -> QueryBatch | None:
-        """Return the search for the rows of X, or None when it is the parent's."""
+    def _dataset_for(self, X: Any) -> Dataset | None:
+        """Return the dataset in which to search for X, or None if the parent must search."""
         index: Index | None = getattr(self, "index_", None)
-        if index is None:
-            return None
-        if sparse.issparse(X):
-            if (algorithm := index.settings["algorithm"]).endswith("_tree"):
-                raise ValueError(
-                    f"{algorithm} does not work with sparse matrices; "
-                    "pass X.toarray(), or set algorithm='brute'"
-                )
-            return None
-        queries = None if X is None else self._validate_queries(X)
-        return QueryBatch(index._dataset, queries, Options(workers=self._workers()))
+        if index is None or not sparse.issparse(X):
+            return None if index is None else index._dataset
+        if (algorithm := index.settings["algorithm"]).endswith("_tree"):
+            raise ValueError(
+                f"{algorithm} does not work with sparse matrices; "
+                "pass X.toarray(), or set algorithm='brute'"
+            )
+        return None
+
+    def _batch(self, dataset: Dataset, X: Any) -> QueryBatch:
+        return QueryBatch(dataset, self._validate_queries(X), Options(workers=self._workers()))
 
     def _workers(self) -> int | None:
         n_jobs: int | None = self.n_jobs
@@ -187,7 +172,7 @@ class Engine(Adapter):
             return None
         return max(1, default_workers() + 1 + n_jobs) if n_jobs < 0 else n_jobs
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.string = self.metric == "levenshtein"
         tags.input_tags.sparse &= self.metric not in OWN_METRICS
@@ -207,7 +192,7 @@ class Engine(Adapter):
         self._use_brute_force()
 
 
-class KEngine(Engine):
+class KSearch(Indexed):
     """`kneighbors` on the index."""
 
     def kneighbors(
@@ -220,46 +205,31 @@ class KEngine(Engine):
         """
         k = self.n_neighbors if n_neighbors is None else n_neighbors
         if isinstance(X, Searched):
-            distances, indices = X.distances[:, :k].copy(), X.indices[:, :k].copy()
-        elif found := self._quick(X, k):
-            distances, indices = found
-        elif (job := self._k_job(X, k)) is not None:
-            distances, indices = job.nearest(int(k))
+            distances, indices = X.found.keys[:, :k].copy(), X.found.row_ids[:, :k].copy()
+        elif (dataset := self._dataset_for_k(X, k)) is not None:
+            options = Options(workers=self._workers())
+            distances, indices = nearest(dataset, self._validate_queries(X), int(k), options)
         else:
             return super().kneighbors(X, n_neighbors, return_distance)
         return (distances, indices) if return_distance else indices
 
-    def _quick(self, X: Any, k: Any) -> tuple[Floats, Ints] | None:
-        index: Index | None = getattr(self, "index_", None)
-        if index is None or type(X) is not np.ndarray or hasattr(self, "feature_names_in_"):
+    def _dataset_for_k(self, X: Any, k: Any) -> Dataset | None:
+        """Like `_dataset_for`, but leave a bad k to the parent, whose messages callers match."""
+        if (dataset := self._dataset_for(X)) is None:
             return None
-        if X.ndim != 2 or X.dtype.kind not in "fu" or not X.size or self.metric == "levenshtein":
-            return None
-        if (
-            X.shape[1] != self.n_features_in_
-            or type(k) is not int
-            or not 0 < k <= self.n_samples_fit_
-        ):
-            return None
-        return nearest(index._dataset, X, k, Options(workers=self._workers()))
-
-    def _k_job(self, X: Any, k: Any) -> QueryBatch | None:
-        """Like `_job`, but a bad k is also the parent's, whose messages callers may match."""
-        job = self._job(X)
-        if job is None or (isinstance(k, Integral) and 0 < int(k) <= job.n_eligible):
-            return job
+        available = len(dataset) - (X is None)
+        if isinstance(k, (int, Integral)) and 0 < int(k) <= available:
+            return dataset
         if self.effective_metric_ in OWN_METRICS:
-            raise ValueError(
-                f"n_neighbors must be an integer from 1 to {job.n_eligible}, not {k!r}"
-            )
+            raise ValueError(f"n_neighbors must be an integer from 1 to {available}, not {k!r}")
         return None
 
     def _search(self, X: Any) -> Searched:
         """Search once, for predictions at any `n_neighbors` up to the present one."""
-        return Searched(X, *self.kneighbors(X))
+        return Searched(Found(*self.kneighbors(X)))
 
 
-class RadiusEngine(Engine):
+class RadiusSearch(Indexed):
     """`radius_neighbors` and its graph on the index."""
 
     def radius_neighbors(
@@ -274,10 +244,10 @@ class RadiusEngine(Engine):
         They come in row order, or with `sort_results` nearest first. With `X=None` each training
         row is a query, and is left out of its own answer.
         """
-        job = self._job(X) if return_distance or not sort_results else None
-        if job is None:
+        dataset = self._dataset_for(X) if return_distance or not sort_results else None
+        if dataset is None:
             return super().radius_neighbors(X, radius, return_distance, sort_results)
-        graph = self._distance_graph(job, radius, sort_results)
+        graph = self._distance_graph(self._batch(dataset, X), radius, sort_results)
         indices = ragged(graph.indices.astype(np.intp, copy=False), graph.indptr)
         return (ragged(graph.data, graph.indptr), indices) if return_distance else indices
 
@@ -289,46 +259,42 @@ class RadiusEngine(Engine):
         sort_results: bool = False,
     ) -> Any:
         """Return `radius_neighbors` as a CSR matrix of ones, or of distances with zeros kept."""
-        job = self._job(X) if mode in ("connectivity", "distance") else None
-        if job is None:
+        dataset = self._dataset_for(X) if mode in ("connectivity", "distance") else None
+        if dataset is None:
             return super().radius_neighbors_graph(X, radius, mode, sort_results)
-        graph = self._distance_graph(job, radius, sort_results and mode == "distance")
+        graph = self._distance_graph(
+            self._batch(dataset, X), radius, sort_results and mode == "distance"
+        )
         if mode == "connectivity":
             graph.data[:] = 1
         wants_array = sklearn.get_config().get("sparse_interface") == "sparray"
         return sparse.csr_array(graph) if wants_array else graph
 
-    def _distance_graph(self, job: QueryBatch, radius: Any, nearest_first: bool) -> Any:
-        radii = _radii(self.radius if radius is None else radius, job)
-        found = job.within(radii, ordered=nearest_first)
-        shape = (job.n_queries, self.n_samples_fit_)
+    def _distance_graph(self, batch: QueryBatch, radius: Any, nearest_first: bool) -> Any:
+        radii = _radii(self.radius if radius is None else radius, batch)
+        found = batch.within(radii, ordered=nearest_first)
+        shape = (batch.n_queries, self.n_samples_fit_)
         graph = sparse.csr_matrix((found.distances, found.indices, found.offsets), shape=shape)
         if not nearest_first:
             graph.sort_indices()
         return graph
 
-    def _voter_runs(self, job: QueryBatch, ordered: bool = True) -> Iterator[tuple[Ints, Voters]]:
+    def _voter_runs(self, batch: QueryBatch, ordered: bool = True) -> Iterator[tuple[Ints, Voters]]:
         """Yield the neighbours of some queries at a time, to predict in little memory."""
-        queries, radii = np.arange(job.n_queries), _radii(self.radius, job)
-        if callable(self.weights):  # which may look across queries, so it gets them all
-            yield queries, all_voters(job, queries, radii)
-        else:
-            yield from voter_runs(job, queries, radii, ordered)
+        ids, radii = np.arange(batch.n_queries), _radii(self.radius, batch)
+        # A callable may look across queries, so it must be given them all.
+        whole = [(slice(None), None)]
+        for run, voters in (
+            whole if callable(self.weights) else voter_runs(batch, ids, radii, ordered)
+        ):
+            yield ids[run], voters or voters_within(batch, ids[run], radii[run], ordered=True)
 
 
-def _factorize(y: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
-    """Return the distinct labels, and the position of each row's label among them."""
-    if y.dtype.kind in "biu" and (ranked := rank_integers(y)):
-        return ranked
-    codes = number(y)
-    return y[example_rows(codes)], codes
-
-
-def _radii(radius: Any, job: QueryBatch) -> Floats:
+def _radii(radius: Any, batch: QueryBatch) -> Floats:
     radii = np.asarray(radius, dtype=np.float64)
-    if radii.shape not in ((), (job.n_queries,)) or not (radii >= 0).all():
+    if radii.shape not in ((), (batch.n_queries,)) or not (radii >= 0).all():
         raise ValueError("radius must be one number of 0 or more, or one such for each row of X")
-    return np.full(job.n_queries, radii)
+    return np.full(batch.n_queries, radii)
 
 
 def _warn_caller(message: str) -> None:

@@ -1,4 +1,4 @@
-# Giving labels of any kind small numbers.
+# Factorizing: numbering the distinct values of an array from 0.
 
 cdef inline uint64_t hash_bytes(const uint8_t* data, Py_ssize_t size) noexcept nogil:
     cdef uint64_t state = 0, word
@@ -13,8 +13,8 @@ cdef inline uint64_t hash_bytes(const uint8_t* data, Py_ssize_t size) noexcept n
 
 
 cdef object empty_table(n_items):
-    """For open addressing: a slot holds one more than the first item with its value, or 0."""
-    return np.zeros(2 << n_items.bit_length(), np.int32)  # unused pages stay untouched
+    """Return a hash table, whose slots hold one more than a value's first position, or 0."""
+    return np.zeros(2 << n_items.bit_length(), np.int32)  # Unused pages stay untouched.
 
 
 cdef inline bint assign(int32_t* slot, int32_t* codes, int32_t item, int32_t unused) noexcept nogil:
@@ -26,8 +26,8 @@ cdef inline bint assign(int32_t* slot, int32_t* codes, int32_t item, int32_t unu
     return True
 
 
-def number_bytes(const uint8_t[:, ::1] items):
-    """Number the distinct lines of `items` in order of first appearance."""
+def factorize_bytes(const uint8_t[:, ::1] items):
+    """Number the distinct rows of `items` in order of first appearance."""
     cdef Py_ssize_t n = items.shape[0], width = items.shape[1], i
     codes_array = np.empty(n, np.int32)
     cdef int32_t[::1] codes = codes_array
@@ -44,8 +44,8 @@ def number_bytes(const uint8_t[:, ::1] items):
 
 
 def rank_integers(cnp.ndarray values not None):
-    """Return what `np.unique(values, return_inverse=True)` does, or None if they lie far apart."""
-    cdef cnp.ndarray wide = contiguous(values, cnp.NPY_INT64)
+    """Number the distinct integers in order of size, or return None if they lie far apart."""
+    cdef cnp.ndarray wide = as_array(values, cnp.NPY_INT64)
     cdef const int64_t* items = <int64_t*>address(wide)
     cdef Py_ssize_t n = cnp.PyArray_SIZE(wide), n_codes = 0, i
     cdef int64_t lowest = INT64_MAX, highest = -INT64_MAX
@@ -55,23 +55,20 @@ def rank_integers(cnp.ndarray values not None):
     if not n or has_wrapped or <uint64_t>(highest - lowest) > <uint64_t>n + 255:
         return None
     table = new_array(highest - lowest + 1, cnp.NPY_INT32)
-    cdef int32_t* ranks = <int32_t*>address(table)  # from 1
+    cdef int32_t* ranks = <int32_t*>address(table)  # They count from 1.
     for i in range(n):
         ranks[items[i] - lowest] = 1
     for i in range(highest - lowest + 1):
         n_codes += ranks[i]
         ranks[i] *= n_codes
-    distinct, codes = new_array(n_codes, cnp.NPY_INT64), new_array(n, cnp.NPY_INT32)
-    for i in range(highest - lowest + 1):
-        if ranks[i]:
-            (<int64_t*>address(distinct))[ranks[i] - 1] = lowest + i
+    codes = new_array(n, cnp.NPY_INT32)
     cdef int32_t* code_of = <int32_t*>address(codes)
     for i in range(n):
         code_of[i] = ranks[items[i] - lowest] - 1
-    return distinct.astype(values.dtype), codes
+    return codes
 
 
-def number_objects(cnp.ndarray[object] items):
+def factorize_objects(cnp.ndarray[object] items):
     """Number the distinct objects in order of first appearance."""
     codes_array = np.empty(len(items), np.int32)
     cdef int32_t[::1] codes = codes_array
@@ -97,9 +94,9 @@ def number_objects(cnp.ndarray[object] items):
 def object_array(list items not None):
     """Return the items as an array, and their one type or None. `np.fromiter` is far slower."""
     cdef cnp.npy_intp n = len(items), i
-    array = cnp.PyArray_SimpleNew(1, &n, cnp.NPY_OBJECT)  # of null pointers
+    array = cnp.PyArray_SimpleNew(1, &n, cnp.NPY_OBJECT)  # It starts as null pointers.
     cdef PyObject** cells = <PyObject**>address(array)
-    cdef object first = type(items[0]) if n else None  # a `cdef type` would refuse metaclasses
+    cdef object first = type(items[0]) if n else None  # A `cdef type` would refuse metaclasses.
     cdef bint is_mixed = False
     for i in range(n):
         item = items[i]
@@ -116,7 +113,7 @@ def first_missing(cnp.ndarray[object] items):
         item = items[i]
         if type(item) is not str and type(item) is not int:
             hash(item)
-            same = item == item  # False for NaN and NaT; pandas' NA answers NA
+            same = item == item  # NaN and NaT give False, and pandas' NA gives NA.
             if item is None or not (same is True or same is np.True_):
                 return i
     return -1

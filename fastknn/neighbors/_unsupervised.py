@@ -1,33 +1,32 @@
 """Neighbour search without targets: `NearestNeighbors`, graphs and outliers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from sklearn import neighbors
 from sklearn.base import BaseEstimator
 
+from .._metrics.definition import MetricLike, Params
+from ._base import KSearch, RadiusSearch
 from ._compat import training_rows, with_constraints
-from .engine import KEngine, RadiusEngine
 
 
 @with_constraints()
-class NearestNeighbors(KEngine, RadiusEngine, neighbors.NearestNeighbors):
+class NearestNeighbors(KSearch, RadiusSearch, neighbors.NearestNeighbors):
     """`sklearn.neighbors.NearestNeighbors` on fastknn's search."""
 
 
 @with_constraints()
-class KNeighborsTransformer(KEngine, neighbors.KNeighborsTransformer):
+class KNeighborsTransformer(KSearch, neighbors.KNeighborsTransformer):
     """`sklearn.neighbors.KNeighborsTransformer` on fastknn's search."""
 
 
 @with_constraints()
-class RadiusNeighborsTransformer(RadiusEngine, neighbors.RadiusNeighborsTransformer):
+class RadiusNeighborsTransformer(RadiusSearch, neighbors.RadiusNeighborsTransformer):
     """`sklearn.neighbors.RadiusNeighborsTransformer` on fastknn's search."""
 
 
 @with_constraints()
-class LocalOutlierFactor(KEngine, neighbors.LocalOutlierFactor):
+class LocalOutlierFactor(KSearch, neighbors.LocalOutlierFactor):
     """`sklearn.neighbors.LocalOutlierFactor` on fastknn's search."""
 
 
@@ -36,9 +35,9 @@ def kneighbors_graph(
     n_neighbors: int,
     *,
     mode: str = "connectivity",
-    metric: Any = "minkowski",
+    metric: MetricLike = "minkowski",
     p: float | None = 2,
-    metric_params: dict[str, Any] | None = None,
+    metric_params: Params | None = None,
     include_self: bool | str = False,
     n_jobs: int | None = None,
 ) -> Any:
@@ -54,9 +53,9 @@ def radius_neighbors_graph(
     radius: float,
     *,
     mode: str = "connectivity",
-    metric: Any = "minkowski",
+    metric: MetricLike = "minkowski",
     p: float | None = 2,
-    metric_params: dict[str, Any] | None = None,
+    metric_params: Params | None = None,
     include_self: bool | str = False,
     n_jobs: int | None = None,
 ) -> Any:

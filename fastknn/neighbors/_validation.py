@@ -1,17 +1,13 @@
 """What kind of input an estimator was given, and what `validate_data` must not lose from it."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.neighbors import BallTree, KDTree
 
 from .._data.numbers import number_rows
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from .._data.table import Array
 
 
 def is_dense(X: Any) -> bool:
@@ -23,7 +19,7 @@ def is_dense(X: Any) -> bool:
     return not hasattr(getattr(X, "sparse", None), "to_coo")
 
 
-def faithful(X: Any, rows: NDArray[Any]) -> NDArray[Any]:
+def faithful(X: Any, rows: Array) -> Array:
     """Return the rows converted from X, unless that dropped a mask or rounded huge integers."""
     huge = rows is not X and rows.dtype == np.float64 and max(rows.max(), -rows.min()) >= 2**53
     return number_rows(X, "X").array if huge or isinstance(X, np.ma.MaskedArray) else rows
@@ -32,7 +28,7 @@ def faithful(X: Any, rows: NDArray[Any]) -> NDArray[Any]:
 def as_strings(X: Any) -> Any:
     """Return a sequence of strings, or a table with one column of them, as a flat sequence."""
     if type(X) is list and X and isinstance(X[0], str):
-        return X  # the index checks the rest
+        return X  # The index checks the rest.
     strings = np.asarray(X, dtype=object)
     if strings.ndim == 2 and strings.shape[1] == 1:
         return strings[:, 0]

@@ -1,42 +1,60 @@
 """Estimators that choose k by cross-validation, from one search for each fold."""
 
-from __future__ import annotations
-
 import warnings
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import LeaveOneOut, check_cv
-from sklearn.utils import get_tags, indexable
+from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.arguments import check_integer
+from .._data.table import Floats
+from .._metrics.definition import MetricLike, Params
+from .._vote.rule import RandomState
+from ._classification import KNeighborsClassifier, accuracy
 from ._compat import safe_indexing
-from .classification import KNeighborsClassifier, accuracy
-from .regression import KNeighborsRegressor
+from ._regression import KNeighborsRegressor
+from ._weights import Weights
 
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
-
-    from .._data.table import Floats
-    from .._vote.rule import RandomState
+Model = KNeighborsClassifier | KNeighborsRegressor
+Scorer = Callable[[Model, Any, Any], float]
 
 DEFAULT_KS = tuple(range(1, 21))
 _COPIED_ATTRIBUTES = ("classes_", "n_features_in_", "feature_names_in_", "n_samples_fit_")
 
 
+@dataclass(eq=False, repr=False)
 class TunedK(BaseEstimator):
-    """Scores every k for the estimator `_plain`, and then predicts with the best."""
+    """Scores every k for the estimator `_plain`, and then predicts with the best.
 
-    _plain: ClassVar[Any]
+    Each fold is searched once, at the largest k, and every smaller k reuses those neighbours. The
+    fields after `scoring` are passed on to the plain estimator.
+    """
+
+    _plain: ClassVar[type[Model]]
+
+    n_neighbors: Sequence[int] = DEFAULT_KS
+    _: KW_ONLY
+    cv: Any = None
+    scoring: str | Scorer | None = None
+    weights: Weights = "uniform"
+    algorithm: str = "auto"
+    leaf_size: int = 30
+    p: float | None = 2
+    metric: MetricLike = "minkowski"
+    metric_params: Params | None = None
+    n_jobs: int | None = None
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Score each k in `n_neighbors` and fit the best. `groups` goes to the splitter `cv`."""
-        ks = self._candidates()
-        model = self._model().fit(X, y)  # first, so that bad input is reported for the whole of X
+        ks = self._checked_ks()
+        model = self._model().fit(X, y)  # This comes first, so that errors refer to the whole of X.
         scorer = self._scorer(model)
         scores = np.column_stack(
             [_score_each(*fold, ks, scorer) for fold in self._folds(model, X, y, groups)]
@@ -51,7 +69,7 @@ class TunedK(BaseEstimator):
 
         best = int(np.nanargmax(means))
         self.n_neighbors_, self.best_score_ = ks[best], float(means[best])
-        self.best_estimator_ = model.set_params(n_neighbors=ks[best])
+        self.best_estimator_: Model = model.set_params(n_neighbors=ks[best])
         ranks = rankdata(np.where(np.isnan(means), np.inf, -means), "min")
         self.cv_results_ = {
             "param_n_neighbors": np.array(ks),
@@ -81,28 +99,28 @@ class TunedK(BaseEstimator):
         """Return the nearest training rows: `n_neighbors_` of them unless told otherwise."""
         return self._best().kneighbors(X, n_neighbors, return_distance)
 
-    def _best(self) -> Any:
+    def _best(self) -> Model:
         if not hasattr(self, "best_estimator_"):
             check_is_fitted(self, "best_estimator_")
         return self.best_estimator_
 
-    def _candidates(self) -> list[int]:
+    def _checked_ks(self) -> list[int]:
         if np.ndim(self.n_neighbors) != 1 or len(self.n_neighbors) == 0:
             raise ValueError(f"n_neighbors must be a list or range of k, not {self.n_neighbors!r}")
         return [check_integer(k, "each of n_neighbors") for k in self.n_neighbors]
 
-    def _model(self) -> Any:
+    def _model(self) -> Model:
         params = self.get_params(deep=False)
         del params["n_neighbors"], params["cv"], params["scoring"]
         return self._plain(**params)
 
-    def _scorer(self, model: Any) -> Callable[..., float]:
+    def _scorer(self, model: Model) -> Scorer:
         if isinstance(self.scoring, list | tuple | set | dict):
             raise ValueError(f"scoring must be one scorer, which chooses k, not {self.scoring!r}")
-        scorer: Callable[..., float] = check_scoring(model, self.scoring)
+        scorer: Scorer = check_scoring(model, self.scoring)
         return scorer
 
-    def _folds(self, model: Any, X: Any, y: Any, groups: Any) -> Iterator[tuple[Any, Any, Any]]:
+    def _folds(self, model: Model, X: Any, y: Any, groups: Any) -> Iterator[tuple[Model, Any, Any]]:
         """Yield a fitted model, test rows and their targets. Leave-one-out is a single fold."""
         X, y, groups = indexable(X, np.asarray(y), groups)
         if self.cv is None or isinstance(self.cv, LeaveOneOut):
@@ -116,11 +134,11 @@ class TunedK(BaseEstimator):
             fitted = self._model().fit(safe_indexing(known, train), y[train])
             yield fitted, safe_indexing(known, test), y[test]
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         return get_tags(self._model())
 
 
-def _score_each(model: Any, X: Any, y: Any, ks: list[int], scorer: Callable[..., float]) -> Floats:
+def _score_each(model: Model, X: Any, y: Any, ks: list[int], scorer: Scorer) -> Floats:
     """Score a fitted model at each k, or give NaN where it has too few rows."""
     available, scores = model.n_samples_fit_ - (X is None), np.full(len(ks), np.nan)
     if feasible := [(at, k) for at, k in enumerate(ks) if k <= available]:
@@ -131,6 +149,7 @@ def _score_each(model: Any, X: Any, y: Any, ks: list[int], scorer: Callable[...,
     return scores
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class KNeighborsClassifierCV(TunedK, ClassifierMixin, BaseEstimator):
     """A `KNeighborsClassifier` that chooses its k.
 
@@ -150,48 +169,18 @@ class KNeighborsClassifierCV(TunedK, ClassifierMixin, BaseEstimator):
 
     _plain = KNeighborsClassifier
 
-    def __init__(
-        self,
-        n_neighbors: Iterable[int] = DEFAULT_KS,
-        *,
-        cv: Any = None,
-        scoring: Any = None,
-        weights: Any = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float | None = 2,
-        metric: Any = "minkowski",
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        class_weight: Any = None,
-        use_all: bool | None = None,
-        tie_break: str = "first",
-        min_votes: int = 0,
-        doubt_label: Any = None,
-        random_state: RandomState = None,
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.cv = cv
-        self.scoring = scoring
-        self.weights = weights
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.p = p
-        self.metric = metric
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs
-        self.class_weight = class_weight
-        self.use_all = use_all
-        self.tie_break = tie_break
-        self.min_votes = min_votes
-        self.doubt_label = doubt_label
-        self.random_state = random_state
+    class_weight: Any = None
+    use_all: bool | None = None
+    tie_break: str = "first"
+    min_votes: int = 0
+    doubt_label: Any = None
+    random_state: RandomState = None
 
     def predict_proba(self, X: Any) -> Any:
         """Return each class's share of the votes at the best k."""
         return self._best().predict_proba(X)
 
-    def _scorer(self, model: Any) -> Callable[..., float]:
+    def _scorer(self, model: Model) -> Scorer:
         if self.scoring is None or self.scoring == "accuracy":
             # scikit-learn's checks of its input take many times as long as the vote.
             return lambda model, X, y: accuracy(y, model.predict(X))
@@ -205,28 +194,3 @@ class KNeighborsRegressorCV(TunedK, RegressorMixin, BaseEstimator):
     """
 
     _plain = KNeighborsRegressor
-
-    def __init__(
-        self,
-        n_neighbors: Iterable[int] = DEFAULT_KS,
-        *,
-        cv: Any = None,
-        scoring: Any = None,
-        weights: Any = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float | None = 2,
-        metric: Any = "minkowski",
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.cv = cv
-        self.scoring = scoring
-        self.weights = weights
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.p = p
-        self.metric = metric
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs

@@ -1,36 +1,39 @@
 """scikit-learn's `weights` parameter, for voters held flat."""
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .engine import ragged
+from .._data.table import Array, Floats, Ints
+from .._vote.rule import Voters, Weigh
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from .._data.table import Floats
-    from .._vote.driver import Weigh
-    from .._vote.rule import Voters
+Weights = str | Callable[[Array], Any] | None
 
 
-def k_weigher(weights: Any) -> Weigh | None:
+def ragged(values: Array, offsets: Ints) -> NDArray[np.object_]:
+    """Cut flat values into scikit-learn's array of arrays."""
+    bounds = offsets.tolist()
+    slices = map(slice, bounds[:-1], bounds[1:])
+    return np.fromiter(map(values.__getitem__, slices), object, len(bounds) - 1)
+
+
+def k_weigher(weights: Weights) -> Weigh | None:
     """Return what weighs the voters of a k-neighbour estimator, or None if all weigh the same."""
     if callable(weights):
         return partial(_call_on_tables, weights)
     return _inverse_distances if weights == "distance" else None
 
 
-def radius_weigher(weights: Any) -> Weigh | None:
+def radius_weigher(weights: Weights) -> Weigh | None:
     """Likewise for a radius estimator, whose callables take an array of arrays."""
     return partial(_call_on_ragged, weights) if callable(weights) else k_weigher(weights)
 
 
 def _inverse_distances(voters: Voters) -> Floats:
-    """1 / distance, except that the rows at distance 0 take all of their query's weight."""
+    """Return 1 / distance, except that the rows at distance 0 take all of their query's weight."""
     with np.errstate(divide="ignore", over="ignore"):
         weights = 1 / voters.keys
     infinite = np.isinf(weights)
@@ -41,7 +44,7 @@ def _inverse_distances(voters: Voters) -> Floats:
     return np.where(infinite[nearest], infinite, weights)
 
 
-def _call_on_tables(function: Callable[[Any], Any], voters: Voters) -> Floats:
+def _call_on_tables(function: Callable[[Array], Any], voters: Voters) -> Floats:
     """Call the function on tables with a row for each query, one for each number of voters."""
     weights, sizes = np.empty(len(voters.keys)), np.diff(voters.offsets)
     for size in np.unique(sizes[sizes > 0]):
@@ -50,7 +53,7 @@ def _call_on_tables(function: Callable[[Any], Any], voters: Voters) -> Floats:
     return _checked(weights, voters)
 
 
-def _call_on_ragged(function: Callable[[Any], Any], voters: Voters) -> Floats:
+def _call_on_ragged(function: Callable[[Array], Any], voters: Voters) -> Floats:
     parts = function(ragged(voters.keys, voters.offsets))
     return _checked(np.concatenate(list(parts)).astype(np.float64), voters)
 
