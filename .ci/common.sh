@@ -6,7 +6,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 # The tests of the compiled code. They switch level in-process, so an emulator sees them all.
-kernel_tests=(tests/test_{bounds,exactness,one_pass,trees,stress,filters,add,vote}.py)
+kernel_tests=(tests/kernel tests/search/test_{filters,add}.py tests/vote/test_vote.py)
 
 new_environment() {
     "${PYTHON:-python3}" -m venv --clear "$scratch/venv"
@@ -35,6 +35,6 @@ build_here() {
 # Run pytest under the given command: on the script's own arguments, or else on the kernel tests.
 arguments=("$@")
 run_tests() {
-    "$@" -c "import fastknn; print(fastknn._kernel.current_kernel())"
+    "$@" -c "import fastknn; print(fastknn._kernel.kernel.__file__)"
     "$@" -m pytest -q "${arguments[@]:-${kernel_tests[@]}}"
 }

@@ -7,7 +7,7 @@ import awkward
 import numpy as np
 import oracle
 import pytest
-from harness import check_every_method, each_index, forced, sign_of, true_keys
+from harness import check_every_method, each_index, method_named, sign_of, true_keys
 
 from fastknn import Index
 
@@ -90,8 +90,7 @@ def test_a_projection_whose_axes_are_not_quite_orthonormal(level):
     queries[:, :6] = np.vstack([axes[first] + axes[second], axes[first] - axes[second]]) / 2**0.5
     queries[:, 100] = 1.5e-5  # just off the span, towards row 1
     table = true_keys(queries, data)
-    with forced("projection"):
-        found = Index(data, algorithm="brute").query_radius(queries, table[:, 1])
+    found = Index(data, algorithm=method_named("pca_scan")).query_radius(queries, table[:, 1])
     oracle.check_within(found, table, table[:, 1])
 
 
@@ -106,9 +105,9 @@ def test_minkowski_rows_that_differ_in_one_column_lie_exactly_on_that_radius(lev
         assert counts.tolist() == list(range(1, 201))
 
 
-def test_the_nearest_rows_come_first_and_mislead_a_guess_at_the_kth_distance(level, rng):
+def test_the_nearest_rows_come_first_and_mislead_a_speculative_threshold(level, rng):
     rows = awkward.normal(rng, 5000, 4)
-    with forced("screen8"):
-        visiting_order = Index(rows)._engine.finders[0].rows
+    index = Index(rows, algorithm=method_named("int8_scan"))
+    visiting_order = index._dataset.plan.searchers[0].rows
     rows[visiting_order] = rows[np.argsort(np.linalg.norm(rows, axis=1))]
     check_every_method(rng, np.vstack([0.01 * rows[:7], rows]), 7, [20, 300])

@@ -9,6 +9,7 @@ from harness import (
     check_every_method,
     each_index,
     eager_threads,
+    method_named,
     methods_for,
     radii_on_rows,
     sign_of,
@@ -16,13 +17,14 @@ from harness import (
 )
 
 import fastknn
+from fastknn._metrics.registry import METRICS
 
 EDGES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257]
 # One metric for each kind of filter.
 FAMILIES = ["euclidean", "inner_product", "manhattan", "chebyshev", "jaccard", "hamming_packed"]
 
 
-@pytest.mark.parametrize("metric", oracle.FORMULAS)
+@pytest.mark.parametrize("metric", METRICS)
 def test_every_metric_on_every_kind_of_data(level, rng, metric):
     for kind in awkward.KINDS:
         d = rng.choice([1, 2, 3, 7, 20, 40]).item()
@@ -52,7 +54,7 @@ def test_large_k_among_many_rows(level, rng, kind):
 def test_enough_columns_for_a_projection(level, rng, kind):
     metric, d = rng.choice(["euclidean", "cosine", "seuclidean"]), rng.integers(128, 400)
     rows, params = awkward.KINDS[kind](rng, 204, d), awkward.params_for(rng, metric, d)
-    assert "projection" in methods_for(rows, metric, **params)
+    assert method_named("pca_scan") in methods_for(rows, metric, **params)
     check_every_method(rng, rows, 4, [1, 20], metric, **params)
 
 
@@ -134,7 +136,7 @@ def test_jobs_large_enough_for_the_planner_to_try_methods(level, rng, algorithm,
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "inner_product"])
 def test_queries_that_no_filter_can_help(level, rng, metric):
-    """Far-off queries, zeros and crowds of copies, among enough rows to make a screen give up."""
+    """Far-off queries, zeros and many copies, among enough rows to make a filter give up."""
     rows = awkward.normal(rng, 6012, 9)
     rows[:3] *= 1e4
     rows[3::5] = 0

@@ -3,10 +3,13 @@
 Those about errors, layouts, pickles and processes are with the other tests of their kind.
 """
 
+import _thread
+from unittest import mock
+
 import numpy as np
 import oracle
 import pytest
-from harness import ALGORITHMS, each_index, true_keys
+from harness import ALGORITHMS, each_index, eager_threads, true_keys
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastknn import Index, knearest, search
@@ -53,8 +56,13 @@ def test_ties_go_to_the_lowest_rows_on_any_number_of_threads(level, rng):
     rows = rng.integers(0, 2, (3300, 16))
     table = true_keys(rows[:300], rows[300:])
     for index in each_index(rows[300:]):
-        for workers in (1, 2):
-            oracle.check_nearest(index.query(rows[:300], 5, workers=workers), table, 5)
+        for workers in (1, 2, 5):
+            spy = mock.patch("_thread.start_new_thread", wraps=_thread.start_new_thread)
+            with eager_threads(), spy as start:
+                # A list cannot take the direct route, which has no threads.
+                found = index.query(rows[:300].tolist(), 5, workers=workers)
+            assert start.call_count >= workers - 1
+            oracle.check_nearest(found, table, 5)
 
 
 def test_order_is_decided_after_the_square_root(level):

@@ -5,10 +5,10 @@ import numpy as np
 import oracle
 import pytest
 from harness import (
-    LARGE,
+    as_if_large,
     check_every_method,
     eager_threads,
-    forced,
+    method_named,
     methods_for,
     radii_on_rows,
     sign_of,
@@ -18,6 +18,7 @@ from harness import (
 from fastknn import Index, knearest, knn, knn_cv, search
 
 NORMS_AND_PRODUCT = ["euclidean", "manhattan", "chebyshev", "inner_product"]
+WITH_PARAMETERS = ["minkowski", "seuclidean", "mahalanobis"]
 
 
 def as_float32(rows):
@@ -28,8 +29,7 @@ def as_float32(rows):
 def check_a_few_queries(rng, rows, metric):
     queries, data, sign = rows[:4], rows[4:], sign_of(metric)
     table = true_keys(queries, data, metric)
-    with forced(LARGE + "sieve"):
-        index = Index(data, metric, algorithm="brute")
+    index = Index(data, metric, algorithm=as_if_large(method_named("float32_scan")))
     for m in range(1, 5):
         oracle.check_nearest(index.query(queries[:m], 9), table[:m], 9, sign)
         radii = radii_on_rows(rng, table[:m], sign)
@@ -87,31 +87,46 @@ def test_small_jobs_whichever_method_suits_them(level, rng, metric, n, m, d):
     oracle.check_nearest((found.distances[:9], found.indices[:9]), table, 3)
 
 
-PLACES = [(0, 0), (1, 6), (1500, 3), (2999, 6), (5990, 0), (6002, 6)]
+CELLS = [(0, 0), (1, 6), (1500, 3), (2999, 6), (5990, 0), (6002, 6)]
 
 
-def spoilt(rng, place, value, dtype):
+def spoilt(rng, cell, value, dtype):
     """Large enough that its check is left to the search."""
     data = rng.random((6003, 7)).astype(dtype)
-    data[place] = value
-    return data, pytest.raises(ValueError, match=" at row {}, column {} has".format(*place))
+    data[cell] = value
+    return data, pytest.raises(ValueError, match=" at row {}, column {} has".format(*cell))
 
 
-@pytest.mark.parametrize("metric", [*NORMS_AND_PRODUCT, "cosine", "correlation", "jaccard"])
+@pytest.mark.parametrize(
+    "metric", [*NORMS_AND_PRODUCT, "cosine", "correlation", "jaccard", *WITH_PARAMETERS]
+)
 @pytest.mark.parametrize(("dtype", "value"), [("f4", np.nan), ("f4", -np.inf), ("f8", 1.7e308)])
 def test_every_method_refuses_a_bad_cell(level, rng, metric, dtype, value):
-    for method in methods_for(np.ones((1, 7)), metric):
-        algorithm = method if method.endswith("tree") else "brute"
-        for place in PLACES:
-            data, refusal = spoilt(rng, place, value, dtype)
+    params = awkward.params_for(rng, metric, 7)
+    for method in methods_for(np.ones((1, 7)), metric, **params):
+        for cell in CELLS:
+            data, refusal = spoilt(rng, cell, value, dtype)
             queries = rng.random((rng.choice([1, 2, 9]), 7))
-            with forced(method), eager_threads(), refusal:
-                search(data, queries, 2, metric, algorithm=algorithm, workers=rng.integers(1, 4))
+            with eager_threads(), refusal:
+                search(
+                    data, queries, 2, metric, algorithm=method, workers=rng.integers(1, 4), **params
+                )
 
 
-@pytest.mark.parametrize("place", PLACES)
-def test_a_bad_cell_is_refused_though_the_answer_needs_no_look_at_it(level, rng, place):
-    data, refusal = spoilt(rng, place, np.nan, "f8")
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", *WITH_PARAMETERS])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_every_method_refuses_a_column_of_bad_cells(level, rng, metric, value):
+    """Whatever is fitted to a sample of the rows sees them before they have been checked."""
+    data, params = rng.random((6003, 7)), awkward.params_for(rng, metric, 7)
+    data[:, 2] = value
+    for method in methods_for(np.ones((1, 7)), metric, **params):
+        with pytest.raises(ValueError, match="row 0, column 2"):
+            search(data, np.ones((9, 7)), 2, metric, algorithm=method, **params)
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_a_bad_cell_is_refused_though_the_answer_needs_no_look_at_it(level, rng, cell):
+    data, refusal = spoilt(rng, cell, np.nan, "f8")
     copies = np.where(np.isnan(data), data, 1)
     good, labels = np.ones((1, 7)), np.arange(len(data)) % 2
     calls = [

@@ -1,6 +1,6 @@
 """A differential test over every choice at once. A case is drawn from its number alone.
 
-pytest tests/test_stress.py --cases 100000 --seed 2000
+pytest tests/kernel/test_stress.py --cases 100000 --seed 2000
 """
 
 from contextlib import ExitStack
@@ -14,9 +14,10 @@ import pytest
 
 import fastknn
 from fastknn._kernel import available_levels, use_level
+from fastknn._metrics.registry import METRICS
 
 SLICES = 8
-METRICS = [*oracle.FORMULAS, *["euclidean"] * 8, "manhattan", "inner_product"]
+DRAWN_METRICS = [*METRICS, *["euclidean"] * 8, "manhattan", "inner_product"]
 SCALES = [1e-322, 1e-308, 1e-160, 1e-45, 1e-20, 1e20, 1e39, 1e140, 1e160, 1e300]
 LARGEST = {"sqeuclidean": 1e140, "inner_product": 1e140, "minkowski": 1e290}
 
@@ -41,16 +42,16 @@ def laid_out(rng, rows):
     return rows if isinstance(rows, list) else rng.choice(list(awkward.LAYOUTS.values()))(rows)
 
 
-def draw_filters(rng, n, m, self_search):
-    filters = {}
+def draw_restrictions(rng, n, m, self_search):
+    restrictions = {}
     if rng.random() < 0.25:
-        filters["mask"] = rng.random(n) < rng.choice([0.02, 0.5, 0.95])
+        restrictions["mask"] = rng.random(n) < rng.choice([0.02, 0.5, 0.95])
     if rng.random() < 0.25:
         n_groups = rng.choice([2, 5, n])
-        filters["groups"] = rng.integers(n_groups, size=n)
+        restrictions["groups"] = rng.integers(n_groups, size=n)
         if not self_search or rng.random() < 0.3:
-            filters["query_groups"] = rng.integers(n_groups + 1, size=m)
-    return filters
+            restrictions["query_groups"] = rng.integers(n_groups + 1, size=m)
+    return restrictions
 
 
 def build(rng, data, metric, algorithm, params):
@@ -65,7 +66,7 @@ def build(rng, data, metric, algorithm, params):
 
 def run_case(number):
     rng = np.random.default_rng(number)
-    metric = rng.choice(METRICS).item()
+    metric = rng.choice(DRAWN_METRICS).item()
     sign, self_search = harness.sign_of(metric), rng.random() < 0.15
     n = size(rng, 80) if self_search else size(rng, 40) * size(rng, 100)
     d = size(rng, 200 if n < 300 and not self_search else 24)
@@ -76,14 +77,14 @@ def run_case(number):
     m = n if self_search else size(rng, 30 if n * d < 5000 else 4)
     rows, params = draw_rows(rng, metric, n + m, d), awkward.params_for(rng, metric, d)
     data, queries = rows[:n], rows[:n] if self_search else rows[n:]
-    filters = draw_filters(rng, n, m, self_search)
+    restrictions = draw_restrictions(rng, n, m, self_search)
     table = harness.true_keys(queries, data, metric, **params)
-    table = oracle.eligible(table, self_search=self_search, **filters)
+    table = oracle.eligible(table, self_search=self_search, **restrictions)
     queries = None if self_search else laid_out(rng, queries)
 
     with ExitStack() as stack:
         stack.enter_context(use_level(rng.choice(available_levels()).item()))
-        algorithm, options = "auto", dict(filters)
+        algorithm, options = "auto", dict(restrictions)
         if rng.random() < 0.85:
             algorithm = rng.choice(harness.methods_for(data, metric, **params))
         if rng.random() < 0.2:

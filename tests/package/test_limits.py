@@ -6,7 +6,7 @@ import os
 import pytest
 from harness import run_python
 
-from fastknn import cgroups
+from fastknn._util import cgroups
 
 GB = 2**30
 NO_V1_MEMORY_LIMIT = 9223372036854771712
@@ -95,7 +95,7 @@ def test_a_search_obeys_its_control_group(tmp_path):
     lay_out(tmp_path, "a container that sees its own part of version 1")
     printed = run_python(f"""
         import pathlib
-        fastknn.cgroups.PROCESS = pathlib.Path({str(tmp_path)!r})
+        fastknn._util.cgroups.PROCESS = pathlib.Path({str(tmp_path)!r})
         fastknn.show_config()
         try:
             fastknn.search(np.arange(20_000), k=10_000)

@@ -10,7 +10,9 @@ import pytest
 from harness import run_python
 
 import fastknn
-from fastknn._kernel import cpu
+from fastknn._kernel.isa import cpu
+
+ROOT = Path(__file__).parents[2]
 
 
 def test_searching_and_classifying_load_no_library_but_numpy():
@@ -24,13 +26,15 @@ def test_searching_and_classifying_load_no_library_but_numpy():
     assert not extras.intersection(loaded.split())
 
 
-def test_stubs_match_the_extensions():
+def test_stubs_match_the_extensions(tmp_path):
     pytest.importorskip("mypy")
     package = Path(fastknn.__file__).parent
-    modules = [f"fastknn._kernel.{name}" for name in ["cpu", "tally", *cpu.builds()]]
-    settings = Path(__file__).parents[1] / "pyproject.toml"
-    # The stubs leave out the classes that only the kernel itself uses.
-    options = ["--ignore-missing-stub", "--mypy-config-file", settings]
+    built = package.rglob("*" + sysconfig.get_config_var("EXT_SUFFIX"))
+    names = [path.relative_to(package.parent).as_posix().partition(".")[0] for path in built]
+    modules = [name.replace("/", ".") for name in names if "/isa/" not in name]
+    modules += [f"fastknn._kernel.isa.{name}" for name in ["cpu", *cpu.builds()]]
+    (allowed := tmp_path / "allowed").write_text(r".*\.__test__")  # Cython's table of doctests
+    options = ["--allowlist", allowed, "--mypy-config-file", ROOT / "pyproject.toml"]
     command = [sys.executable, "-m", "mypy.stubtest", *options, *modules]
     done = subprocess.run(command, cwd=package.parent, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -49,7 +53,7 @@ def test_a_level_that_was_not_built_is_passed_over(tmp_path):
 
 @pytest.mark.parametrize("flags", ["-O3", "-ffast-math", "-Ofast", "-ffinite-math-only"])
 def test_a_build_with_inexact_arithmetic_is_refused(flags):
-    header = Path(__file__).parents[1] / "fastknn/_kernel/simd/vector.h"
+    header = ROOT / "fastknn/_kernel/isa/vector.h"
     compiler = sysconfig.get_config_var("CC").split()
     done = subprocess.run([*compiler, flags, "-E", header], capture_output=True, text=True)
     assert ("needs IEEE arithmetic" in done.stderr) == (flags != "-O3")

@@ -17,7 +17,7 @@ from sklearn import neighbors as theirs
 import fastknn
 from fastknn import neighbors as ours
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 CELLS = np.arange(1, 163).reshape(54, 3) ** 3 % 1009 / 250 - 2  # the same bits on any machine
 X, QUERIES, Y = CELLS[:48], CELLS[48:], np.arange(48) % 3
 PLACES = pd.DataFrame(X[:, :2] * 0.7, columns=["lon", "lat"])

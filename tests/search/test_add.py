@@ -3,18 +3,22 @@
 import multiprocessing
 import os
 import threading
+from unittest import mock
 
 import awkward
 import numpy as np
 import oracle
 import pytest
-from harness import ALGORITHMS, each_index, sign_of, true_keys
+from harness import ALGORITHMS, each_index, method_named, sign_of, true_keys, watched
 from numpy.testing import assert_array_equal
 
-from fastknn import Index, plan
+from fastknn import Index
+from fastknn._metrics.registry import METRICS
+
+KD_TREE = method_named("kd_tree")
 
 
-@pytest.mark.parametrize("metric", oracle.FORMULAS)
+@pytest.mark.parametrize("metric", METRICS)
 def test_results_equal_a_fresh_build(level, rng, metric):
     rows, params = (
         awkward.rows_for(rng, metric, "few_values", 420, 4),
@@ -46,7 +50,7 @@ def test_a_large_table_of_whole_floats_is_kept_as_bytes_while_every_value_fits(r
     if stray:
         data[12_345, 6] = stray
     index = Index(data)
-    assert index.stored.dtype == (np.float32 if stray else np.uint8)
+    assert index._dataset.table.array.dtype == (np.float32 if stray else np.uint8)
     assert index.data.dtype == np.float32
     for new in (np.empty((0, 64)), data[:3] // 2, data[:3] + 0.25, 1e9 + rng.random((1, 64))):
         index.add(new)
@@ -77,21 +81,19 @@ def test_data_keeps_its_dtype_until_a_new_value_needs_more(first, new, dtype):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_child_forked_during_an_add_can_add(monkeypatch):
-    index, build = Index([[0.0], [4.0]]), plan.build
+def test_a_child_forked_during_an_add_can_add():
     is_building, may_finish = threading.Event(), threading.Event()
 
-    def slow_build(*arguments):
-        if not is_building.is_set():
+    def stall_the_first_add(problem, row_ids):
+        if len(row_ids) > 2 and not is_building.is_set():
             is_building.set()
             may_finish.wait()
-        return build(*arguments)
 
     def in_child():
         index.add([[9.0]])
         assert index.query([[8.0]], 3).indices.tolist() == [[2, 1, 0]]
 
-    monkeypatch.setattr(plan, "build", slow_build)
+    index = Index([[0.0], [4.0]], algorithm=watched(KD_TREE, stall_the_first_add))
     thread = threading.Thread(target=index.add, args=([[7.0]],))
     thread.start()
     is_building.wait()
@@ -129,31 +131,23 @@ def test_estimates_stay_as_first_built(rng, metric, name):
     oracle.check_nearest(index.query(data, 4), true_keys(data, data, metric, **{name: first}), 4)
 
 
-def test_a_failed_add_changes_nothing(rng, monkeypatch):
-    def out_of_memory(*_):
-        raise MemoryError
-
-    data = rng.random((100, 3))
-    index = Index(data[:80])
+def test_a_failed_add_changes_nothing(rng):
+    data, before_build = rng.random((100, 3)), mock.Mock()
+    index = Index(data[:80], algorithm=watched(KD_TREE, before_build))
     index.add(data[80:90])
     with pytest.raises(ValueError, match="row 1"):
         index.add([[0, 0, 0], [0, np.nan, 0]])
-    with monkeypatch.context() as patch:
-        patch.setattr(plan, "build", out_of_memory)
-        with pytest.raises(MemoryError):
-            index.add(np.zeros((5, 3)))
+    before_build.side_effect = [MemoryError, None]
+    with pytest.raises(MemoryError):
+        index.add(np.zeros((5, 3)))
     oracle.check_nearest(index.query(data, 3), true_keys(data, data[:90]), 3)
     index.add(data[90:])
     oracle.check_nearest(index.query(data, 3), true_keys(data, data), 3)
 
 
-def test_many_small_adds_rebuild_each_row_a_few_times(rng, monkeypatch):
-    build, built = plan.build, []
-    monkeypatch.setattr(
-        plan, "build", lambda site, *rest: built.append(len(site.rows)) or build(site, *rest)
-    )
-    data = rng.random((20_000, 2))
-    index = Index(data[:20])
+def test_many_small_adds_rebuild_each_row_a_few_times(rng):
+    data, built = rng.random((20_000, 2)), []
+    index = Index(data[:20], algorithm=watched(KD_TREE, lambda _, rows: built.append(len(rows))))
     for rows in np.split(data[20:], 999):
         index.add(rows)
     assert sum(built) < 20 * len(data)  # A rebuild at each add would come to 500 times.

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from fastknn import Index, knearest, knn, knn_cv, search
+from fastknn._search.query_batch import Options, QueryBatch
 
 pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")
@@ -184,7 +185,7 @@ def test_short_names_estimate_from_the_data_alone(data, short, name):
 
 def test_ties_of_a_negative_distance_keep_the_kth(data):
     index = Index(data, lambda a, b: city_blocks(a, b) - 99)
-    keys, rows = index.job(None).nearest(1, capacity=2, tolerance=1e-4)
+    keys, rows = QueryBatch(index._dataset, None, Options()).nearest(1, capacity=2, tolerance=1e-4)
     assert (keys[:, 0] < 0).all()
     np.testing.assert_equal(rows[:, :1], index.query().indices)
 

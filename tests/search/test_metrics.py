@@ -10,7 +10,8 @@ import pytest
 from harness import check_every_method, each_index, radii_on_rows, run_python, true_keys
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastknn import Index, algebra, knearest, search
+from fastknn import Index, knearest, search
+from fastknn._metrics import algebra
 from fastknn._metrics.covariance import invert_covariance
 from fastknn._metrics.registry import METRICS
 
@@ -61,8 +62,8 @@ def test_v_and_vi_are_estimated_from_the_data_alone(rng):
 @pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis"])
 def test_estimates_do_not_depend_on_how_the_rows_are_cut(rng, metric):
     data = awkward.large_offset(rng, 10_000, 3)
-    (whole,) = estimate_params(metric, lambda: [data]).values()
-    (pieces,) = estimate_params(metric, lambda: np.array_split(data, 7)).values()
+    (whole,) = METRICS[metric].estimate(lambda: [data]).values()
+    (pieces,) = METRICS[metric].estimate(lambda: np.array_split(data, 7)).values()
     assert_array_equal(whole, pieces)
 
 

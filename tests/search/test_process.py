@@ -1,8 +1,10 @@
 """Threads, fork, Ctrl-C and memory. Whatever could take down the process gets a new one."""
 
+import gc
 import sys
 import textwrap
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import awkward
@@ -11,7 +13,7 @@ import oracle
 import pytest
 from harness import ALGORITHMS, each_index, run_python, true_keys
 
-from fastknn import Index
+from fastknn import Index, knearest, search
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -79,6 +81,24 @@ def test_adds_from_many_threads_all_land():
     assert not index.query(np.arange(2001)).distances.any()
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "seuclidean", lambda a, b: abs(a - b).sum()])
+def test_no_cycle_keeps_the_rows_alive(rng, metric):
+    calls = [
+        lambda rows: search(rows, rows[:2], 3, metric),
+        lambda rows: knearest(rows[0], rows, 3, metric, mask=rows[:, 0] < 0.5),
+        lambda rows: Index(rows, metric, copy=False).query_radius(rows[:2], 0.1),
+    ]
+    gc.disable()
+    try:
+        for call in calls:
+            rows = rng.random((3000, 8))
+            call(rows)
+            rows = weakref.ref(rows)
+            assert rows() is None
+    finally:
+        gc.enable()
+
+
 def test_a_forked_child_can_search():
     printed = run_python("""
         import os, signal
@@ -95,7 +115,7 @@ def test_a_forked_child_can_search():
 
 
 LONG_CALLS = {
-    "screen": "index.query(many, 10)",
+    "quantized": "index.query(many, 10)",
     "radius": "index.query_radius(many, 0.1)",
     "tree": "fastknn.search(data[:20_000], many, algorithm='kd_tree')",
     "scan": "fastknn.search(data, many, metric='minkowski', p=0.3)",

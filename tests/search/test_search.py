@@ -1,14 +1,16 @@
 """What `Index`, `search` and `knearest` take and return."""
 
+import io
 import itertools
 import pickle
 import pickletools
+from contextlib import redirect_stderr
 
 import awkward
 import numpy as np
 import oracle
 import pytest
-from harness import ALGORITHMS, each_index, true_keys
+from harness import ALGORITHMS, each_index, eager_threads, true_keys
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastknn
@@ -106,7 +108,7 @@ def test_an_index_shares_memory_only_when_told(rng, tmp_path):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8])
 def test_narrow_data_is_not_widened(dtype):
-    assert Index(np.ones((9, 3), dtype)).stored.dtype == dtype
+    assert Index(np.ones((9, 3), dtype))._dataset.table.array.dtype == dtype
 
 
 def test_minus_one_workers_are_all_of_them(rng):
@@ -173,9 +175,36 @@ def test_pickles_work_and_name_nothing_private(rng, metric):
     assert [name for name in names if "fastknn" in name] == ["fastknn Index"]
 
 
-def test_progress_changes_nothing():
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda rows, **options: search(rows, rows, 3, **options),
+        lambda rows, **options: Index(rows).query(rows, 3, **options),
+        lambda rows, **options: Index(rows).query_radius(None, 0.5, **options).indices,
+    ],
+)
+@pytest.mark.parametrize(("n", "workers"), [(7, 1), (500, 3)])
+def test_progress_counts_every_query_on_a_terminal_and_changes_nothing(rng, call, n, workers):
     pytest.importorskip("tqdm")
-    assert_array_equal(search(SEVEN, k=3, progress=True), search(SEVEN, k=3))
+    rows = rng.random((n, 5))
+    with redirect_stderr(Terminal()) as unasked:
+        expected = call(rows)
+    with redirect_stderr(Terminal()) as terminal, eager_threads():
+        assert_array_equal(call(rows, progress=True, workers=workers), expected)
+    with redirect_stderr(io.StringIO()) as log:
+        call(rows, progress=True)
+    assert f" {n}/{n} " in terminal.getvalue().split("\r")[-1]
+    assert unasked.getvalue() == log.getvalue() == ""
+
+
+def test_an_index_has_only_its_documented_attributes():
+    public = {name for name in dir(Index(SEVEN)) if not name.startswith("_")}
+    assert public == {"add", "data", "method", "query", "query_radius", "save", "settings"}
 
 
 def test_show_config_names_the_version_and_level(level, capsys):

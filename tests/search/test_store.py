@@ -78,7 +78,7 @@ def test_mapped_rows_survive_a_save_over_their_file(path):
 
 
 def test_version_1_file_still_opens():
-    index = fastknn.load(Path(__file__).parent / "data" / "version-1.fastknn")
+    index = fastknn.load(Path(__file__).parents[1] / "data" / "version-1.fastknn")
     assert index.data.tolist() == [[0, 0], [1, 2], [5, 5]]
     distances, rows = index.query(pd.DataFrame({"y": [2], "x": [0]}), 3)
     assert (distances.tolist(), rows.tolist()) == ([[1, 4, 11]], [[1, 0, 2]])

@@ -17,7 +17,7 @@ def decimal_grid(rng, n, d):
 
 
 def exact_codes(rng, n, d):
-    """Rows that 7 or 8 bits hold with no error, so that only a screen's slack protects a tie."""
+    """Rows that 7 or 8 bits hold with no error, so that only a filter's slack protects a tie."""
     rows = rng.integers(-1, 2, (n, d)) * rng.choice([1.0, 63.0, 127.0, 1 / 3])
     return np.where(rng.random((n, 1)) < 0.3, 0, rows)
 

@@ -1,4 +1,4 @@
-"""Ways to steer the engine down each of its paths, and to hold each path to the oracle."""
+"""Ways to force each method, and to hold each to the oracle."""
 
 import subprocess
 import sys
@@ -20,17 +20,24 @@ def method_named(name):
     return next(method for method in kernel.METHODS if method.name == name)
 
 
-def as_if_large(method):
-    """The method, giving few rows the layout that many would get."""
+def watched(method, before_build):
+    """The same method, but it calls `before_build(problem, row_ids)` as each build starts."""
 
-    class Large(kernel.Method):
-        supports, estimate = method.supports, method.estimate
+    class Watched(kernel.Method):
+        supports, estimate, algorithms = method.supports, method.estimate, method.algorithms
+        deserves_trial, observed_cost = method.deserves_trial, method.observed_cost
+        may_be_blind, is_sublinear = method.may_be_blind, method.is_sublinear
 
         def build(self, problem, row_ids):
-            problem.allows_one_block = False
+            before_build(problem, row_ids)
             return method.build(problem, row_ids)
 
-    return Large(method.name)
+    return Watched(method.name)
+
+
+def as_if_large(method):
+    """The method, giving few rows the layout that many would get."""
+    return watched(method, lambda problem, _: setattr(problem, "allows_one_block", False))
 
 
 def methods_for(data, metric, **params):
