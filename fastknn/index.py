@@ -48,6 +48,7 @@ class Index:
 
     @classmethod
     def _holding(cls, dataset: Dataset) -> Self:
+        """An index over a dataset as it is, which may have nothing built yet."""
         index = cls.__new__(cls)
         index._dataset = dataset
         return index
@@ -119,6 +120,7 @@ class Index:
         Returns:
             `distances` and `indices`, each of shape (queries, k), or (k,) for one bare row.
         """
+        # Calling the class would add a tenth to the time of one query on a small index.
         options = tuple.__new__(Options, (mask, groups, query_groups, workers, progress))
         return nearest(self._dataset, queries, k, options)
 
@@ -139,7 +141,8 @@ class Index:
         `radius` is one number, or one for each query. For a similarity it is the least value.
         The other arguments are those of `query`.
         """
-        k, definition = None if k is None else check_integer(k, "k"), self._dataset.definition
+        k = None if k is None else check_integer(k, "k")
+        definition = self._dataset.definition
         options = Options(mask, groups, query_groups, workers, progress)
         batch = QueryBatch(self._dataset, queries, options)
         radii = check_radius(radius, batch.n_queries)

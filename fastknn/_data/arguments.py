@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .table import Array, refuse_masked
+from .table import Array, Floats, refuse_masked
 
 
 def check_integer(value: Any, name: str, minimum: int = 1) -> int:
@@ -28,7 +28,7 @@ def check_workers(workers: Any) -> int | None:
     return count
 
 
-def check_radius(radius: Any, n_queries: int) -> Array:
+def check_radius(radius: Any, n_queries: int) -> Floats:
     refuse_masked(radius, "radius")
     array = np.asarray(radius)
     if array.dtype.kind not in "iuf":

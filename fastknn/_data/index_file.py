@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._util.atomic import atomic_write
+from .table import Array
 
 VERSION = 1
 _MAGIC = b"\x89fastknn"
@@ -23,7 +24,7 @@ _BYTES_AT_ONCE = 1 << 24  # bounds the copy made of strided rows, and the wait f
 _ROWS = "rows"  # every other array is a parameter of the metric
 
 
-def write(path: str | os.PathLike[str], data: np.ndarray, settings: dict[str, Any]) -> None:
+def write(path: str | os.PathLike[str], data: Array, settings: dict[str, Any]) -> None:
     """Save an index's rows and settings, atomically."""
     header, arrays = _describe(data, settings)
     with atomic_write(Path(path)) as file:
@@ -34,7 +35,7 @@ def write(path: str | os.PathLike[str], data: np.ndarray, settings: dict[str, An
         file.write(_CHECKSUM.pack(checksum))
 
 
-def read(path: str | os.PathLike[str], mmap: bool) -> tuple[np.ndarray, dict[str, Any]]:
+def read(path: str | os.PathLike[str], mmap: bool) -> tuple[Array, dict[str, Any]]:
     """Return the rows and the settings. With `mmap`, numbers are mapped read-only."""
     with Path(path).open("rb") as file:
         prefix = file.read(_PREFIX.size)
@@ -62,7 +63,7 @@ def read(path: str | os.PathLike[str], mmap: bool) -> tuple[np.ndarray, dict[str
         raise ValueError(f"{path} is damaged: {error!r}") from None
 
 
-def _describe(data: np.ndarray, settings: dict[str, Any]) -> tuple[bytes, list[np.ndarray]]:
+def _describe(data: Array, settings: dict[str, Any]) -> tuple[bytes, list[Array]]:
     """Split an index into the JSON header and the arrays that follow it."""
     if not isinstance(settings["metric"], str):
         raise TypeError(
@@ -86,7 +87,7 @@ def _describe(data: np.ndarray, settings: dict[str, Any]) -> tuple[bytes, list[n
     return text.encode("utf-8", "surrogatepass"), list(arrays.values())
 
 
-def _chunks(header: bytes, arrays: list[np.ndarray]) -> Iterator[bytes]:
+def _chunks(header: bytes, arrays: list[Array]) -> Iterator[bytes]:
     """Yield the file's bytes up to the checksum."""
     yield _PREFIX.pack(_MAGIC, VERSION, len(header))
     yield header
@@ -101,7 +102,7 @@ def _chunks(header: bytes, arrays: list[np.ndarray]) -> Iterator[bytes]:
         position += padding + array.nbytes
 
 
-def _parse(body: np.ndarray, header_size: int) -> tuple[np.ndarray, dict[str, Any]]:
+def _parse(body: Array, header_size: int) -> tuple[Array, dict[str, Any]]:
     position = _PREFIX.size + header_size
     header = json.loads(body[_PREFIX.size : position].tobytes().decode("utf-8", "surrogatepass"))
     arrays = {}

@@ -1,5 +1,6 @@
 """Converting a user's numbers to an array that the kernel reads, with no value changed."""
 
+import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from numbers import Real
 from typing import Any
@@ -10,7 +11,6 @@ from .table import (
     Array,
     Names,
     Table,
-    _holds_masked_array,
     align_columns,
     check_row_count,
     column_names,
@@ -22,6 +22,7 @@ from .table import (
 Positions = Callable[[Sequence[Hashable]], Sequence[int] | None]
 
 MOST_COLUMNS = 2**24
+EXACT_INTEGERS = 2**53  # float64 holds every integer up to this
 KERNEL_DTYPES = frozenset(map(np.dtype, (np.float64, np.float32, np.uint8)))
 
 
@@ -97,8 +98,7 @@ def _to_array(values: Any, name: str, columns: Names) -> Array:
                 raise TypeError(f"{name} must hold real numbers or bools, not {row.dtype}")
     # Beside floats, integers are rounded silently; beside text, numbers become text.
     if not isinstance(values, np.ndarray) and (
-        array.dtype.kind in "US"
-        or (array.dtype == np.float64 and array.size and max(array.max(), -array.min()) >= 2**53)
+        array.dtype.kind in "US" or (array.dtype == np.float64 and _may_round(array))
     ):
         if hasattr(values, "iloc"):
             return np.asarray(values.astype(object))
@@ -106,6 +106,17 @@ def _to_array(values: Any, name: str, columns: Names) -> Array:
             return np.column_stack([np.asarray(values[key]).astype(object) for key in columns])
         return np.array(values, object)
     return array
+
+
+def _holds_masked_array(rows: Sequence[object]) -> bool:
+    return "numpy.ma" in sys.modules and any(
+        issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, rows))
+    )
+
+
+def _may_round(array: Array) -> bool:
+    """Whether some value is too large for float64 to hold every integer near it."""
+    return array.size > 0 and max(float(array.max()), -float(array.min())) >= EXACT_INTEGERS
 
 
 def _storable(table: Table, name: str) -> Array:
@@ -116,19 +127,16 @@ def _storable(table: Table, name: str) -> Array:
         array = _from_objects(Table(array.astype(object), table.columns), name)
     elif kind not in "biufOUST":
         raise TypeError(f"{name} must hold real numbers or bools, not {array.dtype}")
-    elif (
-        kind in "iu"
-        and size == 8
-        and array.size
-        and (array.max() > 2**53 or array.min() < -(2**53))
-    ):
+    elif kind in "iu" and size == 8 and _may_round(array):
         with np.errstate(invalid="ignore"):
             rounded = array.astype(np.float64)
-            limit = float(np.iinfo(array.dtype).max)
-            _check_exact(table, (rounded >= limit) | (rounded.astype(array.dtype) != array), name)
+            ceiling = float(np.iinfo(array.dtype).max)
+            _check_exact(table, (rounded >= ceiling) | (rounded.astype(array.dtype) != array), name)
     elif kind == "f" and size > 8:
         with np.errstate(over="ignore"):
-            _check_exact(table, (np.abs(array) >= 2**53) & (array.astype(float) != array), name)
+            _check_exact(
+                table, (np.abs(array) >= EXACT_INTEGERS) & (array.astype(float) != array), name
+            )
     if kind in "bu" and size == 1:
         dtype: type = np.uint8
     else:
@@ -153,7 +161,7 @@ def _from_objects(table: Table, name: str) -> Array:
         floats = array.astype(np.float64)
     except OverflowError:
         _check_exact(table, np.abs(array) > 2**1023, name)
-    inexact = np.abs(floats) >= 2**53
+    inexact = np.abs(floats) >= EXACT_INTEGERS
     inexact[inexact] = [
         (int(value) if isinstance(value, np.integer) else value) != float(value)
         for value in array[inexact]

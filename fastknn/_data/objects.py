@@ -8,8 +8,9 @@ import numpy as np
 
 from .._kernel.tally import object_array
 from .numbers import Positions, number_rows
-from .table import Table, align_columns, column_names, refuse_masked, row_labels
+from .table import Array, Table, align_columns, column_names, refuse_masked, row_labels
 
+_ROWS_TO_INSPECT = 99  # to tell what kind of rows these are
 _NUMBER = r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
 _CELL = rf"(?:np\.\w+\()?{_NUMBER}\)?"
 _VECTOR = (
@@ -38,29 +39,30 @@ def sole_column(values: Any) -> Any:
     return cells if not len(cells) or np.ndim(cells[0]) or holds_strings(cells) else values
 
 
-def spells_vectors(strings: Any) -> bool:
+def spells_vectors(strings: Array) -> bool:
     """Whether these begin like a column of vectors that was saved as text and read back."""
     return all(re.fullmatch(_VECTOR, text) for text in strings[:8])
 
 
 def holds_strings(values: Any) -> bool:
     """Whether this is a flat collection whose first value, gaps aside, is a string."""
+    if type(values) is np.ndarray and values.dtype.kind not in "OUT":
+        return False
     if isinstance(values, str | bytes):
         return False
     if isinstance(values, Sequence):
         present = (item for item in values if not isinstance(item, float | None))
         return isinstance(next(present, None), str)
-    if type(values) is np.ndarray and values.dtype.kind not in "OUT":
-        return False
-    return bool(np.ndim(values) == 1 and holds_strings(np.asarray(values[:99]).tolist()))
+    return bool(
+        np.ndim(values) == 1 and holds_strings(np.asarray(values[:_ROWS_TO_INSPECT]).tolist())
+    )
 
 
 def holds_numbers(values: Any) -> bool:
     """Whether rows meant for a callable form a numeric table, not a list of other objects."""
     if len(getattr(values, "shape", ())) > 2 or holds_strings(values):
         return False
-    if hasattr(values, "columns"):
-        names = getattr(values, "column_names", values.columns)
+    if (names := column_names(values)) is not None:
         return all(holds_numbers(np.asarray(values[name])) for name in names)
     try:
         array = np.asarray(values)
@@ -80,7 +82,7 @@ def object_rows(values: Any, name: str, like: Table | None, strings: bool) -> Ta
         raise TypeError(f"{name} must be a list or array of rows, not {type(values).__name__}")
     if like and not (is_bare_row or strings):
         # A collection of rows is nested deeper than a row.
-        depths = {_depth(row) for row in like.array[:99]}
+        depths = {_depth(row) for row in like.array[:_ROWS_TO_INSPECT]}
         is_bare_row = len(values) > 0 and _depth(values) <= min(depths)
     if is_bare_row and like and like.columns and hasattr(values, "iloc"):  # one row of a frame
         values, columns = np.asarray(values)[None], row_labels(values)
@@ -95,11 +97,7 @@ def object_rows(values: Any, name: str, like: Table | None, strings: bool) -> Ta
     is_flat_array = isinstance(values, np.ndarray) and values.dtype == object and values.ndim == 1
     items = values.tolist() if is_flat_array else values
     rows, kind = object_array(items if type(items) is list else list(items))
-    if (
-        strings
-        and kind is not str
-        and not all(issubclass(each, str) for each in set(map(type, rows)))
-    ):
+    if strings and kind is not str and not all(issubclass(t, str) for t in set(map(type, rows))):
         row = next(row for row, item in enumerate(values) if not isinstance(item, str))
         raise TypeError(f"{name} must hold strings, but row {row} is {values[row]!r:.60}")
     return Table(rows, columns, is_bare_row)

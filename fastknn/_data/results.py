@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+
+from .table import Floats, Ints
 
 
 class Neighbors(NamedTuple):
     """Nearest first; equal distances in order of row number."""
 
-    distances: NDArray[np.float64]
-    indices: NDArray[np.int64]
+    distances: Floats
+    indices: Ints
 
 
 class RadiusNeighbors:
@@ -21,9 +22,7 @@ class RadiusNeighbors:
     Those of query `i` lie from `offsets[i]` up to `offsets[i + 1]`, and `found[i]` gives them.
     """
 
-    def __init__(
-        self, distances: NDArray[np.float64], indices: NDArray[np.int64], offsets: NDArray[np.int64]
-    ) -> None:
+    def __init__(self, distances: Floats, indices: Ints, offsets: Ints) -> None:
         self.distances, self.indices, self.offsets = distances, indices, offsets
 
     def __repr__(self) -> str:
@@ -41,7 +40,7 @@ class RadiusNeighbors:
         return map(self.__getitem__, range(len(self)))
 
 
-def negate(keys: NDArray[np.float64]) -> None:
+def negate(keys: Floats) -> None:
     """Turn keys into similarities in place, with no negative zero."""
     np.subtract(0.0, keys, out=keys)
 

@@ -1,19 +1,21 @@
 """The memory in which an index keeps its rows."""
 
-from typing import Any
-
 import numpy as np
 
 from .._util.threads import parallel_for
-from .table import Array
+from .table import Array, DType
 
 FEWEST_BYTES_TO_NARROW = 2**22  # less stays in the cache as it is
+CELLS_PER_STEP = 2**17  # converted and compared while they are in the cache
+FRESH_PAGE_BYTES = 2**24  # a larger copy must fault in new pages
+# In rough nanoseconds: of narrowing a cell, and of copying a byte to old and to new pages.
+NARROW_COST, COPY_COST, FRESH_COPY_COST = 0.3, 0.06, 0.3
 
 
-def own(array: Array, given: Any, workers: int | None) -> Array:
+def own(array: Array, given: object, workers: int | None) -> Array:
     """The rows in memory that the caller, who passed `given`, cannot change.
 
-    Pixels and counts often come as floats. Kept as bytes, they are faster to verify.
+    Pixels and counts often come as floats. Kept as bytes, they are faster to refine.
     """
     is_large = array.nbytes >= FEWEST_BYTES_TO_NARROW
     if is_large and array.dtype.kind == "f" and (narrow := _as_bytes(array, workers)) is not None:
@@ -27,7 +29,7 @@ def _as_bytes(array: Array, workers: int | None) -> Array | None:
     if dtype_for(np.dtype(np.uint8), array[:: len(array) // 16 + 1]) != np.uint8:
         return None
     narrow = np.empty(array.shape, np.uint8)
-    step = max(1, 2**17 // array.shape[1])
+    step = max(1, CELLS_PER_STEP // array.shape[1])
 
     def convert(start: int, stop: int) -> bool:
         with np.errstate(invalid="ignore"):
@@ -38,20 +40,21 @@ def _as_bytes(array: Array, workers: int | None) -> Array | None:
                     return False
         return True
 
-    return narrow if all(parallel_for(convert, len(array), 0.3 * array.shape[1], workers)) else None
+    fits = parallel_for(convert, len(array), NARROW_COST * array.shape[1], workers)
+    return narrow if all(fits) else None
 
 
-def _is_fresh(array: Array, given: Any) -> bool:
+def _is_fresh(array: Array, given: object) -> bool:
     """Whether conversion has already made a copy that the caller cannot reach."""
     if isinstance(given, np.ndarray):
         return not np.may_share_memory(array, given)
     return isinstance(given, list | tuple)
 
 
-def with_room(array: Array, n_rows: int, dtype: np.dtype[Any], workers: int | None = None) -> Array:
+def with_room(array: Array, n_rows: int, dtype: DType, workers: int | None = None) -> Array:
     """A copy at the start of an array of `n_rows`."""
     copy = np.empty((n_rows, *array.shape[1:]), dtype)
-    byte_cost = 0.3 if array.nbytes > 2**24 else 0.06  # large copies fault in fresh pages
+    byte_cost = FRESH_COPY_COST if array.nbytes > FRESH_PAGE_BYTES else COPY_COST
     parallel_for(
         lambda start, stop: np.copyto(copy[start:stop], array[start:stop]),
         len(array),
@@ -61,7 +64,7 @@ def with_room(array: Array, n_rows: int, dtype: np.dtype[Any], workers: int | No
     return copy
 
 
-def dtype_for(held: np.dtype[Any], new: Array, given: np.dtype[Any] | None = None) -> np.dtype[Any]:
+def dtype_for(held: DType, new: Array, given: DType | None = None) -> DType:
     """The dtype held so far, unless the new values, which came as `given`, need a wider one."""
     with np.errstate(all="ignore"):
         fits = new.dtype == held or np.array_equal(new.astype(held), new)

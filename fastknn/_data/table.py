@@ -1,13 +1,13 @@
 """A user's rows once converted, their column names, and errors that point at a cell."""
 
-import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+DType = np.dtype[Any]
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Names = list[Hashable] | None
@@ -21,7 +21,7 @@ class Table(NamedTuple):
     array: Array
     columns: Names = None
     is_bare_row: bool = False  # given as one row, not as a table of one
-    dtype: np.dtype[Any] = np.dtype(object)  # in which the rows were given
+    dtype: DType = np.dtype(object)  # in which the rows were given
 
 
 class RowError(ValueError):
@@ -53,7 +53,7 @@ def refuse_cell(
     raise error(str(refusal)) if error else refusal
 
 
-def is_masked_array(values: Any) -> bool:
+def is_masked_array(values: object) -> bool:
     return isinstance(values, np.ndarray) and hasattr(values, "mask")  # numpy.ma is slow to import
 
 
@@ -64,18 +64,10 @@ def refuse_masked(values: Any, name: str) -> None:
         raise ValueError(f"{name} is masked at row {row}; fill or drop its masked entries")
 
 
-def _holds_masked_array(rows: Sequence[Any]) -> bool:
-    return "numpy.ma" in sys.modules and any(
-        issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, rows))
-    )
-
-
 def column_names(values: Any) -> Names:
-    return (
-        list(getattr(values, "column_names", values.columns))
-        if hasattr(values, "columns")
-        else None
-    )
+    if not hasattr(values, "columns"):
+        return None
+    return list(getattr(values, "column_names", values.columns))  # Arrow's columns are its data
 
 
 def row_labels(series: Any) -> Names:
@@ -96,13 +88,13 @@ def align_columns(array: Array, given: Names, wanted: Names, name: str) -> tuple
 
 
 def _column_order(given: list[Hashable], wanted: list[Hashable], name: str) -> list[int]:
-    places = {column: place for place, column in enumerate(given)}
-    if len(places) < len(given) or len(set(wanted)) < len(wanted):
+    positions = {column: position for position, column in enumerate(given)}
+    if len(positions) < len(given) or len(set(wanted)) < len(wanted):
         raise ValueError(f"the columns of {name} cannot be matched by name, as some names repeat")
-    if places.keys() != set(wanted):
-        missing = [column for column in wanted if column not in places]
-        extra = sorted(places.keys() - set(wanted), key=str)
+    if positions.keys() != set(wanted):
+        missing = [column for column in wanted if column not in positions]
+        extra = sorted(positions.keys() - set(wanted), key=str)
         raise ValueError(
             f"the columns of {name} do not match the data's: missing {missing}, unexpected {extra}"
         )
-    return [places[column] for column in wanted]
+    return [positions[column] for column in wanted]

@@ -19,6 +19,8 @@ from .registry import METRICS
 # Rough nanoseconds for a pair, and the queries and rows of one call.
 _PYTHON_COST, _PYTHON_BLOCK = 1000, (8, 256)
 _RAPIDFUZZ_COST, _RAPIDFUZZ_BLOCK = 20, (64, 1024)
+_SCIPY_COST, _SCIPY_BLOCK = 5, (64, 2048)  # each column adds one to this cost
+_SCIPY_CELLS = 2**19  # wide rows come in smaller blocks, of at most so many cells
 
 # SciPy defines these on booleans, but computes with whatever numbers it is given.
 _BOOLEAN_METRICS = (
@@ -72,8 +74,8 @@ def _build_scipy(name: str, data: Array, /, **params: Any) -> kernel.Metric:
 
     if params:  # a bad value fails here, not in the first query
         values(np.ones((1, n_columns)), np.ones((1, n_columns)))
-    n_rows = max(1, min(2048, 2**19 // n_columns))
-    return kernel.Callback(n_columns, values, 5 + n_columns, (min(64, n_rows), n_rows))
+    n_queries, n_rows = (max(1, min(size, _SCIPY_CELLS // n_columns)) for size in _SCIPY_BLOCK)
+    return kernel.Callback(n_columns, values, _SCIPY_COST + n_columns, (n_queries, n_rows))
 
 
 def define_callable(

@@ -1,4 +1,4 @@
-"""The validator: holds rows against their metric's domain, which the kernel's Metric defines."""
+"""The validator: it checks that rows lie in the domain that the kernel's Metric defines."""
 
 from functools import partial
 from typing import NoReturn
@@ -15,8 +15,9 @@ FEWEST_BYTES_TO_DEFER = 2**17  # checking less in a pass of its own costs next t
 def validate(
     metric: kernel.Metric, table: Table, name: str, workers: int | None, may_defer: bool = False
 ) -> tuple[Table, kernel.Matrix]:
-    """The table in a dtype that the metric reads, and its matrix. `may_defer` may leave that
-    unchecked, for the searchers to check as they read it.
+    """The table in a dtype that the metric reads, and its matrix.
+
+    With `may_defer`, a large matrix is left for the searchers to check as they read it.
     """
     matrix = kernel.Matrix(table.array)
     matrix.mark_unchecked(partial(_refuse, metric, table, name))

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._data.table import Table, align_columns, column_names, refuse_masked, row_labels
+from .._data.numbers import EXACT_INTEGERS
+from .._data.table import Floats, Table, align_columns, column_names, refuse_masked, row_labels
 from .._kernel import kernel
 from .definition import Definition, Params
 from .domain import validate
@@ -33,7 +34,7 @@ def check_keywords(metric: str, params: Iterable[str], known: Sequence[str]) -> 
 
 def check_params(definition: Definition, params: Params, data: Table, data_name: str) -> Params:
     """A compiled metric's parameters as floats and arrays of our own, with V or VI filled in."""
-    if not definition.is_compiled:
+    if not (definition.is_compiled and definition.params):
         return params
     given: Params = {name: value for name, value in params.items() if value is not None}
     if definition.estimate and not given:
@@ -42,8 +43,8 @@ def check_params(definition: Definition, params: Params, data: Table, data_name:
     return {name: _check_param(name, value, data) for name, value in given.items()}
 
 
-def _check_param(name: str, value: Any, data: Table) -> Any:
-    if name == "p" and type(value) in (int, float) and SMALLEST_P <= value < 2**53:
+def _check_param(name: str, value: Any, data: Table) -> float | Floats:
+    if name == "p" and type(value) in (int, float) and SMALLEST_P <= value < EXACT_INTEGERS:
         return float(value)
     refuse_masked(value, name)
     array, n_columns = np.array(value), data.array.shape[1]

@@ -18,20 +18,22 @@ from .._metrics.domain import validate
 from .._metrics.parameters import check_params
 from .._metrics.resolve import resolve
 from .._util.threads import parallel_for
-from .planner import LEAST_COST_FOR_TRIALS, Planner, allowed_methods, cheapest
+from .planner import LEAST_COST_FOR_TRIALS, Planner, allowed_methods
 
 TYPICAL_K = 10
-LARGE_K = 32
+LARGE_K = 32  # from here on, a long job may get a second plan
+LEAST_COST_FOR_SECOND_PLAN = 6 * LEAST_COST_FOR_TRIALS
 REPLAN_FACTOR = 4  # a plan is made again once the queries have multiplied by this
-FEWEST_ROWS_APART = 64  # a searcher with fewer is rebuilt by the next `add`
+MANY_QUERIES, MANY_QUERIES_PER_ROW = 4096, 4  # a final plan is for the larger of these
+SMALL_SEARCHER = 64  # one with fewer rows is rebuilt by the next `add`
 MASKED_ROW_COST = 10  # of a masked row that passes the filter, in rough nanoseconds
 
 
 class Settings(NamedTuple):
-    """What, beside its rows, a dataset is made from."""
+    """Everything but the rows that is needed to make a dataset."""
 
     metric: MetricLike = None
-    params: Params = {}
+    params: Params = {}  # noqa: RUF012 (a Mapping, so nothing writes to it)
     algorithm: str | kernel.Method = "auto"
     similarity: bool = False
 
@@ -48,15 +50,16 @@ class Workload(NamedTuple):
 class Dataset:
     """Checked rows under one metric. Every front end holds one, and only it makes plans.
 
-    It starts with nothing built, and plans for the queries that it has been given so far, until
-    they are so many that a build hardly counts. Any number of threads may search it. `plan` is
-    replaced whole, under a lock, so a search sees all of a change or none of it.
+    It starts with nothing built. It plans for the queries that it has been given so far, and plans
+    again each time that they have multiplied. Once they are so many that the cost of a build no
+    longer matters, the plan is final. Any number of threads may search it: `plan` is replaced
+    whole, under a lock, so a search sees all of a change or none of it.
 
     Args:
         names: What errors call the rows and the queries.
         copy: Keep the rows in memory that the caller cannot change.
-        defers_check: Leave a bad cell for the first search to find, which there must then be.
-        is_saved: The rows come from a saved index. Its release may have had a wider domain.
+        defers_check: Let the first search check the cells as it reads them. One must follow.
+        is_saved: The rows come from a saved index.
     """
 
     def __init__(
@@ -82,13 +85,15 @@ class Dataset:
         self.settings = Settings(given, params, settings.algorithm, definition.is_similarity)
         self._methods = allowed_methods(settings.algorithm, self.metric, given)
 
-        domain = kernel.Metric(self.metric.n_columns) if is_saved else self.metric
+        allows_any_longitude = is_saved and given == "haversine"  # as version 0.1 did
+        domain = kernel.Metric(self.metric.n_columns) if allows_any_longitude else self.metric
         defers_check = defers_check and definition.is_compiled
         self.table, matrix = validate(domain, table, name, workers, defers_check)
         self._storage = self.table.array  # longer than the rows once `add` has made room
         self.plan = kernel.Plan(self.metric, matrix, ())
         self._large_k_plan: kernel.Plan | None = None
-        self.n_queries = self.most_queries = 0.0  # so far, and before it is time to plan again
+        self.n_queries = 0.0  # so far
+        self.most_queries = 0.0  # that the plan is good for; infinite once it is final
         self._locks: dict[int, threading.Lock] = {}
 
     def __len__(self) -> int:
@@ -104,8 +109,11 @@ class Dataset:
         return validate(self.metric, self.definition.convert(rows, name, self.table), name, workers)
 
     def build(self) -> None:
-        """Plan for any number of queries."""
-        self.expect(Workload(_many_queries(len(self))))
+        """Make the final plan, if that has not been done."""
+        with self._lock:
+            if self.most_queries < math.inf:
+                self.plan = self._replan(self.plan, Workload(_many_queries(len(self))))
+                self.most_queries = math.inf
 
     def expect(self, load: Workload) -> kernel.Plan:
         """Count these queries, and return the plan for all the rows, made anew if that is due."""
@@ -146,7 +154,7 @@ class Dataset:
             # Each searcher has at most half the rows of the one before, so a row is rebuilt only
             # O(log n) times.
             searchers = list(self.plan.searchers)
-            while searchers and searchers[-1].n_rows < max(2 * (stop - start), FEWEST_ROWS_APART):
+            while searchers and searchers[-1].n_rows < max(2 * (stop - start), SMALL_SEARCHER):
                 start -= searchers.pop().n_rows
             matrix, load = kernel.Matrix(storage[:stop]), Workload(_many_queries(stop - start))
             searchers.append(self._best_searcher(matrix, np.arange(start, stop, dtype="i4"), load))
@@ -161,7 +169,7 @@ class Dataset:
         if known is not None and known.data is plan.data:
             return known
         may_slow = len(plan.searchers) == 1 and plan.searchers[0].method.slows_with_k
-        if may_slow and load.n_queries * plan.query_cost > 6 * LEAST_COST_FOR_TRIALS:
+        if may_slow and load.n_queries * plan.query_cost > LEAST_COST_FOR_SECOND_PLAN:
             load = Workload(REPLAN_FACTOR * load.n_queries, load.k, None, load.workers)
             self._large_k_plan = plan = self._replan(plan, load)
         return plan
@@ -182,10 +190,8 @@ class Dataset:
         n_passing = min(load.k * (n_rows / n_kept - 1), n_rows)
         skipping = load.n_queries * (plan.query_cost + MASKED_ROW_COST * n_passing)
         problem = self._problem(plan.data, plan.searchers[0].rows, load)
-        costs = {
-            each: each.estimate(problem, n_kept, min(load.k, n_kept)) for each in self._methods
-        }
-        return skipping <= costs[cheapest(costs, load.n_queries)].total(load.n_queries)
+        costs = [each.estimate(problem, n_kept, min(load.k, n_kept)) for each in self._methods]
+        return skipping <= min(cost.total(load.n_queries) for cost in costs)
 
     def _best_searcher(
         self,
@@ -203,5 +209,5 @@ class Dataset:
 
 
 def _many_queries(n_rows: int) -> int:
-    """So many that building hardly counts beside them."""
-    return max(4 * n_rows, 4096)
+    """So many queries that the cost of a build no longer matters."""
+    return max(MANY_QUERIES_PER_ROW * n_rows, MANY_QUERIES)

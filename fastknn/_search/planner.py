@@ -1,6 +1,6 @@
 """Choosing a method. The choice changes the time of a search, and never its answer.
 
-Each method estimates its own cost on typical data, which settles a short job. A longer job repays
+Each method estimates its own cost on typical data, which decides a short job. A longer job repays
 *trials*: the likeliest methods are built on samples of the rows, and a few queries count the work
 that this data really causes. No clock is read, so the same data always gets the same plan.
 """
@@ -10,47 +10,57 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from .._data.table import Array
+from .._data.table import Array, Ints
 from .._kernel import kernel
+
+Costs = dict[kernel.Method, kernel.Cost]
 
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 
-# Costs are in the kernel's rough nanoseconds.
+# When to run trials. Costs are in the kernel's rough nanoseconds.
 LEAST_COST_FOR_TRIALS = 1.5e6
 TRIAL_OVERHEAD = 2e4  # beyond building and searching
 TRIAL_SHARE = 1 / 20  # of a job's cost, that one method's trials may take
+HARMLESS_EXCESS = 10 * TRIAL_OVERHEAD  # over an estimate; trying other methods would cost more
+FEW_QUERIES = 64  # with fewer, a trial on all the rows would be much of the job
+
+# The size of a trial.
 FEWEST_TRIAL_QUERIES, MOST_TRIAL_QUERIES = 4, 24
 QUERIES_PER_TRIAL_QUERY = 32
-FEW_QUERIES = 64  # with fewer, a trial on all the rows would be much of the job
 FIRST_SAMPLE, SMALLEST_SAMPLE = 1024, 256  # rows
+FEW_ROWS_FOR_SCAN, FEW_ROWS_FOR_TREE = 4096, 2048  # so few are tried whole, with no samples
 SAMPLE_GROWTH, LEAST_SAMPLE_GROWTH = 4, 1.5
 LARGEST_SAMPLE_SHARE = 1 / 6
 SAMPLE_ROWS_PER_NEIGHBOR = 32
-GOOD_ENOUGH = 0.2  # the share of a query's cost that an extrapolation may leave in doubt
-TREE_GROWTH_WITH_K = 0.4  # a power
-TREE_BENEFIT_OF_DOUBT = 3  # a factor on its extrapolated cost, if it is cheap to build whole
+
+# From samples to all the rows.
+GOOD_ENOUGH = 0.2  # the share of a query's cost that an extrapolation may leave uncertain
+POWER_DECAY = 0.2  # the most that the power by which cost grows will fall, as a share of itself
+TREE_GROWTH_WITH_K = 0.4  # a tree's cost grows as k to this power
+TREE_MARGIN = 3  # a tree that is cheap to build is tried whole, unless it loses by this factor
+CLEAR_WIN = 4  # a tree that wins by this factor is tried whole at once
 CHEAP_TREE_AXES = 32
 
 
 def allowed_methods(
     algorithm: str | kernel.Method, metric: kernel.Metric, metric_name: object
 ) -> list[kernel.Method]:
-    """Those that may serve the metric. Tests and benchmarks force one by passing it."""
+    """The methods that may serve the metric. Tests and benchmarks force one by passing it."""
     if isinstance(algorithm, kernel.Method):
-        methods = [algorithm]
+        methods = [algorithm] if algorithm.supports(metric) else []
     elif isinstance(algorithm, str) and algorithm in ALGORITHMS:
-        methods = [method for method in kernel.METHODS if algorithm in method.algorithms]
+        methods = [
+            each
+            for each in kernel.METHODS
+            if algorithm in each.algorithms and each.supports(metric)
+        ]
     else:
         raise ValueError(f"algorithm must be one of {', '.join(ALGORITHMS)}, not {algorithm!r}")
-    if methods := [method for method in methods if method.supports(metric)]:
-        return methods
-    raise ValueError(
-        f"algorithm {algorithm!r} cannot serve metric {metric_name!r}; use 'auto' or 'brute'"
-    )
-
-
-def cheapest(costs: dict[kernel.Method, kernel.Cost], n_queries: float) -> kernel.Method:
-    return min(costs, key=lambda method: costs[method].total(n_queries))
+    if not methods:
+        raise ValueError(
+            f"algorithm {algorithm!r} cannot serve metric {metric_name!r}; use 'auto' or 'brute'"
+        )
+    return methods
 
 
 class Planner:
@@ -73,18 +83,23 @@ class Planner:
 
     def best_searcher(self, methods: Sequence[kernel.Method]) -> kernel.Searcher:
         """If there are several methods, the first has no filter, and its estimate is certain."""
-        costs = {method: self._estimate(method) for method in methods}
-        method = cheapest(costs, self._n_queries)
+        costs = self._estimates(methods)
+        method = self._cheapest(costs)
         if len(methods) > 1 and not self._trusts_estimate(method, costs[method], costs[methods[0]]):
             costs = self._run_trials(methods)
-            method = cheapest(costs, self._n_queries)
+            method = self._cheapest(costs)
         searcher = self._searcher(method)
         searcher.query_cost = costs[method].fixed + costs[method].variable
         return searcher
 
-    def _estimate(self, method: kernel.Method) -> kernel.Cost:
-        cost = method.estimate(self._problem, self._n_rows, self._k)
-        return kernel.Cost(0, cost.fixed, cost.variable) if method in self._built else cost
+    def _estimates(self, methods: Sequence[kernel.Method]) -> Costs:
+        costs = {each: each.estimate(self._problem, self._n_rows, self._k) for each in methods}
+        for method in self._built:
+            costs[method] = kernel.Cost(0, costs[method].fixed, costs[method].variable)
+        return costs
+
+    def _cheapest(self, costs: Costs) -> kernel.Method:
+        return min(costs, key=lambda method: costs[method].total(self._n_queries))
 
     def _searcher(self, method: kernel.Method) -> kernel.Searcher:
         if method not in self._built:
@@ -107,13 +122,13 @@ class Planner:
         ):
             return True
         excess = self._trial(method, self._n_rows, self._k) - cost.variable
-        return self._n_queries * excess < total / 2 + 10 * TRIAL_OVERHEAD
+        return self._n_queries * excess < total / 2 + HARMLESS_EXCESS
 
-    def _run_trials(self, methods: Sequence[kernel.Method]) -> dict[kernel.Method, kernel.Cost]:
+    def _run_trials(self, methods: Sequence[kernel.Method]) -> Costs:
         """The costs on this data, of the first method and of those that might beat it."""
-        typical = {method: self._estimate(method) for method in methods}
+        typical = self._estimates(methods)
         costs = {methods[0]: typical.pop(methods[0])}
-        # A tree comes last, since its trial is dear and a low cost to beat often spares it.
+        # A tree comes last, since its trial is costly, and is skipped if a scan is fast enough.
         for method, cost in sorted(
             typical.items(), key=lambda item: (item[0].is_sublinear, item[1].total(self._n_queries))
         ):
@@ -129,10 +144,14 @@ class Planner:
         # The trials' budget is counted in builds on all the rows.
         n_builds = TRIAL_SHARE * min(best, 2 * typical.total(self._n_queries))
         n_builds /= typical.build + TRIAL_OVERHEAD
-        few_rows = (2 * (n_builds >= 1) if method.is_sublinear else 4) * FIRST_SAMPLE
-        if method in self._built or (n_rows <= few_rows and self._n_queries >= FEW_QUERIES):
+        if method.is_sublinear:
+            is_small = n_rows <= FEW_ROWS_FOR_TREE and n_builds >= 1
+        else:
+            is_small = n_rows <= FEW_ROWS_FOR_SCAN
+        if method in self._built or (is_small and self._n_queries >= FEW_QUERIES):
             return self._trial(method, n_rows, k)
 
+        # The variable cost at which this method would draw level with the best so far.
         to_beat = (best - typical.build) / self._n_queries - typical.fixed
         largest = n_rows * min(max(LARGEST_SAMPLE_SHARE, FIRST_SAMPLE / n_rows), n_builds, 1)
         first = min(FIRST_SAMPLE, largest / SAMPLE_GROWTH)
@@ -151,7 +170,7 @@ class Planner:
 
         # Samples predict a tree poorly, so one that has a chance is built and tried whole.
         if n_builds >= 1 and self._problem.metric.n_axes <= CHEAP_TREE_AXES:
-            to_beat *= TREE_BENEFIT_OF_DOUBT
+            to_beat *= TREE_MARGIN
         return self._trial(method, n_rows, k) if method.is_sublinear and cost < to_beat else cost
 
     def _extrapolate(
@@ -170,8 +189,8 @@ class Planner:
             power = min(1, math.log((larger_cost + 1) / (cost + 1)) / math.log(larger / size))
             at_most = larger_cost + (larger_cost - cost) / (larger - size) * (self._n_rows - larger)
             size, cost = larger, larger_cost
-            expected = cost * (self._n_rows / size) ** (power * (0.8 + 0.2 * power))
-            will_be_tried_whole = method.is_sublinear and expected < to_beat / 4
+            expected = cost * (self._n_rows / size) ** (power * (1 - POWER_DECAY * (1 - power)))
+            will_be_tried_whole = method.is_sublinear and expected < to_beat / CLEAR_WIN
             if will_be_tried_whole or at_most - expected < GOOD_ENOUGH * (fixed + expected):
                 break
         return expected
@@ -186,7 +205,7 @@ class Planner:
         query_ids = pool[_scattered(len(pool), int(min(wanted, MOST_TRIAL_QUERIES)))]
         search = kernel.Search(
             kernel.Plan(problem.metric, problem.data, [searcher]),
-            queries or problem.data,
+            problem.data if queries is None else queries,
             k,
             query_ids=query_ids.astype(np.int64),
             skips_own_row=queries is None,
@@ -198,10 +217,11 @@ class Planner:
         )
 
 
-def _scattered(count: int, size: int) -> Array | slice:
+def _scattered(count: int, size: int) -> Ints | slice:
     """One position from each of `size` equal ranges, with no period that the data could match."""
     if size >= count:
         return slice(None)
     steps = np.arange(size)
-    jitter = (steps * steps * 40503 & 65535) * (count - size) >> 16
+    fractions = steps * steps * 40503 & 0xFFFF  # in 16 bits; the factor is 2**16 / the golden ratio
+    jitter = fractions * (count - size) >> 16
     return (steps * count + jitter) // size

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._data.arguments import check_integer, check_radius, check_workers
 from .._data.results import Neighbors, RadiusNeighbors, negate
@@ -19,6 +20,8 @@ from .threaded import Result, run_search
 
 FEWEST_TO_SORT = 1024  # queries, for the order in which they are searched to matter
 SIZE_SAMPLE = 16  # queries that show whether a search by radius would fit in memory
+FEWEST_TO_SAMPLE = 1024  # queries; with fewer, the search itself finds out soon enough
+MOVE_COST = 2  # of copying one neighbour into the result, in rough nanoseconds
 
 
 class Options(NamedTuple):
@@ -32,7 +35,11 @@ class Options(NamedTuple):
 
 
 def nearest(dataset: Dataset, queries: Any, k: Any, options: Options) -> Neighbors:
-    """Each query's k nearest rows. A small, plain job on a current plan takes the direct route."""
+    """Each query's k nearest rows.
+
+    This is the gate. A small job with no options, on a plan that is not due to be made again, takes
+    the direct route. The kernel declines anything else, which is then checked and run in threads.
+    """
     mask, groups, query_groups, workers, progress = options
     if workers is not None:
         check_workers(workers)
@@ -103,8 +110,10 @@ class QueryBatch:
         step: int,
         consume: Callable[[Ints, Floats, Ints], None],
     ) -> None:
-        """Like `nearest`, but in little memory: from any thread, hand `consume` the ids, keys and
-        row ids of about `step` queries at a time.
+        """Like `nearest`, but in little memory.
+
+        `consume` gets the query ids, keys and row ids of about `step` queries at a time, and may be
+        called from any thread.
         """
         search = self._search(k, None)(capacity=capacity, tolerance=tolerance)
         step = max(step, search.batch)
@@ -117,7 +126,7 @@ class QueryBatch:
 
     def within(
         self,
-        radius: Any,
+        radius: ArrayLike,
         *,
         k: int | None = None,
         query_ids: Ints | None = None,
@@ -130,8 +139,8 @@ class QueryBatch:
         k = None if k is None or k >= self.selector.n_kept else k
         if max_total is None:
             max_total = total_memory() // (4 * PAIR_BYTES)  # blocks grow, and are then copied
-            if count * (k or self.selector.n_kept) > max_total and count > 64 * SIZE_SAMPLE:
-                self._refuse_hopeless(radii, k, query_ids, max_total)
+            if count * (k or self.selector.n_kept) > max_total and count > FEWEST_TO_SAMPLE:
+                self._check_size_by_sample(radii, k, query_ids, max_total)
         search = self._search(k, query_ids)(radii=radii, most_found=max_total, ordered=ordered)
         blocks = self._run(search, search.gather, k, query_ids)
         offsets = np.zeros(count + 1, np.int64)
@@ -141,11 +150,11 @@ class QueryBatch:
         if total > max_total:
             raise MemoryError(f"{total:,} neighbours are within this radius: too many to hold")
         keys, row_ids = np.empty(total), np.empty(total, np.int64)
-        n_threads = threads_for(2 * total, self.workers)
+        n_threads = threads_for(MOVE_COST * total, self.workers)
         run_blocks(lambda block: block.move_to(offsets, keys, row_ids), blocks, n_threads)
         return RadiusNeighbors(keys, row_ids, offsets)
 
-    def _refuse_hopeless(
+    def _check_size_by_sample(
         self, radii: Floats, k: int | None, query_ids: Ints | None, max_total: int
     ) -> None:
         """Fail at once if a sample shows that half the queries alone would fill the memory."""
@@ -163,14 +172,16 @@ class QueryBatch:
     def _search(self, k: int | None, query_ids: Ints | None) -> partial[kernel.Search]:
         """The kernel's Search, lacking only what it is to collect. The first call plans."""
         selector = self.selector
-        if not self._is_planned and self.n_queries and selector.n_kept:
+        if not (self.n_queries and selector.n_kept):
+            self._plan = kernel.Plan(self._plan.metric, self._plan.data, ())
+        elif not self._is_planned:
             queries = None if selector.skips_own_row else self._queries
             load = Workload(self.n_queries, k or TYPICAL_K, queries, self.workers)
             self._plan = self.dataset.plan_for(self._plan, load, selector.mask)
             self._is_planned = True
         return partial(
             kernel.Search,
-            self._plan if self._is_planned else kernel.Plan(self._plan.metric, self._plan.data, ()),
+            self._plan,
             self._queries,
             k,
             query_ids=None if query_ids is None else np.ascontiguousarray(query_ids, np.int64),
@@ -188,7 +199,7 @@ class QueryBatch:
         query_ids: Ints | None,
     ) -> list[Result]:
         plan, count = self._plan, self._count(query_ids)
-        if plan.searchers and FEWEST_TO_SORT <= count and self.n_queries < 2**31:
+        if plan.searchers and count >= FEWEST_TO_SORT:
             threads = partial(parallel_for, workers=self.workers)
             order = plan.searchers[0].query_order(plan.metric, self._queries, query_ids, threads)
             if order is not None:

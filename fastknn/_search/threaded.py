@@ -10,10 +10,12 @@ from .._util.threads import cut, run_blocks, threads_for
 
 Result = TypeVar("Result")
 
-# Costs are in the kernel's rough nanoseconds. Each pair is for a query, and for each neighbour.
-NEIGHBOR_COST = 15
-START_COST = 400, 120  # of a query in each thread that takes a part of the rows
-MERGE_COST = 10_000, 500  # a thread's share of a query must exceed this for a merge to be cheap
+# Costs are in the kernel's rough nanoseconds.
+NEIGHBOR_COST = 15  # of sorting and writing one neighbour
+# What each thread spends on starting a query, if the threads divide the rows between them.
+START_COST, START_COST_PER_NEIGHBOR = 400, 120
+# A thread's share of a query must cost this much, or merging the shares is too large a part.
+LEAST_SHARE, LEAST_SHARE_PER_NEIGHBOR = 10_000, 500
 
 
 def run_search(
@@ -50,8 +52,9 @@ def _should_split_rows(plan: kernel.Plan, n_queries: int, n_neighbors: int, n_th
     if not (plan.searchers and plan.searchers[0].is_divisible):
         return False
     # Every thread then starts every query, but reads only its part of the rows.
-    starting = n_threads * n_queries * (START_COST[0] + START_COST[1] * n_neighbors)
+    starting = n_threads * n_queries * (START_COST + START_COST_PER_NEIGHBOR * n_neighbors)
     if n_queries <= plan.batch and starting < plan.batch_cost:
         return True
-    is_cheap_to_merge = plan.query_cost > n_threads * (MERGE_COST[0] + MERGE_COST[1] * n_neighbors)
-    return n_queries < n_threads * (plan.batch // 4 if is_cheap_to_merge else 1)
+    if plan.query_cost > n_threads * (LEAST_SHARE + LEAST_SHARE_PER_NEIGHBOR * n_neighbors):
+        return n_queries < n_threads * (plan.batch // 4)  # each would fill little of a batch
+    return n_queries < n_threads

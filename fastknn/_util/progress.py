@@ -1,19 +1,20 @@
 """A progress bar that many threads can move."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from .extras import require
 
 Report = Callable[[int], None]  # takes the number of further queries that are done
 
 
-@contextmanager
-def progress_bar(n_queries: int, is_wanted: bool) -> Iterator[Report]:
+def progress_bar(n_queries: int, is_wanted: bool) -> AbstractContextManager[Report]:
     """It is shown only on a terminal."""
-    if not is_wanted:
-        yield lambda count: None
-        return
+    return _bar(n_queries) if is_wanted else nullcontext(lambda count: None)
+
+
+@contextmanager
+def _bar(n_queries: int) -> Iterator[Report]:
     with require("tqdm", "batch").tqdm(total=n_queries, unit=" queries", disable=None) as bar:
 
         def report(count: int) -> None:

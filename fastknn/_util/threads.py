@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Protocol, TypeVar
 
 from . import cgroups
 
@@ -24,10 +24,14 @@ COST_PER_THREAD = 1.5e5  # less work than this does not repay starting one
 LONGEST_BLOCK = 4e7  # keeps Ctrl-C and progress bars prompt
 BLOCKS_PER_THREAD = 8  # so that threads finish together
 SHORTEST_BLOCK = 2e5
-WHOLE_TILES = 12  # queries, on every instruction set
+WHOLE_TILES = 12  # so many queries fill whole tiles on every instruction set
 
-_UNDONE = object()
 _cpu_limit = cache(cgroups.cpu_limit)
+
+
+class _NativePool(Protocol):
+    user_api: str
+    num_threads: int | None
 
 
 def default_workers() -> int:
@@ -43,20 +47,19 @@ def _threadpoolctl_limit() -> float:
 
     It could resize ours too, but only if we imported it to register before the limit was set.
     """
-    controller = getattr(sys.modules.get("threadpoolctl"), "ThreadpoolController", None)
-    if controller is None:
+    if not hasattr(sys.modules.get("threadpoolctl"), "ThreadpoolController"):
         return math.inf
-    pools = _native_pools(controller, "sklearn" in sys.modules)
+    pools = _native_pools("sklearn" in sys.modules)
     return min([pool.num_threads or math.inf for pool in pools], default=math.inf)
 
 
 @cache
-def _native_pools(controller: Callable[[], Any], has_sklearn: bool) -> list[Any]:
+def _native_pools(has_sklearn: bool) -> list[_NativePool]:
     """OpenMP's pools, or else the BLAS's: a limit on the BLAS alone makes room for outer threads.
 
     Finding them takes milliseconds, so it is repeated only once scikit-learn has brought OpenMP.
     """
-    pools = controller().lib_controllers
+    pools = sys.modules["threadpoolctl"].ThreadpoolController().lib_controllers
     return [pool for pool in pools if pool.user_api == "openmp"] or list(pools)
 
 
@@ -71,6 +74,8 @@ def cut(count: int, cost: float, n_threads: int, unit: int = 1) -> list[tuple[in
     wanted = cost / LONGEST_BLOCK
     if n_threads > 1:
         wanted = max(wanted, min(BLOCKS_PER_THREAD * n_threads, cost / SHORTEST_BLOCK))
+    elif wanted <= 1:
+        return [(0, count)]
     rounds = max(1, math.ceil(min(wanted, count / unit) / n_threads))
     n_blocks = max(1, min(rounds * n_threads, count))
     step = WHOLE_TILES if count >= 8 * WHOLE_TILES * n_blocks else 1
@@ -90,7 +95,7 @@ def run_blocks(
     """
     if workers <= 1 or len(blocks) <= 1:
         return [function(block) for block in blocks]
-    results: list[Any] = [_UNDONE] * len(blocks)
+    results: dict[int, Result] = {}
     errors: list[BaseException] = []
     numbers = iter(range(len(blocks)))
 
@@ -122,9 +127,9 @@ def run_blocks(
     if errors:
         del errors[1:]
         raise errors.pop()  # leaves no cycle through the traceback to keep the job's memory
-    if any(result is _UNDONE for result in results):
+    if len(results) < len(blocks):
         raise MemoryError("a thread ran out of memory before it could report its error")
-    return results
+    return [results[number] for number in range(len(blocks))]
 
 
 def _wait_for(locks: list[_thread.LockType]) -> None:
