@@ -6,7 +6,10 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 # The tests of the compiled code. They switch level in-process, so an emulator sees them all.
-kernel_tests=(tests/kernel tests/search/test_{filters,add}.py tests/vote/test_vote.py)
+kernel_tests=(
+    tests/kernel/test_{bounds,exactness,one_pass,quantizers,trees,stress}.py
+    tests/search/test_{filters,add}.py tests/vote/test_vote.py
+)
 
 new_environment() {
     "${PYTHON:-python3}" -m venv --clear "$scratch/venv"
