@@ -1,13 +1,18 @@
 """Readers of the input formats, behind one interface: `Table`."""
 
+import re
 from pathlib import Path
 
 from .base import Reading, Table
 from .delimited import DelimitedTable
+from .layout import Known
 from .npy import NpyTable
 from .parquet import ParquetTable, files_of
 
 __all__ = ["DelimitedTable", "NpyTable", "Reading", "Table", "files_of", "open_table"]
+
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".psv", ".dat", ".data", ".train", ".test")
+_URL = re.compile(r"[a-z][a-z0-9+]+:/", re.IGNORECASE)  # a Path keeps one slash of the two
 
 
 def open_table(
@@ -18,6 +23,8 @@ def open_table(
     For the queries, `like` is the reference, and `width` is the number of its features.
     """
     name = path.name.lower()
+    if not path.exists() and _URL.match(path.as_posix()):
+        raise ValueError(f"{path.name} is given as a URL; download it, and name the local file")
     path.stat()  # a missing file is reported as missing, whatever its name
     if path.is_dir():
         return ParquetTable(path)
@@ -27,6 +34,11 @@ def open_table(
         return ParquetTable(path)
     if name.endswith(".npy"):
         return NpyTable(path, width)
-    if name.removesuffix(".gz").endswith((".csv", ".tsv", ".txt")):
-        return DelimitedTable(path, reading, like.names if like and like.named else ())
-    raise ValueError(f"{path} is not named .npy, .parquet, .csv, .tsv, .txt or .csv.gz, .tsv.gz")
+    if name.removesuffix(".gz").endswith(_TEXT_SUFFIXES):
+        return DelimitedTable(
+            path, reading, Known(like.names if like and like.named else (), width)
+        )
+    raise ValueError(
+        f"{path} is not named .npy or .parquet, nor as text is: {', '.join(_TEXT_SUFFIXES)}, "
+        "each also with .gz"
+    )

@@ -7,6 +7,7 @@ from fastknn.batch import compute as pc
 
 _EXACT_INTEGERS = 2.0**53
 _NARROW_TYPES = (pa.float16(), pa.float32(), pa.uint8(), pa.bool_())  # kept narrow, as in an Index
+_REMEDY = "store it as numbers, or leave it out of --columns"
 
 
 class BadCell(Exception):
@@ -59,18 +60,6 @@ def from_vectors(vectors: pa.Array, width: int) -> np.ndarray:
         raise BadCell(row, 0, f"at element {element}, {bad.problem}") from None
 
 
-def from_text(columns: list[pa.Array], decimal: str) -> np.ndarray:
-    """Convert columns of numerals whose decimal mark is `decimal`."""
-    text = pa.concat_arrays(columns)  # one call converts them all, however many there are
-    try:
-        values = _parse(text, decimal)
-        _refuse_inexact(values, text)
-    except BadCell as bad:
-        column, row = divmod(bad.row, len(columns[0]))
-        raise BadCell(row, column, bad.problem) from None
-    return np.ascontiguousarray(values.reshape(len(columns), -1).T)
-
-
 def _typed_values(array: pa.Array) -> np.ndarray:
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
@@ -83,44 +72,14 @@ def _typed_values(array: pa.Array) -> np.ndarray:
     elif pa.types.is_decimal(kind):
         values = array.cast(pa.string()).cast(pa.float64()).to_numpy()  # rounds correctly
     elif is_text(kind):
-        raise BadCell(0, 0, f"{array[0].as_py()!r:.60} is text; choose the features with --columns")
+        raise BadCell(0, 0, f"{array[0].as_py()!r:.60} is text; {_REMEDY}")
     else:
-        raise BadCell(0, 0, f"a {kind} is not a number; choose the features with --columns")
-    _refuse_inexact(values, array)
+        raise BadCell(0, 0, f"a {kind} is not a number; {_REMEDY}")
+    refuse_inexact(values, array)
     return np.asarray(values)
 
 
-def _parse(text: pa.Array, decimal: str) -> np.ndarray:
-    numerals = text
-    if decimal == ",":  # a point must then fail: it may be a thousands separator
-        numerals = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
-    if (values := _floats(numerals)) is None:
-        numerals = pc.utf8_trim_whitespace(numerals)
-        values = _floats(numerals)
-    if values is not None:
-        return values
-    good, bad = 0, len(numerals)  # Arrow does not say which cell failed, so bisect
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        good, bad = (good, middle) if _floats(numerals[good:middle]) is None else (middle, bad)
-    cell = text[good].as_py().strip()
-    if not cell:
-        raise BadCell(good, 0, "the value is missing")
-    if cell.lstrip("+-").replace(",", "").replace(".", "").isdigit():
-        hint = f" with the decimal mark {decimal!r} (see --decimal) and no thousands separators"
-    else:
-        hint = "; if the column is no feature, choose the features with --columns"
-    raise BadCell(good, 0, f"{cell!r:.60} is not a number{hint}")
-
-
-def _floats(numerals: pa.Array) -> np.ndarray | None:
-    try:
-        return np.asarray(numerals.cast(pa.float64()).to_numpy())
-    except pa.ArrowInvalid:
-        return None
-
-
-def _refuse_inexact(values: np.ndarray, source: pa.Array) -> None:
+def refuse_inexact(values: np.ndarray, source: pa.Array) -> None:
     """Refuse NaN, infinity, and integers that were rounded on their way from `source`."""
     if values.min() > -_EXACT_INTEGERS and values.max() < _EXACT_INTEGERS:
         return

@@ -1,13 +1,17 @@
-"""CSV and TSV, plain or gzipped. Arrow splits the rows; every cell arrives as text."""
+"""Delimited text, plain or gzipped, read a block of lines at a time. Every cell arrives as text.
 
-import csv
+`records` defines how lines are split. Arrow is several times faster, so it takes the blocks on
+which the two agree: those in which every line is one full row.
+"""
+
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import reduce
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -15,145 +19,182 @@ import pyarrow.csv
 
 from fastknn.batch import compute as pc
 
-from . import cells
+from . import numerals
 from .base import Batch, Reading, Table
-from .layout import Record, find_decimal, find_layout, records
+from .cells import BadCell, first_true
+from .layout import Known, find_layout
+from .records import LINES, SPACES, Record, fitted, has_stray_quote, records
 
-_SAMPLE_LINES, _SAMPLE_LETTERS = 30, 1 << 16  # the layout is judged on at least this much
+_SAMPLE_LINES, _SAMPLE_LETTERS = 30, 1 << 16  # the layout is judged on about this much
+_BLOCK_LETTERS, _BLOCK_LINES = 1 << 20, 256  # either repays Arrow's cost for each column
+_SKIPPED_LINES_KEPT = 5
+_CHOOSE_COLUMNS = "; if the column is no feature, choose the features with --columns"
 _TOTALS = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 class DelimitedTable(Table):
-    """A text file. `known` has the reference's column names, which its header may repeat.
+    """A text file.
 
-    `skipped_lines` has the numbers, from 1, of the first few blank lines between rows: those that
-    shift the row numbers below them. `batches` fills it, so look at it after `load_rows`. It stays
-    empty in a run that finds the file converted already.
+    `skipped_lines` has the numbers, from 1, of the first few blank lines that shift the row
+    numbers below them. `batches` fills it, so look at it after `load_rows`. It stays empty in a
+    run that finds the file converted already.
     """
 
-    def __init__(self, path: Path, reading: Reading, known: Sequence[str] = ()) -> None:
+    def __init__(self, path: Path, reading: Reading, known: Known) -> None:
         self.path = path
         self.skipped_lines: list[int] = []
         self._reading = reading
         self._decimal = reading.decimal
-        sample: list[str] = []
-        letters = 0
-        with self._lines() as lines:
-            for line in lines:
-                sample.append(line)
-                letters += len(line)
-                if len(sample) >= _SAMPLE_LINES and letters >= _SAMPLE_LETTERS:
-                    break
-        self._layout = find_layout(path, sample, reading, known)
-        self._longest_line = max(map(len, sample))
-        self.names, self.named = self._layout.names, self._layout.named
+        with self._open() as file:
+            sample = _sample(file)
+        self._layout = layout = find_layout(path, sample, reading, known)
+        self._line_length = sum(map(len, sample)) // len(sample)
+        self.named = layout.names is not None
+        self.names = layout.names or list(map(str, range(len(layout.columns))))
 
     def batches(self, columns: list[int], start: int, size: int) -> Iterator[tuple[int, Batch]]:
-        row, last, parsed = 0, None, 0
-        for batch in self._parsed(size):
-            parsed += len(batch)
-            if len(batch := _without_blank_rows(batch)):
-                for spare in batch.columns[len(self.names) :]:
-                    if pc.any(filled := pc.invert(_is_blank(spare))).as_py():
-                        place = self.place(row + cells.first_true(filled))
-                        raise ValueError(f"{place} has a value after its last column")
-                yield row, batch.select(columns).columns
-                row, last = row + len(batch), batch
-        if parsed > row:
-            with self._records() as rows:
-                gaps = (range(a.last_line + 1, b.first_line) for a, b in pairwise(rows))
-                self.skipped_lines = list(islice(chain.from_iterable(gaps), 5))
-        if last is not None:
-            self._check_last_row(row - 1, last[0][-1].as_py(), last.columns[-1][-1].as_py())
+        layout, row, first_cell = self._layout, 0, ""
+        spare = sorted(set(range(layout.width)) - set(layout.columns))
+        for block in self._blocks(size):
+            for column in spare:
+                if (filled := pc.invert(_is_blank(block[column]))).true_count:
+                    where = "after its last" if column > layout.columns[-1] else "in an unnamed"
+                    place = self.place(row + first_true(filled))
+                    raise ValueError(f"{place} has a value {where} column")
+            yield row, [block[layout.columns[column]] for column in columns]
+            row, first_cell = row + len(block[0]), block[0][-1].as_py()
+        if _TOTALS.fullmatch(first_cell.strip()) and not self._reading.strings:
+            raise ValueError(
+                f"{self.place(row - 1)} looks like totals; remove it, or move it up if it is data"
+            )
 
     def numbers(self, batch: Batch, columns: list[int]) -> np.ndarray:
-        self._decimal = self._decimal or find_decimal(self.path, self._layout, columns)
-        return cells.from_text(batch, self._decimal)
+        text = pa.concat_arrays(batch)  # one call converts them all, however many there are
+        advice = "" if self._reading.columns else _CHOOSE_COLUMNS
+        try:
+            decimal = self._decimal or self._find_decimal(text, columns)
+            values = numerals.parse(text, decimal, advice)
+        except BadCell as bad:
+            column, row = divmod(bad.row, len(batch[0]))
+            raise BadCell(row, column, bad.problem) from None
+        return np.ascontiguousarray(values.reshape(len(batch), -1).T)
 
     def strings(self, array: pa.Array) -> pa.Array:
-        if pc.any(pc.starts_with(array, ' "')).as_py():  # Arrow sees no quote after a space
-            array = pc.replace_substring_regex(array, r'^ "([^"]*)"\s*$', r"\1")
         array = pc.utf8_trim_whitespace(array)
         return pc.if_else(_is_blank(array), pa.nulls(len(array), array.type), array)
 
     def place(self, row: int) -> str:
-        with self._records() as rows:
-            record = next(islice(rows, row, None), None)
+        layout = self._layout
+        with self._open(layout.top_lines) as file:
+            found = records(file, layout.delimiter, layout.top_lines + 1)
+            record = next(islice((r for r in found if not r.is_blank), row, None), None)
         return super().place(row) + (f" (line {record.first_line})" if record else "")
 
-    def _parsed(self, size: int) -> Iterator[pa.RecordBatch]:
+    def _find_decimal(self, text: pa.Array, columns: list[int]) -> str:
+        """Return the decimal mark for `text`, searching the whole file for proof if need be."""
+        if not numerals.has_marks(text):
+            return "."
+        # Where a thousand is 1.000, cells are not separated by commas or spaces.
+        grouping = "," if self._layout.delimiter in (",", SPACES) else ",."
+        positions = [self._layout.columns[column] for column in columns]
+        blocks = self._blocks(text.nbytes)
+        texts = (pa.concat_arrays([block[i] for i in positions]) for block in blocks)
+        self._decimal = numerals.find_decimal(texts, grouping)
+        if self._decimal is None:
+            numerals.refuse_doubtful(text, grouping)
+        return self._decimal or "."
+
+    def _blocks(self, size: int) -> Iterator[Batch]:
+        """Yield every cell of the rows, from at most about `size` letters at a time."""
         layout = self._layout
-        if not layout.sample:  # Arrow refuses a file that ends with its header
-            self._refuse_ragged_rows()
-            with self._records() as rows:
-                if next(rows, None) is None:
-                    return
-        names = list(map(str, range(layout.width)))
+        letters = min(size, max(_BLOCK_LETTERS, _BLOCK_LINES * self._line_length))
+        row, line = 0, layout.top_lines + 1
+        blanks: list[int] = []
+        with self._open(layout.top_lines) as file:
+            while text := file.read(letters) + file.readline():
+                end, shifting = line + _count_lines(text), len(blanks)
+                if block := self._split_by_arrow(text, end - line):
+                    line = end
+                else:
+                    rows: list[list[str]] = []
+                    shifting = 0
+                    # A quoted cell may run on past the end of the block.
+                    lines = chain(io.StringIO(text, newline=""), file)
+                    for record in records(lines, layout.delimiter, line):
+                        if not record.is_blank:
+                            rows.append(self._cells(record, row + len(rows)))
+                            shifting = len(blanks)
+                        elif len(blanks) < _SKIPPED_LINES_KEPT:
+                            blanks.append(record.first_line)
+                        if (line := record.last_line + 1) >= end:
+                            break
+                    block = [pa.array(cells, pa.string()) for cells in zip(*rows, strict=True)]
+                self.skipped_lines = max(self.skipped_lines, blanks[:shifting], key=len)
+                if block:
+                    yield block
+                    row += len(block[0])
 
-        def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
-            return "error" if row.text.replace(layout.delimiter, "").strip() else "skip"
-
+    def _split_by_arrow(self, text: str, lines: int) -> Batch | None:
+        """Return the columns of `text`, or None unless each of its lines is one full row."""
+        delimiter = self._layout.delimiter
+        if _needs_records(text, delimiter):
+            return None
+        data = (text if text.endswith(("\n", "\r")) else text + "\n").encode()
+        names = list(map(str, range(self._layout.width)))
         try:
-            with self._bytes() as stream:
-                yield from pyarrow.csv.open_csv(
-                    stream,
-                    pyarrow.csv.ReadOptions(
-                        use_threads=False,
-                        # Arrow reads up to 32 blocks ahead, and a block must hold a row.
-                        block_size=max(size // 8, 16 * self._longest_line, 1 << 14),
-                        skip_rows=layout.skipped_lines,
-                        column_names=names,
-                        encoding=self._reading.encoding,
-                    ),
-                    pyarrow.csv.ParseOptions(
-                        delimiter=layout.delimiter,
-                        newlines_in_values=True,
-                        invalid_row_handler=skip_if_blank,
-                    ),
-                    pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-                )
-        except (pa.ArrowInvalid, OSError, UnicodeError) as error:
-            self._refuse_ragged_rows()  # Arrow does not know the line
-            raise ValueError(f"{self.path} cannot be read: {error}") from None
-
-    def _refuse_ragged_rows(self) -> None:
-        width = self._layout.width
-        with self._records() as rows:
-            for row, record in enumerate(rows):
-                if (found := len(record.cells)) != width:
-                    column = repr(self.names[min(found, len(self.names) - 1)])
-                    fault = (
-                        f"ends before column {column}"
-                        if found < width
-                        else f"runs past column {column}"
-                    )
-                    raise ValueError(
-                        f"{super().place(row)} (line {record.first_line}) {fault}: "
-                        f"it has {found} cells, not {width}"
-                    )
-
-    def _check_last_row(self, row: int, first_cell: str, last_cell: str) -> None:
-        if _TOTALS.fullmatch(first_cell.strip()) and not self._reading.strings:
-            raise ValueError(
-                f"{self.place(row)} looks like totals; remove it, or move it up if it is data"
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=len(data) + 1, column_names=names
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter="\t" if delimiter == LINES else delimiter, newlines_in_values=True
+                ),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False, column_types=dict.fromkeys(names, pa.string())
+                ),
             )
-        if "\n" in last_cell or "\r" in last_cell:  # Arrow lets an open quote swallow the rest
-            try:
-                with self._records(strict=True) as rows:
-                    max(rows)
-            except csv.Error:
-                raise ValueError(f"{self.place(row)} opens a quote that never closes") from None
+        except pa.ArrowInvalid:
+            return None
+        if len(table) != lines:
+            return None
+        block: Batch = table.combine_chunks().to_batches()[0].columns
+        in_quotes = block[-1][-1].as_py().endswith(("\n", "\r"))
+        return None if in_quotes or _has_blank_row(block) else block
 
-    def _bytes(self) -> pa.NativeFile:
-        gzipped = self.path.suffix.lower() == ".gz"
-        return pa.input_stream(self.path, compression="gzip" if gzipped else None)
+    def _cells(self, record: Record, row: int) -> list[str]:
+        """Return the cells of a row, as many as the layout has, or refuse the row."""
+        layout = self._layout
+        cells = fitted(record.cells, layout.width, layout.delimiter)
+        if has_stray_quote(record, layout.delimiter):
+            fault = "opens a quote that does not close at the end of a cell"
+        elif layout.width == 1 and record.last_line > record.first_line:
+            fault = (
+                f"has a quote that runs on to line {record.last_line}; name the file .txt if each "
+                "line is a string, or else give it a column of ids"
+            )
+        elif layout.columns[-1] < len(cells) <= layout.width:
+            return cells + [""] * (layout.width - len(cells))
+        else:
+            column = min(sum(i < len(cells) for i in layout.columns), len(self.names) - 1)
+            fault = (
+                f"{'ends before' if len(cells) < layout.width else 'runs past'} column "
+                f"{self.names[column]!r}: it has {len(cells)} cells, not {layout.width}"
+            )
+        raise ValueError(f"{super().place(row)} (line {record.first_line}) {fault}")
 
     @contextmanager
-    def _lines(self) -> Iterator[Iterator[str]]:
+    def _open(self, lines_to_skip: int = 0) -> Iterator[TextIO]:
         encoding = self._reading.encoding
+        codec = "utf-8-sig" if encoding == "utf-8" else encoding
+        compression = "gzip" if self.path.suffix.lower() == ".gz" else None
         try:
-            with io.TextIOWrapper(self._bytes(), encoding, newline="") as text:
-                yield chain([text.readline().removeprefix("\ufeff")], text)
+            with io.TextIOWrapper(
+                pa.input_stream(self.path, compression), codec, newline=""
+            ) as file:
+                for _ in range(lines_to_skip):
+                    file.readline()
+                yield file
         except UnicodeError:
             raise ValueError(
                 f"{self.path} is not {encoding} text; name its encoding with --encoding"
@@ -161,21 +202,39 @@ class DelimitedTable(Table):
         except OSError as error:
             raise ValueError(f"{self.path} cannot be read: {error}") from None
 
-    @contextmanager
-    def _records(self, strict: bool = False) -> Iterator[Iterator[Record]]:
-        """Read the data rows slowly, with their line numbers, to locate a fault."""
-        layout = self._layout
-        with self._lines() as lines:
-            rows = records(lines, layout.delimiter, strict)
-            yield (row for row in rows if row.first_line > layout.skipped_lines)
+
+def _sample(lines: Iterable[str]) -> list[str]:
+    """Return the first lines. Of very long ones three must do, since their cells fill memory."""
+    sample, letters, longest = [], 0, 0
+    for line in lines:
+        sample.append(line)
+        letters, longest = letters + len(line), max(longest, len(line))
+        enough_lines = len(sample) >= _SAMPLE_LINES or letters - 2 * longest > 4 * _SAMPLE_LETTERS
+        if enough_lines and letters >= _SAMPLE_LETTERS:
+            break
+    return sample
+
+
+def _count_lines(text: str) -> int:
+    lone_returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
+    return text.count("\n") + lone_returns + (not text.endswith(("\n", "\r")))
+
+
+def _needs_records(text: str, delimiter: str) -> bool:
+    """Tell whether Arrow might find other cells than `records` does in lines of the right width."""
+    if delimiter == SPACES:  # Arrow takes each space for a delimiter, and no tab
+        padding = ("  ", "\t", " \n", " \r", "\n ", "\r ")
+        return text[0] == " " or text[-1] == " " or any(mark in text for mark in padding)
+    if delimiter == LINES:
+        return '"' in text
+    return '"' in text and ' "' in text  # Arrow sees no quote after a space
 
 
 def _is_blank(array: pa.Array) -> pa.Array:
     return pc.invert(pc.binary_length(pc.utf8_ltrim_whitespace(array)).cast(pa.bool_()))
 
 
-def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Drop the rows of bare delimiters that spreadsheets write for blank lines."""
-    if not pc.any(_is_blank(batch[0])).as_py():
-        return batch
-    return batch.filter(pc.invert(reduce(pc.and_, map(_is_blank, batch.columns))))
+def _has_blank_row(block: Batch) -> bool:
+    if not _is_blank(block[0]).true_count:
+        return False
+    return bool(reduce(pc.and_, map(_is_blank, block)).true_count)

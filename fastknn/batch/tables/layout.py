@@ -1,145 +1,90 @@
-"""Work out a delimited file's layout from its first lines. Doubt is an error, never a guess."""
+"""Find a delimited file's header and columns in its first lines. Doubt is an error, not a guess."""
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
 
 from .base import Reading, canonical, is_row_name
+from .delimiter import filled_rows, find_delimiter, usual_width
+from .numerals import BOOLEANS, is_value
+from .records import Record, fitted
 
-_DELIMITERS = "\t;,"  # in order of preference: the rarer inside cells, the earlier
-# Anything meant as a number, well formed or not: a bad one must be refused, not taken for a name.
-_NUMBER = re.compile(
-    r"[-+\u2212]?([.,]?\d[\d.,\s]*(e[-+]?\d+)?|inf(inity)?)|nan?|#?n/a|null|#.*[!?]", re.IGNORECASE
-)
-_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_DECIMAL_COMMA_LINE = re.compile(r"\s*([-+]?\d+(,\d+)?(e[-+]?\d+)?\s*)?", re.IGNORECASE)
-_LONGEST_CELL = 2**31 - 1
+_COMMENT = re.compile(r"#+\s|\s*$")  # or a blank line among comments
+_YEAR = re.compile(r"(19|20)\d\d")
 
 
-class Record(NamedTuple):
-    first_line: int  # counted from 1
-    last_line: int
-    cells: list[str]
+@dataclass(frozen=True)
+class Known:
+    """What the reference says about the queries."""
 
-    @property
-    def filled(self) -> set[int]:
-        return {column for column, cell in enumerate(self.cells) if cell}
-
-    @property
-    def has_numbers(self) -> bool:
-        return any(map(_NUMBER.fullmatch, self.cells))
-
-    @property
-    def is_title(self) -> bool:
-        return len(self.filled) == 1 and not self.has_numbers
+    names: Sequence[str] = ()
+    features: int | None = None
 
 
 @dataclass(frozen=True)
 class Layout:
     delimiter: str
-    width: int  # cells in a row, with any empty ones that trailing delimiters make
-    names: list[str]  # without those
-    named: bool
-    skipped_lines: int
-    sample: list[list[str]]  # the first rows of data
+    width: int  # cells in a row
+    columns: list[int]  # the cells that are columns; the others have no name and no values
+    names: list[str] | None  # of the columns
+    top_lines: int  # of titles, comments and the header
 
 
-def records(lines: Iterable[str], delimiter: str, strict: bool = False) -> Iterator[Record]:
-    """Yield the rows that are not blank, with their cells stripped."""
-    csv.field_size_limit(_LONGEST_CELL)  # under the wrong delimiter a whole row is one cell
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    previous = 0
-    for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
-            yield Record(previous + 1, reader.line_num, cells)
-        previous = reader.line_num
-
-
-def find_layout(path: Path, lines: list[str], reading: Reading, known: Sequence[str]) -> Layout:
-    if not all(next(records(lines, delimiter), None) for delimiter in _DELIMITERS):
+def find_layout(path: Path, lines: list[str], reading: Reading, known: Known) -> Layout:
+    comments = [] if reading.strings else list(takewhile(_COMMENT.match, lines))
+    if len(comments) == len(lines):
+        comments = []
+    body = lines[len(comments) :]
+    if not any(line.strip(',;|"\t\r\n ') for line in body):
         raise ValueError(f"{path} is empty")
-    delimiter = _find_delimiter(path, lines, reading)
-    rows = list(records(lines, delimiter))
-    width = _usual_width(rows)
+    commented = _commented_header(comments, reading, known)
+    headed = body if commented is None else [commented[1], *body]
+    delimiter = find_delimiter(path, headed, reading, known.features)
+    rows = filled_rows(body, delimiter, len(comments) + 1)
+    width = usual_width(rows, delimiter)
+    rows = [row._replace(cells=fitted(row.cells, width, delimiter)) for row in rows]
+
     top = _first_full_row(rows, width, reading)
-    above, first, below = rows[:top], rows[top], rows[top + 1 :]
-    is_header = _is_header(first, [row for row in below if len(row.cells) == width], reading)
-    if known and set(map(canonical, first.cells)) <= set(map(canonical, known)):
-        is_header = True
+    above, table = rows[:top], [rows[top], *(r for r in rows[top + 1 :] if len(r.cells) == width)]
+    header = _find_header(path, above, table, width, reading, known)
+    if header is table[0]:
+        table = table[1:]
+    elif header is None and commented and not above and reading.header is not False:
+        named = filled_rows([commented[1]], delimiter, commented[0])
+        header = next((row for row in named if len(row.filled) == len(table[0].filled)), None)
+    if header is None and reading.header:
+        header, table = table[0], table[1:]
 
-    if reading.header is not False and not is_header and _is_r_header(lines, rows, top, width):
-        names, skipped, data = ["", *above[-1].cells], above[-1].last_line, rows[top:]
-    elif above and not is_header and not all(row.is_title for row in above):
-        odd = next(row for row in above if not row.is_title)
-        raise ValueError(
-            f"{path}, line {odd.first_line} fills {len(odd.filled)} cells, "
-            f"but the rows below it have {width}"
-        )
-    elif reading.header is None and (is_header is None or (above and not is_header)):
-        raise ValueError(
-            f"{path}: line {rows[0 if is_header is False else top].first_line} may or may not "
-            "hold the column names; pass --header or --no-header"
-        )
-    elif is_header if reading.header is None else reading.header:
-        names, skipped, data = first.cells[:width], first.last_line, below
+    if header:
+        top_lines = header.last_line
     else:
-        names, skipped, data = None, first.first_line - 1, rows[top:]
-
-    used = 1 + max(
-        max(row.filled) for row in (first, *data) if row is first or len(row.cells) == width
-    )
-    sample = [row.cells for row in data if len(row.cells) == width]
-    if names is None:
-        return Layout(delimiter, width, list(map(str, range(used))), False, skipped, sample)
-    return Layout(delimiter, width, (names + [""] * width)[:used], True, skipped, sample)
-
-
-def find_decimal(path: Path, layout: Layout, columns: list[int]) -> str:
-    """Return the decimal mark of the numbers in the feature columns."""
-    cells = [row[column] for row in layout.sample for column in columns]
-    marked = [cell for cell in cells if ("," in cell or "." in cell) and _NUMBER.fullmatch(cell)]
-    if clear := [cell for cell in marked if not _MAYBE_THOUSANDS.fullmatch(cell)]:
-        commas = sum(cell.rfind(",") > cell.rfind(".") for cell in clear)
-        return "," if 2 * commas > len(clear) else "."
-    # Where a thousand is 1.000, spreadsheets separate cells by semicolons or tabs. With tabs, a
-    # table without whole numbers is more likely one printed to three decimals.
-    has_whole = len(marked) < len(cells)
-    points_too = layout.delimiter == ";" or (layout.delimiter == "\t" and has_whole)
-    if doubtful := [cell for cell in marked if "," in cell or points_too]:
+        top_lines = above[-1].last_line if above else commented[0] if commented else 0
+    used = set().union(*(row.filled for row in table), header.filled if header else ())
+    # Only a header or doubled tabs show that an empty column between others is mere spacing.
+    spaced = header is not None or delimiter == "\t"
+    columns = [i for i in range(min(width, max(used) + 1)) if i in used or not (spaced and i)]
+    if width == 1 and table and not (reading.strings or any(row.has_values for row in table)):
         raise ValueError(
-            f"{path}: the mark in {doubtful[0]!r} may separate decimals or thousands; "
-            "name the decimal mark with --decimal, and remove any thousands separators"
+            f"{path}, line {table[-1].first_line}: {table[-1].cells[0]!r:.60} is not a number, nor "
+            "numbers separated by commas, semicolons, tabs, spaces or |"
         )
-    return "."
+    names = [(header.cells + [""] * width)[i] for i in columns] if header else None
+    return Layout(delimiter, width, columns, names, top_lines)
 
 
-def _find_delimiter(path: Path, lines: list[str], reading: Reading) -> str:
-    if reading.strings and ".tsv" in path.name.lower():
-        return "\t"  # the other marks may be part of the strings
-    if (
-        reading.header
-        and "," not in lines[0]
-        and all(map(_DECIMAL_COMMA_LINE.fullmatch, lines[1:]))
-    ):
-        return ";"  # one name above one column, whose commas are therefore decimal
-
-    def merit(delimiter: str) -> tuple[bool, bool, bool, bool]:
-        rows = list(records(lines, delimiter))
-        width = _usual_width(rows)
-        numeric = any(row.has_numbers for row in rows[-5:])
-        even = not numeric and len(rows[0].cells) == width
-        return width > 1, numeric, even, width == 1 and delimiter == ","
-
-    return max(_DELIMITERS, key=merit)
-
-
-def _usual_width(rows: list[Record]) -> int:
-    counts = Counter(len(row.cells) for row in rows)
-    return max(counts, key=lambda width: (counts[width], width))
+def _commented_header(
+    comments: list[str], reading: Reading, known: Known
+) -> tuple[int, str] | None:
+    """Return the number and text of the last comment, where numpy.savetxt puts the names."""
+    for number, line in reversed(list(enumerate(comments, 1))):
+        if line.strip():
+            wanted = _asked(reading) | set(map(canonical, known.names))
+            in_name = any(name[:2] == "# " and canonical(line).startswith(name) for name in wanted)
+            return number, line if in_name else line.lstrip("#").lstrip()
+    return None
 
 
 def _first_full_row(rows: list[Record], width: int, reading: Reading) -> int:
@@ -147,58 +92,102 @@ def _first_full_row(rows: list[Record], width: int, reading: Reading) -> int:
     regular = [row for row in rows if len(row.cells) == width]
     counts = Counter(column for row in regular for column in row.filled)
     needed = {column for column in counts if column and 2 * counts[column] > len(regular)}
-    full = [i for i, row in enumerate(rows) if needed <= row.filled and max(row.filled) < width]
-    top = full[0] if full else rows.index(regular[0])
+    full = [i for i, row in enumerate(rows) if len(row.cells) <= width and needed <= row.filled]
     if not reading.strings:  # notes as wide as a narrow table end at a blank line
         for i, row in enumerate(rows):
-            if row.has_numbers:
+            if row.has_values:
                 break
             if i in full[1:] and row.first_line > rows[i - 1].last_line + 1:
                 return i
-    return top
+    return full[0] if full else rows.index(regular[0])
 
 
-def _is_header(first: Record, below: list[Record], reading: Reading) -> bool | None:
+def _find_header(
+    path: Path, above: list[Record], table: list[Record], width: int, reading: Reading, known: Known
+) -> Record | None:
+    """Return the first row of `table` or the row above it, if either holds the column names."""
+    first = table[0]
+    verdict = _is_header(first, table[1:], reading, known)
+    if reading.header is not False:
+        if verdict:
+            return first
+        if above and _is_one_name_short(above[-1], table, width):
+            return above[-1]._replace(cells=["", *above[-1].cells])
+    for row in above if not verdict else ():
+        if row.has_values or (len(row.filled) > 1 and reading.header is not False):
+            raise ValueError(
+                f"{path}, line {row.first_line} fills {len(row.filled)} cells, "
+                f"but the rows below it have {width}"
+            )
+    if reading.header is None and (verdict is None or above):
+        doubtful = first if verdict is None else above[0]
+        raise ValueError(
+            f"{path}: line {doubtful.first_line} may or may not hold the column names; "
+            "pass --header or --no-header"
+        )
+    return None
+
+
+def _is_header(first: Record, below: list[Record], reading: Reading, known: Known) -> bool | None:
     """Tell whether a row holds column names. None means that it cannot be told."""
-    asked = {
-        canonical(name) for name in (reading.id, reading.label, *(reading.columns or ())) if name
-    }
+    asked = _asked(reading)
     for position, cell in enumerate(first.cells):
-        known = canonical(cell) in asked or (len(first.cells) > 1 and is_row_name(cell, position))
-        if known and cell and not _NUMBER.fullmatch(cell):
+        special = canonical(cell) in asked or (len(first.cells) > 1 and is_row_name(cell, position))
+        if special and cell and not is_value(cell):
             return True
-    numeric = [
-        column
-        for column in sorted(first.filled)
-        if 2 * sum(bool(_NUMBER.fullmatch(row.cells[column])) for row in below) >= len(below)
-    ]
+    shared = set(map(canonical, first.cells)) & set(map(canonical, known.names)) - {""}
+    if known.features and len(shared) >= known.features:
+        # Names that merely number the columns are likely values too.
+        return None if shared <= set(map(str, range(len(known.names) + 1))) else True
+
+    def is_datum(column: int) -> bool:
+        cell = first.cells[column]
+        if cell.lower() in BOOLEANS and below:  # a column of numbers may be called "true"
+            return below[0].cells[column].lower() in BOOLEANS
+        return is_value(cell)
+
+    filled = sorted(first.filled)
+    numeric = [i for i in filled if 2 * sum(is_value(row.cells[i]) for row in below) >= len(below)]
     cells = [first.cells[column] for column in numeric]
-    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+    data = sum(map(is_datum, numeric))
     counts_up = cells == list(map(str, range(len(cells))))  # pandas' default names
     if not first.cells[0]:  # the corner above row names, or a gap
-        return True if counts_up or not numbers else None
-    if not numbers:
-        return None if first.has_numbers or (reading.strings and not (cells and below)) else True
-    if numbers < len(cells) or counts_up:
+        return True if counts_up or not data else None
+    if not data:
+        unsure = any(map(is_datum, filled)) or (reading.strings and not (cells and below))
+        return None if unsure else True
+    if data < len(cells) or counts_up:
         return None
-    # Years or wavelengths: rising whole numbers above rows of fractions.
-    if len(cells) > 2 and len(below) > 2 and all(map(str.isdecimal, cells)):
-        rising = list(map(int, cells)) == sorted(set(map(int, cells)))
-        if rising and not any(row.cells[i].isdecimal() for row in below[:3] for i in numeric):
-            return None
-    return False
+    return None if _is_scale(cells, [row.cells[i] for row in below[:3] for i in numeric]) else False
 
 
-def _is_r_header(lines: list[str], rows: list[Record], top: int, width: int) -> bool:
-    """Tell whether the row above `top` names all columns but the row names, as write.table does."""
-    if not top or rows[top - 1].has_numbers:
+def _is_scale(cells: list[str], below: list[str]) -> bool:
+    """Tell whether cells are rising years or wavelengths, unlike the cells below them."""
+    if len(cells) < 2 or not all(map(str.isdecimal, cells)):
         return False
-    header, first = rows[top - 1], rows[top]
-    row_names = [row.cells[0] for row in rows[top:]]
-    quoted = lines[first.first_line - 1].startswith('"')
+    if list(map(int, cells)) != sorted(set(map(int, cells))):
+        return False
+    if below and all(map(_YEAR.fullmatch, cells)) and not any(map(_YEAR.fullmatch, below)):
+        return True
+    return len(cells) > 2 and len(below) > 2 * len(cells) and not any(map(str.isdecimal, below))
+
+
+def _is_one_name_short(header: Record, table: list[Record], width: int) -> bool:
+    """Tell whether a row names all columns but the row names, as R's write.table does."""
+    row_names = [row.cells[0] for row in table]
+    quoted = table[0].text.startswith('"')
+    counted = len(table) > 1 and any(
+        row_names == [str(start + row) for row in range(len(table))] for start in (0, 1)
+    )
     return (
         len(header.cells) == len(header.filled) == width - 1
-        and header.last_line + 1 == first.first_line
+        and header.last_line + 1 == table[0].first_line
+        and (header.text.startswith('"') or not header.has_values)
         and len(set(row_names)) == len(row_names)
-        and (quoted or not _NUMBER.fullmatch(row_names[0]))
+        and (quoted or counted or not is_value(row_names[0]))
     )
+
+
+def _asked(reading: Reading) -> set[str]:
+    names = (reading.id, reading.label, *(reading.columns or ()))
+    return {canonical(name) for name in names if name}
