@@ -53,7 +53,7 @@ def test_blocks_may_end_anywhere(delimiter, newline):
     rng = np.random.default_rng(0)
     marks = ["", "", "", "", '"', ' "', "\n", "\n\n", delimiter, "é"]
     rows = [[f"a{rng.choice(marks)}b", str(i), f"c{rng.choice(marks)}d"] for i in range(200)]
-    with open("in.csv", "w", encoding="utf-8", newline="") as file:
+    with Path("in.csv").open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, delimiter=delimiter, lineterminator=newline)
         writer.writerows([["id", "x", "note"], *rows])
     for size in (1, 40, 1000):

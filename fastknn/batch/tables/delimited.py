@@ -27,6 +27,7 @@ from .records import LINES, SPACES, Record, fitted, has_stray_quote, records
 
 _SAMPLE_LINES, _SAMPLE_LETTERS = 30, 1 << 16  # the layout is judged on about this much
 _BLOCK_LETTERS, _BLOCK_LINES = 1 << 20, 256  # either repays Arrow's cost for each column
+_MOST_ARROW_COLUMNS = 4096  # its parser was measured to hold 10 kB for each
 _SKIPPED_LINES_KEPT = 5
 _CHOOSE_COLUMNS = "; if the column is no feature, choose the features with --columns"
 _TOTALS = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
@@ -128,7 +129,7 @@ class DelimitedTable(Table):
                             blanks.append(record.first_line)
                         if (line := record.last_line + 1) >= end:
                             break
-                    block = [pa.array(cells, pa.string()) for cells in zip(*rows, strict=True)]
+                    block = _columns(rows) if rows else None
                 self.skipped_lines = max(self.skipped_lines, blanks[:shifting], key=len)
                 if block:
                     yield block
@@ -137,7 +138,7 @@ class DelimitedTable(Table):
     def _split_by_arrow(self, text: str, lines: int) -> Batch | None:
         """Return the columns of `text`, or None unless each of its lines is one full row."""
         delimiter = self._layout.delimiter
-        if _needs_records(text, delimiter):
+        if self._layout.width > _MOST_ARROW_COLUMNS or _needs_records(text, delimiter):
             return None
         data = (text if text.endswith(("\n", "\r")) else text + "\n").encode()
         names = list(map(str, range(self._layout.width)))
@@ -213,6 +214,11 @@ def _sample(lines: Iterable[str]) -> list[str]:
         if enough_lines and letters >= _SAMPLE_LETTERS:
             break
     return sample
+
+
+def _columns(rows: list[list[str]]) -> Batch:
+    cells = pa.array(list(chain.from_iterable(zip(*rows, strict=True))), pa.string())
+    return [cells.slice(start, len(rows)) for start in range(0, len(cells), len(rows))]
 
 
 def _count_lines(text: str) -> int:

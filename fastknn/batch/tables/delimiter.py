@@ -41,6 +41,8 @@ def find_delimiter(path: Path, lines: list[str], reading: Reading, features: int
     if reading.strings:
         is_list = "csv" not in suffixes and not merit(delimiter)[0]
         return LINES if is_list else delimiter
+    if delimiter == "\t" and not _is_even(lines, "\t") and _is_even(lines, SPACES):
+        delimiter = SPACES  # typed with tabs here and spaces there
     if delimiter in _ONE_NUMBER and _is_one_column(path, lines, delimiter, reading, features):
         return ";"  # which is in none of the lines
     return delimiter
@@ -60,6 +62,12 @@ def usual_width(rows: list[Record], delimiter: str) -> int:
     if delimiter == "\t":
         best = max(best, commonest([len(without_padding(row.cells)) for row in rows]))
     return best[1]
+
+
+def _is_even(lines: list[str], delimiter: str) -> bool:
+    """Tell whether all rows with numbers have the same number of cells."""
+    rows = (row for row in records(lines, delimiter) if row.has_values)
+    return len({len(row.cells) for row in rows}) == 1
 
 
 def _is_one_column(
