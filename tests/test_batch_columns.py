@@ -187,6 +187,12 @@ def test_the_queries_follow_the_references_verdicts():
     assert (found["neighbor"], found["distance"]) == ([1, 0], [0.5, 0.5])
 
 
+def test_whole_floats_come_out_in_full_as_ids_and_labels():
+    table = save("in.parquet", {"isbn": [9780000000002.0, 2.5], "at": [0, 1], "kind": [3e11, 3e11]})
+    assert search(table, id="isbn")["query"] == ["9780000000002", "2.5"]
+    assert classify(table, id="isbn")[1] == ["300000000000"] * 2
+
+
 def test_a_numeric_header_is_known_from_the_reference():
     train = save("a.csv", {"kind": ["low", "high"], "400": [1, 70], "500": [2, 80]})
     assert classify(train, save("b.csv", {"400": [60], "500": [90]}))[1] == ["high"]

@@ -142,7 +142,6 @@ def test_formulas_stay_text_in_csv_only(run):
         ("search a.csv --id id --id kind", "--id is given twice"),
         ("search a.npy -k 2 -k 3", "-k is given twice"),
         ("search a.csv --header --no-header", "not allowed with"),
-        ("search file:///a.csv", "is a URL"),
         ("search a.npy -o file:///out.csv", "is a URL"),
         ("search a.csv --encoding nope", "no text encoding"),
         ("search a.npy --shard 1", "expected I/N"),

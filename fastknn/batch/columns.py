@@ -197,4 +197,4 @@ def listing(names: list[str]) -> str:
     """Quote the first few names, for a message."""
     more = ", ..." if len(names) > NAMES_SHOWN else ""
     short = (name if len(name) <= 40 else f"{name[:37]}..." for name in names[:NAMES_SHOWN])
-    return ", ".join(map(repr, short)) + more
+    return ", ".join(repr(name) if name else "(unnamed)" for name in short) + more

@@ -1,7 +1,6 @@
 """The two batch jobs, from file names to an output file."""
 
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -95,8 +94,10 @@ def _run(
     options: Options,
     ballot: _Ballot | None,
 ) -> Summary | None:
-    inputs = [_local(path) for path in (reference, queries) if path is not None]
-    path = None if destination is None else _local(destination)
+    inputs = [Path(path) for path in (reference, queries) if path is not None]
+    if "://" in str(destination):
+        raise ValueError(f"the output {destination} is a URL; name a local file")
+    path = None if destination is None else Path(destination)
     output = Output(path, options.overwrite, options.verbatim)
     if path is None and options.shard is not None:
         raise ValueError("a shard needs an output file (-o), beside which it leaves its parts")
@@ -118,12 +119,6 @@ def _run(
         summary = Summary(question.work.queries.count, *runner.score())
         workspace.remove(with_leftovers=True)
     return summary
-
-
-def _local(path: PathLike) -> Path:
-    if re.match(r"[a-zA-Z][\w+.-]+://", os.fspath(path)):
-        raise ValueError(f"{path} is a URL, but a job reads and writes only local files")
-    return Path(path)
 
 
 def _pose(
