@@ -45,7 +45,7 @@ class Voters(NamedTuple):
     @classmethod
     def from_table(cls, keys: Floats, row_ids: Ints) -> Self:
         """Let every neighbour in a search's result vote."""
-        offsets = np.arange(0, row_ids.size + 1, row_ids.shape[1], np.int64)
+        offsets = np.arange(0, row_ids.size + 1, row_ids.shape[1], dtype=np.int64)
         return cls(np.asarray(keys, float).ravel(), np.asarray(row_ids, np.int64).ravel(), offsets)
 
 
@@ -62,6 +62,9 @@ class Overflow(NamedTuple):
     query_ids: Ints
     floor: Floats
     radius: Floats
+
+    def take(self, part: slice | Ints) -> "Overflow":
+        return Overflow(self.query_ids[part], self.floor[part], self.radius[part])
 
 
 class Tally(NamedTuple):

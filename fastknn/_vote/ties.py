@@ -23,7 +23,7 @@ def count_ties(
 ) -> Iterator[tuple[Ints, Tally]]:
     """Yield the ids of some overflowing queries at a time, with their finished tally."""
     for start in range(0, len(overflow.query_ids), MAX_QUERIES):
-        part = Overflow(*(column[start : start + MAX_QUERIES] for column in overflow))
+        part = overflow.take(slice(start, start + MAX_QUERIES))
         yield from SharedSearches(batch, part, codes_of, weigh).tallies()
 
 
@@ -79,7 +79,7 @@ class SharedSearches:
         # The first two have a value for each member, and the rest have one for each search.
         self.query_ids, self.searches = query_ids[order], searches[order].astype(np.int64)
         self.starts = np.searchsorted(self.searches, np.arange(self.searches[-1] + 2))
-        self.leaders, self.floor, self.radius = (each[order[self.starts[:-1]]] for each in overflow)
+        self.leaders, self.floor, self.radius = overflow.take(order[self.starts[:-1]])
 
     def tallies(self) -> Iterator[tuple[Ints, Tally]]:
         batch, ids = self.batch, self.leaders
@@ -118,7 +118,7 @@ class SharedSearches:
         if selector.groups is not None and selector.query_groups is not None:
             own, others = selector.query_groups[own], selector.groups[others]
         own_groups, groups = np.split(factorize(np.concatenate((own, others))), [len(own)])
-        used = Voters(voters.keys[span], voters.row_ids[span], offsets - offsets[0])
+        used = voters.keys[span], voters.row_ids[span], offsets - offsets[0]
         codes, floor = codes[span].astype(np.int32, copy=False), self.floor[run][first:]
         withdraw(*tally, searches - first, own_groups, *used, codes, floor, groups)
         return tally

@@ -59,7 +59,7 @@ class TieSweep(Sweep):
             return
         start, step = 0, len(overflow.query_ids) // 4 + 1
         while start < len(overflow.query_ids):
-            run = Overflow(*(column[start : start + step] for column in overflow))
+            run = overflow.take(slice(start, start + step))
             try:
                 tally = self._recount(query_block, run)
             except _TooManyEntries:

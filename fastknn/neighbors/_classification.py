@@ -260,7 +260,7 @@ def accuracy(truth: Array, predicted: Array, sample_weight: ArrayLike | None = N
         right = right.all(axis=1)
     if sample_weight is None:
         return np.count_nonzero(right) / len(right)
-    return float(np.average(right, weights=sample_weight))
+    return float(np.average(right, weights=np.asarray(sample_weight)))
 
 
 def _outputs(
