@@ -21,7 +21,7 @@ from .._util.threads import parallel_for
 from .planner import LEAST_COST_FOR_TRIALS, Planner, allowed_methods
 
 TYPICAL_K = 10
-LARGE_K = 32  # from here on, a long job may get a second plan
+LARGE_K = 32  # from here on, a long search may get a second plan
 LEAST_COST_FOR_SECOND_PLAN = 6 * LEAST_COST_FOR_TRIALS
 REPLAN_FACTOR = 4  # a plan is made again once the queries have multiplied by this
 MANY_QUERIES, MANY_QUERIES_PER_ROW = 4096, 4  # a final plan is for the larger of these
@@ -164,7 +164,7 @@ class Dataset:
             self.plan = kernel.Plan(self.metric, matrix, searchers)
 
     def _plan_for_large_k(self, load: Workload) -> kernel.Plan:
-        """A second plan, for a long job. Where it replaces a tree, it is 1.7 times as fast."""
+        """A second plan, for a long search. Where it replaces a tree, it is 1.7 times as fast."""
         plan, known = self.plan, self._large_k_plan
         if known is not None and known.data is plan.data:
             return known

@@ -1,8 +1,8 @@
 """Choosing a method. The choice changes the time of a search, and never its answer.
 
-Each method estimates its own cost on typical data, which decides a short job. A longer job repays
-*trials*: the likeliest methods are built on samples of the rows, and a few queries count the work
-that this data really causes. No clock is read, so the same data always gets the same plan.
+Each method estimates its own cost on typical data, which is enough for a short search. A longer
+one repays *trials*: the likeliest methods are built on samples of the rows, and a few queries count
+the work that this data really causes. No clock is read, so the same data always gets the same plan.
 """
 
 import math
@@ -20,9 +20,9 @@ ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 # When to run trials. Costs are in the kernel's rough nanoseconds.
 LEAST_COST_FOR_TRIALS = 1.5e6
 TRIAL_OVERHEAD = 2e4  # beyond building and searching
-TRIAL_SHARE = 1 / 20  # of a job's cost, that one method's trials may take
+TRIAL_SHARE = 1 / 20  # of a search's cost, that one method's trials may take
 HARMLESS_EXCESS = 10 * TRIAL_OVERHEAD  # over an estimate; trying other methods would cost more
-FEW_QUERIES = 64  # with fewer, a trial on all the rows would be much of the job
+FEW_QUERIES = 64  # with fewer, a trial on all the rows would be much of the search
 
 # The size of a trial.
 FEWEST_TRIAL_QUERIES, MOST_TRIAL_QUERIES = 4, 24
@@ -108,7 +108,7 @@ class Planner:
         return self._built[method]
 
     def _trusts_estimate(self, method: kernel.Method, cost: kernel.Cost, scan: kernel.Cost) -> bool:
-        """Whether the job is short, and stays short on this data.
+        """Whether the search is short, and stays short on this data.
 
         A filter that cannot tell the rows apart, as in tight clusters, is no faster than the scan.
         """

@@ -37,8 +37,8 @@ class Options(NamedTuple):
 def nearest(dataset: Dataset, queries: Any, k: Any, options: Options) -> Neighbors:
     """Each query's k nearest rows.
 
-    This is the gate. A small job with no options, on a plan that is not due to be made again, takes
-    the direct route. The kernel declines anything else, which is then checked and run in threads.
+    This is the gate. A small search with no options takes the direct route, unless a new plan is
+    due. If the kernel declines it, the arguments are checked and it takes the threaded route.
     """
     mask, groups, query_groups, workers, progress = options
     if workers is not None:

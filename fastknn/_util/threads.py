@@ -1,6 +1,6 @@
 """Plain threads over short blocks of work that release the GIL.
 
-They live for one call, so there is no pool to break in a fork, and none to start for a small job.
+They live for one call, so there is no pool to break in a fork, and none to start for little work.
 """
 
 import _thread
@@ -64,7 +64,7 @@ def _native_pools(has_sklearn: bool) -> list[_NativePool]:
 
 
 def threads_for(cost: float, workers: int | None) -> int:
-    """How many threads a job of this cost is worth."""
+    """How many threads work of this cost is worth."""
     worthwhile = int(cost // COST_PER_THREAD)
     return 1 if worthwhile < 2 else min(worthwhile, workers or default_workers())
 
@@ -126,7 +126,7 @@ def run_blocks(
         _wait_for(locks[1:])
     if errors:
         del errors[1:]
-        raise errors.pop()  # leaves no cycle through the traceback to keep the job's memory
+        raise errors.pop()  # leaves no cycle through the traceback to keep the results alive
     if len(results) < len(blocks):
         raise MemoryError("a thread ran out of memory before it could report its error")
     return [results[number] for number in range(len(blocks))]

@@ -184,3 +184,10 @@ def test_saving_never_replaces_a_pipe_or_a_device(path):
     with pytest.raises(FileExistsError, match="not a file"):
         fastknn.Index([[1.0]]).save(path)
     assert path.is_fifo()
+
+
+@pytest.mark.parametrize(("metric", "cell"), [("inner_product", 1e200), ("hamming_packed", 0.5)])
+def test_saved_rows_are_checked_against_their_metric(metric, cell):
+    state = fastknn.Index([[1, 2]], metric).__getstate__() | {"data": np.array([[1, cell]])}
+    with pytest.raises(ValueError, match="row 0, column 1"):
+        fastknn.Index.__new__(fastknn.Index).__setstate__(state)
