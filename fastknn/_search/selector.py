@@ -132,8 +132,9 @@ def _plain_time(value: Any) -> Any:
 
 def _factorize_groups(values: Array) -> tuple[Array, Array]:
     """Small int64 that are equal where the values are, and which values are missing."""
-    codes = factorize(values).astype(np.int64)
+    codes = factorize(values)
     if values.dtype.kind != "O":
-        return codes, values != values
+        return codes.astype(np.int64), values != values
     examples = values[example_rows(codes)]
-    return codes, np.array([key is None or str(key == key) != "True" for key in examples])[codes]
+    is_missing = np.array([key is None or str(key == key) != "True" for key in examples])
+    return codes.astype(np.int64), is_missing[codes]

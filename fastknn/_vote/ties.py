@@ -118,9 +118,9 @@ class SharedSearches:
         if selector.groups is not None and selector.query_groups is not None:
             own, others = selector.query_groups[own], selector.groups[others]
         own_groups, groups = np.split(factorize(np.concatenate((own, others))), [len(own)])
-        used = voters.keys[span], voters.row_ids[span], offsets - offsets[0]
-        codes, floor = codes[span].astype(np.int32, copy=False), self.floor[run][first:]
-        withdraw(*tally, searches - first, own_groups, *used, codes, floor, groups)
+        keys, row_ids, floor = voters.keys[span], voters.row_ids[span], self.floor[run][first:]
+        searches, offsets, codes = searches - first, offsets - offsets[0], codes[span].astype("i4")
+        withdraw(*tally, searches, own_groups, keys, row_ids, offsets, codes, floor, groups)
         return tally
 
     def _count_in_parts(self, run: slice) -> Iterator[tuple[Ints, Tally]]:

@@ -69,7 +69,7 @@ class Sweep(ABC):
 
 @dataclass(frozen=True)
 class NearestSweep(Sweep):
-    """Finds each query's nearest `keys` and their `rows`, as `QueryBatch.nearest` would in one block."""
+    """Finds each query's nearest `keys` and `rows`, as `QueryBatch.nearest` would in one block."""
 
     title = "nearest"
     capacity: int
