@@ -25,6 +25,7 @@ class Index:
         algorithm: "auto", "brute", "kd_tree" or "ball_tree". It changes only the time.
         copy: False uses a suitable array or memory map in place; it must then not change.
         similarity: True if a callable gives larger values for nearer rows.
+        device: "cuda", or one such as "cuda:1", filters on a GPU. It changes only the time.
         **metric_params: `p` and `w`, `V` or `VI`; or keywords for the callable.
     """
 
@@ -40,9 +41,10 @@ class Index:
         algorithm: str = "auto",
         copy: bool = True,
         similarity: bool = False,
+        device: str | None = None,
         **metric_params: Any,
     ) -> None:
-        settings = Settings(metric, metric_params, algorithm, similarity)
+        settings = Settings(metric, metric_params, algorithm, similarity, device)
         self._dataset = Dataset(data, settings, copy=copy)
         self._dataset.build()
 
@@ -57,12 +59,13 @@ class Index:
         return len(self._dataset)
 
     def __repr__(self) -> str:
-        table, (metric, _, algorithm, _) = self._dataset.table, self._dataset.settings
+        table, settings = self._dataset.table, self._dataset.settings
+        metric = getattr(settings.metric, "__name__", settings.metric)
         columns = f" x {table.array.shape[1]:,} {table.dtype}" if table.array.ndim == 2 else " rows"
         method = f", method={self.method!r}" if self._dataset.plan.searchers else ""
         return (
             f"<fastknn.Index of {len(self):,}{columns}, "
-            f"metric={getattr(metric, '__name__', metric)!r}, algorithm={algorithm!r}{method}>"
+            f"metric={metric!r}, algorithm={settings.algorithm!r}{method}>"
         )
 
     @property
@@ -83,13 +86,17 @@ class Index:
         """The method that searches most of the rows."""
         if not self._dataset.plan.searchers:
             self._dataset.build()
-        return self._dataset.plan.searchers[0].method.name
+        name, offload = self._dataset.plan.searchers[0].method.name, self._dataset.offload
+        return f"{offload.method.name}+{name}" if offload and offload.method else name
 
     @property
     def settings(self) -> dict[str, Any]:
         """With `data`, all that it takes to build this index again."""
         settings, columns = self._dataset.settings, self._dataset.table.columns
-        return settings._asdict() | {
+        return {
+            "metric": settings.metric,
+            "algorithm": settings.algorithm,
+            "similarity": settings.similarity,
             "params": dict(settings.params),
             "columns": columns and columns[:],
         }
@@ -180,7 +187,7 @@ class Index:
         return table.array, self.settings | {"dtype": dtype}
 
 
-def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Index:
+def load(path: str | os.PathLike[str], *, mmap: bool = False, device: str | None = None) -> Index:
     """Open a file written by `Index.save`.
 
     `mmap=True` maps the rows in place of reading them, so that processes share one copy. The file
@@ -188,10 +195,10 @@ def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Index:
     """
     from ._data import index_file
 
-    return Index._holding(_restore(*index_file.read(path, mmap)))
+    return Index._holding(_restore(*index_file.read(path, mmap), device))
 
 
-def _restore(rows: Array, saved: dict[str, Any]) -> Dataset:
+def _restore(rows: Array, saved: dict[str, Any], device: str | None = None) -> Dataset:
     columns = saved["columns"]
     if saved["metric"] == "haversine" and coordinate_positions(columns or ()) == (1, 0):
         rows, columns = rows[:, ::-1], columns[::-1]  # version 0.1 saved them as they came
@@ -199,6 +206,7 @@ def _restore(rows: Array, saved: dict[str, Any]) -> Dataset:
     dataset = Dataset(rows, settings, is_saved=True)
     dtype = np.dtype(saved.get("dtype") or dataset.table.dtype)
     dataset.table = dataset.table._replace(columns=columns, dtype=dtype)
+    dataset.use_device(device)
     dataset.build()
     return dataset
 
@@ -216,10 +224,11 @@ def search(
     query_groups: Any = None,
     workers: int | None = None,
     progress: bool = False,
+    device: str | None = None,
     **metric_params: Any,
 ) -> Neighbors:
     """`Index(data, metric).query(queries, k)`, planned for the least time in all."""
-    settings = Settings(metric, metric_params, algorithm, similarity)
+    settings = Settings(metric, metric_params, algorithm, similarity, device)
     dataset = Dataset(data, settings, workers=workers, defers_check=True)
     return nearest(dataset, queries, k, Options(mask, groups, query_groups, workers, progress))
 

@@ -119,6 +119,7 @@ METHODS: tuple[Method, ...]
 class Searcher:
     method: Method
     query_cost: float
+    batch_cost: float
     batch: int
     is_divisible: bool
     n_rows: int
@@ -126,6 +127,25 @@ class Searcher:
     def query_order(
         self, metric: Metric, queries: Matrix, query_ids: _Ids | None, parallel_for: _ParallelFor
     ) -> _RowIds | None: ...
+
+class _Filter(Protocol):
+    @property
+    def is_resident(self) -> bool: ...
+    def candidates(self, searcher: CudaSearcher, request: Request, position: int) -> object: ...
+
+@final
+class CudaSearcher(Searcher):
+    filter: _Filter
+    fallback: Searcher
+    n_axes: int
+    is_product: bool
+    distortion: float
+    def __init__(self, problem: Problem, row_ids: _RowIds) -> None: ...
+    def find_zeros(self, matrix: Matrix, ids: _Ids, start: int, stop: int) -> NDArray[np.bool_]: ...
+    def write_points(
+        self, matrix: Matrix, ids: _Ids, points: _Array, notes: _Array, start: int, stop: int
+    ) -> None: ...
+    def cutoffs_for(self, keys: _Keys) -> NDArray[np.float32]: ...
 
 @final
 class Plan:
@@ -148,6 +168,15 @@ class Cancelled(Exception): ...
 
 @disjoint_base
 class Request:
+    data: Matrix
+    queries: Matrix
+    k: int
+    capacity: int
+    widening: float
+    arrays: tuple[_Keys | None, _Ids | None, NDArray[np.bool_] | None, _Ids | None, _Ids | None]
+    shared: dict[Searcher, object]
+    skips_own_row: bool
+    is_cancelled: bool
     filter_cost: float
     n_measured: int
     def cancel(self) -> None: ...

@@ -18,6 +18,7 @@ from .._metrics.domain import validate
 from .._metrics.parameters import check_params
 from .._metrics.resolve import resolve
 from .._util.threads import parallel_for
+from .offload import Offload, check_device
 from .planner import LEAST_COST_FOR_TRIALS, Planner, allowed_methods
 
 TYPICAL_K = 10
@@ -36,6 +37,7 @@ class Settings(NamedTuple):
     params: Params = {}  # noqa: RUF012 (a Mapping, so nothing writes to it)
     algorithm: str | kernel.Method = "auto"
     similarity: bool = False
+    device: object = None
 
 
 class Workload(NamedTuple):
@@ -95,6 +97,10 @@ class Dataset:
         self.n_queries = 0.0  # so far
         self.most_queries = 0.0  # that the plan is good for; infinite once it is final
         self._locks: dict[int, threading.Lock] = {}
+        self.offload: Offload | None = None
+        self.allows_direct = True
+        if settings.device is not None:
+            self.use_device(settings.device)
 
     def __len__(self) -> int:
         return len(self.plan.data.array)
@@ -108,11 +114,21 @@ class Dataset:
         """Convert and check queries or new rows."""
         return validate(self.metric, self.definition.convert(rows, name, self.table), name, workers)
 
+    def use_device(self, device: object) -> None:
+        """From now on, give this GPU the jobs that suit it. None is the CPU alone."""
+        name = check_device(device)
+        if name != (self.offload and self.offload.card.name):
+            self.offload = Offload(name, self.metric) if name else None
+            # The interpreter is for testing the GPU's kernels, so it gets even the smallest job.
+            self.allows_direct = not (self.offload and self.offload.card.is_interpreted)
+
     def build(self) -> None:
         """Make the final plan, if that has not been done."""
         with self._lock:
             if self.most_queries < math.inf:
-                self.plan = self._replan(self.plan, Workload(_many_queries(len(self))))
+                load = Workload(_many_queries(len(self)))
+                self.plan = self._replan(self.plan, load)
+                self._offloaded(self.plan, load)
                 self.most_queries = math.inf
 
     def expect(self, load: Workload) -> kernel.Plan:
@@ -131,6 +147,19 @@ class Dataset:
 
     def plan_for(self, seen: kernel.Plan, load: Workload, mask: Array | None) -> kernel.Plan:
         """A plan for the rows of `seen`, an earlier `plan`. Rows added since then are left out."""
+        if self.offload and self.offload.holds_rows and mask is not None:
+            # The card skips masked rows for nothing, while another plan would have to be sent to it.
+            if (plan := self._offloaded(seen, load)) is not seen:
+                return plan
+        return self._offloaded(self._plan_on_cpu(seen, load, mask), load)
+
+    def _offloaded(self, plan: kernel.Plan, load: Workload) -> kernel.Plan:
+        if not (self.offload and plan.searchers):
+            return plan
+        problem = self._problem(plan.data, plan.searchers[0].rows, load)
+        return self.offload.plan_for(plan, problem, load.workers)
+
+    def _plan_on_cpu(self, seen: kernel.Plan, load: Workload, mask: Array | None) -> kernel.Plan:
         if mask is not None and not (seen.searchers and self._serves_mask(seen, load, mask)):
             searcher = self._best_searcher(seen.data, np.flatnonzero(mask).astype(np.int32), load)
             return kernel.Plan(self.metric, seen.data, [searcher])

@@ -45,7 +45,7 @@ def nearest(dataset: Dataset, queries: Any, k: Any, options: Options) -> Neighbo
         check_workers(workers)
     found = None
     is_plain = mask is groups is query_groups is None and not progress
-    if is_plain and dataset.n_queries < dataset.most_queries:
+    if is_plain and dataset.allows_direct and dataset.n_queries < dataset.most_queries:
         found = dataset.plan.search_directly(queries, k)
     if found:
         dataset.n_queries += found[1].size // k

@@ -13,4 +13,5 @@ METHODS = (
     BitScan("bit_scan"),
     TreeSearch("kd_tree", False),
     TreeSearch("ball_tree", True),
+    CudaScan("cuda_scan"),
 )

@@ -16,7 +16,7 @@ cdef class Search(Request):
     Arrays must be C-contiguous: bool for the mask, float64 for radii, int64 for the rest.
     """
     cdef tuple searchers
-    cdef object arrays  # which the pointers point into
+    cdef cnp.ndarray order_array
     cdef const int64_t* order  # in which to visit the positions; NULL for rising
     cdef bint ordered  # whether each answer is sorted
     cdef bint is_trial  # only its counts matter
@@ -34,7 +34,7 @@ cdef class Search(Request):
         bint ordered=True, bint is_trial=False,
     ):
         self.hold_ties(self.k if capacity is None else capacity, tolerance)
-        self.arrays = [radii, query_ids, mask, groups, query_groups]
+        self.arrays, self.shared = (radii, query_ids, mask, groups, query_groups), {}
         self.radii = <const double*> address(radii)
         self.query_ids = <const int64_t*> address(query_ids)
         self.skips_own_row, self.mask = skips_own_row, <const uint8_t*> address(mask)
@@ -48,9 +48,8 @@ cdef class Search(Request):
             self.batch = max(1, min(self.batch, BATCH_BYTES // (6 * PAIR_BYTES * self.capacity)))
 
     def visit_in(self, order):
-        order = order.astype(np.int64)
-        self.arrays.append(order)
-        self.order = <const int64_t*> address(order)
+        self.order_array = order.astype(np.int64)
+        self.order = <const int64_t*> address(self.order_array)
 
     def merge_from(self, parts):
         """From now on, answer from what `gather` returned for each part of the rows."""

@@ -64,12 +64,13 @@ cdef class Metric:
     cdef bint embeds_direction, centres_rows  # as a unit vector; after subtracting the row's mean
     cdef bint has_relative_error  # so that a query's error covers that of the rows near it
     cdef bint is_tight  # whether rows are, as a rule, the whole `reach` of their key apart
+    cdef double distortion  # the most that `reach` can exceed their distance by, as a factor
 
     def __init__(self, Py_ssize_t n_columns, Geometry geometry=NO_GEOMETRY, double passes=1):
         """`passes` is the cost of a distance, in units of one plain sum over the columns."""
         self.n_columns = self.n_axes = n_columns
         self.padded = round_up(n_columns, PADDING)
-        self.geometry, self.is_tight = geometry, True
+        self.geometry, self.is_tight, self.distortion = geometry, True, 1
         self.least_key = -INFINITY if geometry in (NO_GEOMETRY, NEGATED_DOT) else 0
         self.cost = passes * ((0.7 if passes < 3 else 2) + 0.45 * self.padded / WIDE_LANES)
         self.largest_cell = LARGEST_VALUE

@@ -46,6 +46,7 @@ cdef class Minkowski(Linear):
         self.p, self.is_tight = p, p == filter_p
         self.has_relative_error = True
         self.stretch = pow(n_columns, max(0, 1 / filter_p - 1 / p))  # Hölder's inequality
+        self.distortion = pow(n_columns, fabs(1 / filter_p - 1 / p))
         self.factors, self.origin = self.padded_copy(factors), self.padded_copy(origin)
         self.factor_cells = <const double*> address(self.factors)
         self.origin_cells = <const double*> address(self.origin)

@@ -12,16 +12,18 @@ cdef class Request:
     to get the rows that tie with the k-th.
     """
     cdef Metric metric
-    cdef Matrix data, queries
-    cdef Py_ssize_t k, capacity
-    cdef double widening
+    cdef readonly Matrix data, queries
+    cdef readonly Py_ssize_t k, capacity
+    cdef readonly double widening
+    cdef readonly tuple arrays  # radii, query_ids, mask, groups and query_groups, or None for each
+    cdef readonly dict shared  # what a searcher keeps for all the threads
     cdef const int64_t* query_ids  # the query for each position of the result; NULL for all
     cdef const double* radii  # for each position
-    cdef bint skips_own_row
+    cdef readonly bint skips_own_row
     cdef const uint8_t* mask
     cdef const int64_t* groups
     cdef const int64_t* query_groups
-    cdef bint is_cancelled
+    cdef readonly bint is_cancelled
     cdef Py_ssize_t n_found, most_found  # pairs in all, for a search by radius
     # The work that depended on the data, for the planner:
     cdef readonly double filter_cost

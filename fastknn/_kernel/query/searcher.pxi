@@ -6,7 +6,7 @@ cdef class Searcher:
     """
     cdef public object method  # that built it
     cdef public double query_cost  # in rough nanoseconds, as the planner found it
-    cdef double batch_cost  # of reading its memory, which a batch of queries shares
+    cdef readonly double batch_cost  # of reading its memory, which a batch of queries shares
     cdef readonly Py_ssize_t batch  # how many queries it likes to take at once
     cdef readonly bint is_divisible  # whether threads can share its rows
     cdef readonly Py_ssize_t n_rows

@@ -1,0 +1,179 @@
+"""The filter that a CudaSearcher calls: it keeps the card a few batches ahead of the CPU."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+import torch
+
+from .._data.table import Array, Ints
+from .._kernel import kernel
+from .card import Card
+from .points import quantize, round_up, upload_points
+from .shard import TILE, Shard, row_bytes
+from .stages import QUERY_BLOCK, Queries, Wanted, filter_shard
+
+# Shares of the card's free memory.
+RESIDENT_SHARE = 0.7  # Rows that need more are streamed through the card,
+SHARD_SHARE = 0.3  # this much at a time.
+LISTS_SHARE, STREAMED_QUERIES_SHARE = 0.4, 0.15
+
+MOST_QUERIES = 8192  # of one launch
+MOST_PRODUCTS = 1e14  # of one launch, which keeps Ctrl-C and progress bars prompt
+MOST_STREAMED_BYTES = 2**29  # of the queries and candidates that share a pass over streamed rows
+BATCHES_AHEAD = 2
+STRETCH_SLACK = 2.0**-20  # so that a cutoff clears the CPU's own allowance for rounding
+
+
+@dataclass
+class Batch:
+    """The candidates for consecutive positions of a search. The arrays have a row for each."""
+
+    start: int
+    cutoffs: Array
+    bounds: Array
+    positions: Array
+    wait: Callable[[], None]  # until the arrays are filled
+    n_unrefined: int
+    held_in: dict[int, "Batch"]
+
+    def release(self, n_queries: int) -> None:
+        """Count so many as refined, and let go of the batch after the last."""
+        self.n_unrefined -= n_queries
+        if not self.n_unrefined:
+            self.held_in.pop(self.start, None)
+
+
+class Filter:
+    """A searcher's rows, kept on the card if they fit, and else sent again for each batch."""
+
+    def __init__(
+        self, card: Card, searcher: kernel.CudaSearcher, data: kernel.Matrix, workers: int | None
+    ) -> None:
+        self.card, self.workers = card, workers
+        self._resident: list[Shard] | None = None
+        with card.in_use():
+            if searcher.n_rows * row_bytes(searcher.n_axes) <= RESIDENT_SHARE * card.free_bytes():
+                self._resident = list(self.shards(searcher, data, max(searcher.n_rows, 1)))
+                card.checkpoint()()  # Another thread may search on another stream.
+
+    @property
+    def is_resident(self) -> bool:
+        return self._resident is not None
+
+    def shards(self, searcher: kernel.CudaSearcher, data: kernel.Matrix, size: int) -> Iterator[Shard]:
+        if self._resident is not None:
+            return iter(self._resident)
+        starts = range(0, searcher.n_rows, size)
+        return (Shard(self.card, searcher, data, at, at + size, self.workers) for at in starts)
+
+    def candidates(self, searcher: kernel.CudaSearcher, request: kernel.Request, position: int) -> Batch:
+        """The batch with this position. Any of the search's threads may ask."""
+        pipeline: Pipeline | None = request.shared.get(searcher)
+        if pipeline is None or not (batch := pipeline.ready(position)):
+            with self.card.in_use():
+                if searcher not in request.shared:
+                    request.shared[searcher] = Pipeline(self, searcher, request)
+                batch = request.shared[searcher].advance(searcher, request, position)
+        batch.wait()
+        return batch
+
+
+class Pipeline:
+    """One search's batches, from when the card is given them until the CPU has refined them."""
+
+    def __init__(self, filter: Filter, searcher: kernel.CudaSearcher, request: kernel.Request) -> None:
+        self._filter, card = filter, filter.card
+        self._radii, self._query_ids, mask, groups, self._query_groups = request.arrays
+        self._count = len(request.queries.array if self._query_ids is None else self._query_ids)
+        self._mask = None if mask is None else card.upload(torch.tensor(mask))
+        self._wanted = wanted = Wanted(
+            request.k if request.k < len(request.data.array) else None,
+            request.widening * searcher.distortion - 1 + STRETCH_SLACK,
+            searcher.is_product,
+            None if groups is None else card.upload(torch.tensor(groups)),
+        )
+        free, n_axes = card.free_bytes(), searcher.n_axes
+        self._shard_rows = int(SHARD_SHARE * free / row_bytes(n_axes)) // TILE * TILE
+        most = min(LISTS_SHARE * free / wanted.query_bytes, MOST_QUERIES)
+        if most < 1 or not (filter.is_resident or self._shard_rows):
+            raise card.out_of_memory()
+        most = min(most, max(MOST_PRODUCTS / (1 + searcher.n_rows * n_axes), QUERY_BLOCK))
+        self._launch_size = self._batch_size = int(most) // QUERY_BLOCK * QUERY_BLOCK or int(most)
+        if not filter.is_resident:
+            n_shards = math.ceil(searcher.n_rows / self._shard_rows)
+            query_bytes = row_bytes(n_axes) + 16 * wanted.width * n_shards
+            room = min(STREAMED_QUERIES_SHARE * free, MOST_STREAMED_BYTES)
+            self._batch_size = max(1, int(room / query_bytes))
+        self._batches: dict[int, Batch] = {}
+        self._launched: set[int] = set()
+
+    def ready(self, position: int) -> Batch | None:
+        """The batch with this position, unless it is time to launch it or another."""
+        starts = self._starts_from(position)
+        return self._batches.get(starts[0]) if self._launched.issuperset(starts) else None
+
+    def advance(self, searcher: kernel.CudaSearcher, request: kernel.Request, position: int) -> Batch:
+        for start in (starts := self._starts_from(position)):
+            if start not in self._launched:
+                self._batches[start] = self._launch(searcher, request, start)
+                self._launched.add(start)
+        return self._batches[starts[0]]
+
+    def _starts_from(self, position: int) -> range:
+        size, n_ahead = self._batch_size, BATCHES_AHEAD * self._filter.is_resident
+        return range(position // size * size, self._count, size)[: 1 + n_ahead]
+
+    def _launch(self, searcher: kernel.CudaSearcher, request: kernel.Request, start: int) -> Batch:
+        card, stop = self._filter.card, min(start + self._batch_size, self._count)
+        ids = np.arange(start, stop) if self._query_ids is None else self._query_ids[start:stop]
+        cutoffs = np.full(len(ids), np.inf, np.float32)
+        if self._radii is not None:
+            cutoffs = searcher.cutoffs_for(self._radii[start:stop])
+        is_zero = searcher.find_zeros(request.queries, ids, 0, len(ids))
+        cutoffs[is_zero] = -np.inf  # The search answers these without asking any searcher.
+        parts = [slice(at, at + self._launch_size) for at in range(0, len(ids), self._launch_size)]
+        queries = [self._upload(searcher, request, ids[part], cutoffs[part]) for part in parts]
+
+        n_shards = 1 if self._filter.is_resident else math.ceil(searcher.n_rows / self._shard_rows)
+        shape = len(ids), n_shards, self._wanted.width
+        bounds, positions = card.empty(*shape).fill_(math.inf), card.empty(*shape, dtype=torch.int32)
+        shards = self._filter.shards(searcher, request.data, self._shard_rows)
+        for number in count():
+            if request.is_cancelled:
+                raise kernel.Cancelled
+            if (shard := next(shards, None)) is None:
+                break
+            eligible = shard.eligible_bits(self._mask)
+            for part, some in zip(parts, queries, strict=True):
+                found = filter_shard(shard, eligible, some, self._wanted)
+                bounds[part, number], positions[part, number] = found
+            del shard  # before the next one takes its memory
+        final = torch.cat([some.cutoffs[: len(some.own_rows)] for some in queries])
+        arrays = [card.download(each).numpy() for each in (final, bounds.flatten(1), positions.flatten(1))]
+        n_unrefined = len(ids) - int(is_zero.sum())
+        return Batch(start, *arrays, card.checkpoint(), n_unrefined, self._batches)
+
+    def _upload(
+        self, searcher: kernel.CudaSearcher, request: kernel.Request, ids: Ints, cutoffs: Array
+    ) -> Queries:
+        card, padded = self._filter.card, round_up(len(ids), QUERY_BLOCK)
+        points = upload_points(card, searcher, request.queries, ids, self._filter.workers)
+        order = torch.arange(padded, device=card.device).clamp_(max=len(ids) - 1)
+        codes = quantize(card, points, order, points.notes[order, 0])
+
+        def upload(array: Array) -> torch.Tensor:
+            tensor = torch.from_numpy(array)
+            return card.upload(card.staging(len(array), dtype=tensor.dtype).copy_(tensor))
+
+        on_card = upload(np.append(cutoffs, np.full(padded - len(ids), -np.inf, np.float32)))
+        on_card.masked_fill_(codes.errors.isinf(), -math.inf)
+        return Queries(
+            points,
+            codes,
+            on_card,
+            upload(ids.copy() if request.skips_own_row else np.full(len(ids), -1)),
+            None if self._query_groups is None else upload(self._query_groups[ids]),
+        )
