@@ -7,6 +7,7 @@ which the two agree: those in which every line is one full row.
 import io
 import re
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import reduce
 from itertools import chain, islice
@@ -26,7 +27,7 @@ from .layout import Known, find_layout
 from .records import LINES, SPACES, Record, fitted, has_stray_quote, records
 
 _SAMPLE_LINES, _SAMPLE_LETTERS = 30, 1 << 16  # the layout is judged on about this much
-_BLOCK_LETTERS, _BLOCK_LINES = 1 << 20, 256  # either repays Arrow's cost for each column
+_BLOCK_LETTERS, _BLOCK_LINES = 1 << 21, 2048  # either repays Arrow's cost for each column
 _MOST_ARROW_COLUMNS = 4096  # its parser was measured to hold 10 kB for each
 _SKIPPED_LINES_KEPT = 5
 _CHOOSE_COLUMNS = "; if the column is no feature, choose the features with --columns"
@@ -56,7 +57,7 @@ class DelimitedTable(Table):
     def batches(self, columns: list[int], start: int, size: int) -> Iterator[tuple[int, Batch]]:
         layout, row, first_cell = self._layout, 0, ""
         spare = sorted(set(range(layout.width)) - set(layout.columns))
-        for block in self._blocks(size):
+        for block in _one_ahead(self._blocks(size // 2 + 1)):
             for column in spare:
                 if (filled := pc.invert(_is_blank(block[column]))).true_count:
                     where = "after its last" if column > layout.columns[-1] else "in an unnamed"
@@ -98,7 +99,7 @@ class DelimitedTable(Table):
         # Where a thousand is 1.000, cells are not separated by commas or spaces.
         grouping = "," if self._layout.delimiter in (",", SPACES) else ",."
         positions = [self._layout.columns[column] for column in columns]
-        blocks = self._blocks(text.nbytes)
+        blocks = self._blocks(min(text.nbytes, _BLOCK_LETTERS // 4))
         texts = (pa.concat_arrays([block[i] for i in positions]) for block in blocks)
         self._decimal = numerals.find_decimal(texts, grouping)
         if self._decimal is None:
@@ -113,8 +114,9 @@ class DelimitedTable(Table):
         blanks: list[int] = []
         with self._open(layout.top_lines) as file:
             while text := file.read(letters) + file.readline():
-                end, shifting = line + _count_lines(text), len(blanks)
-                if block := self._split_by_arrow(text, end - line):
+                data = (text if text.endswith(("\n", "\r")) else text + "\n").encode()
+                end, shifting = line + _count_lines(data), len(blanks)
+                if block := self._split_by_arrow(data, end - line):
                     line = end
                 else:
                     rows: list[list[str]] = []
@@ -135,12 +137,11 @@ class DelimitedTable(Table):
                     yield block
                     row += len(block[0])
 
-    def _split_by_arrow(self, text: str, lines: int) -> Batch | None:
-        """Return the columns of `text`, or None unless each of its lines is one full row."""
+    def _split_by_arrow(self, data: bytes, lines: int) -> Batch | None:
+        """Return the columns of `data`, or None unless each of its lines is one full row."""
         delimiter = self._layout.delimiter
-        if self._layout.width > _MOST_ARROW_COLUMNS or _needs_records(text, delimiter):
+        if self._layout.width > _MOST_ARROW_COLUMNS or _needs_records(data, delimiter):
             return None
-        data = (text if text.endswith(("\n", "\r")) else text + "\n").encode()
         names = list(map(str, range(self._layout.width)))
         try:
             table = pyarrow.csv.read_csv(
@@ -216,24 +217,36 @@ def _sample(lines: Iterable[str]) -> list[str]:
     return sample
 
 
+def _one_ahead(blocks: Iterator[Batch]) -> Iterator[Batch]:
+    """Read and split the next block in a thread, while the caller converts this one."""
+    with ThreadPoolExecutor(1) as pool:
+        ahead = pool.submit(next, blocks, None)
+        while block := ahead.result():
+            ahead = pool.submit(next, blocks, None)
+            yield block
+
+
 def _columns(rows: list[list[str]]) -> Batch:
     cells = pa.array(list(chain.from_iterable(zip(*rows, strict=True))), pa.string())
     return [cells.slice(start, len(rows)) for start in range(0, len(cells), len(rows))]
 
 
-def _count_lines(text: str) -> int:
-    lone_returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
-    return text.count("\n") + lone_returns + (not text.endswith(("\n", "\r")))
+def _count_lines(data: bytes) -> int:
+    codes = np.frombuffer(data, np.uint8)  # NumPy counts several times faster than `bytes` does
+    ends = codes == ord("\n")
+    if b"\r" in data:  # which ends a line too, unless a line feed follows
+        ends |= (codes == ord("\r")) & ~np.append(ends[1:], False)
+    return int(np.count_nonzero(ends))
 
 
-def _needs_records(text: str, delimiter: str) -> bool:
+def _needs_records(data: bytes, delimiter: str) -> bool:
     """Tell whether Arrow might find other cells than `records` does in lines of the right width."""
     if delimiter == SPACES:  # Arrow takes each space for a delimiter, and no tab
-        padding = ("  ", "\t", " \n", " \r", "\n ", "\r ")
-        return text[0] == " " or text[-1] == " " or any(mark in text for mark in padding)
+        padding = (b"  ", b"\t", b" \n", b" \r", b"\n ", b"\r ")
+        return data.startswith(b" ") or any(mark in data for mark in padding)
     if delimiter == LINES:
-        return '"' in text
-    return '"' in text and ' "' in text  # Arrow sees no quote after a space
+        return b'"' in data
+    return b'"' in data and b' "' in data  # Arrow sees no quote after a space
 
 
 def _is_blank(array: pa.Array) -> pa.Array:
