@@ -5,7 +5,7 @@ import pytest
 
 from fastknn._kernel import available_levels, use_level
 
-pytest.register_assert_rewrite("harness", "oracle")
+pytest.register_assert_rewrite("harness", "oracle", "stress")
 
 
 def pytest_addoption(parser):

@@ -23,10 +23,16 @@ class Card:
         number, n_cards = torch.device(name).index, torch.cuda.device_count()
         if not (torch.version.cuda and torch.cuda.is_available()):
             cause = "finds no NVIDIA card" if torch.version.cuda else "was built without CUDA"
-            raise RuntimeError(f"device={name!r} needs a GPU, but PyTorch {torch.__version__} {cause}")
+            raise RuntimeError(
+                f"device={name!r} needs a GPU, but PyTorch {torch.__version__} {cause}"
+            )
         if number is not None and number >= n_cards:
-            raise RuntimeError(f"there is no device {name!r}: PyTorch finds {n_cards}, numbered from 0")
-        self.device = torch.device("cuda", torch.cuda.current_device() if number is None else number)
+            raise RuntimeError(
+                f"there is no device {name!r}: PyTorch finds {n_cards}, numbered from 0"
+            )
+        self.device = torch.device(
+            "cuda", torch.cuda.current_device() if number is None else number
+        )
         found = torch.cuda.get_device_properties(self.device)
         if found.major < OLDEST_ARCHITECTURE:
             raise RuntimeError(
@@ -39,9 +45,14 @@ class Card:
     def in_use(self) -> Iterator[None]:
         """All work on the card is started inside this."""
         try:
-            with _launching, nullcontext() if self.is_interpreted else torch.cuda.device(self.device):
+            with (
+                _launching,
+                nullcontext() if self.is_interpreted else torch.cuda.device(self.device),
+            ):
                 yield
-        except RuntimeError as error:  # PyTorch's allocator, its driver and Triton each have a kind.
+        except (
+            RuntimeError
+        ) as error:  # PyTorch's allocator, its driver and Triton each have a kind.
             if "out of memory" not in str(error):
                 raise
             raise self.out_of_memory() from None

@@ -63,13 +63,17 @@ class Filter:
     def is_resident(self) -> bool:
         return self._resident is not None
 
-    def shards(self, searcher: kernel.CudaSearcher, data: kernel.Matrix, size: int) -> Iterator[Shard]:
+    def shards(
+        self, searcher: kernel.CudaSearcher, data: kernel.Matrix, size: int
+    ) -> Iterator[Shard]:
         if self._resident is not None:
             return iter(self._resident)
         starts = range(0, searcher.n_rows, size)
         return (Shard(self.card, searcher, data, at, at + size, self.workers) for at in starts)
 
-    def candidates(self, searcher: kernel.CudaSearcher, request: kernel.Request, position: int) -> Batch:
+    def candidates(
+        self, searcher: kernel.CudaSearcher, request: kernel.Request, position: int
+    ) -> Batch:
         """The batch with this position. Any of the search's threads may ask."""
         pipeline: Pipeline | None = request.shared.get(searcher)
         if pipeline is None or not (batch := pipeline.ready(position)):
@@ -84,7 +88,9 @@ class Filter:
 class Pipeline:
     """One search's batches, from when the card is given them until the CPU has refined them."""
 
-    def __init__(self, filter: Filter, searcher: kernel.CudaSearcher, request: kernel.Request) -> None:
+    def __init__(
+        self, filter: Filter, searcher: kernel.CudaSearcher, request: kernel.Request
+    ) -> None:
         self._filter, card = filter, filter.card
         self._radii, self._query_ids, mask, groups, self._query_groups = request.arrays
         self._count = len(request.queries.array if self._query_ids is None else self._query_ids)
@@ -115,7 +121,9 @@ class Pipeline:
         starts = self._starts_from(position)
         return self._batches.get(starts[0]) if self._launched.issuperset(starts) else None
 
-    def advance(self, searcher: kernel.CudaSearcher, request: kernel.Request, position: int) -> Batch:
+    def advance(
+        self, searcher: kernel.CudaSearcher, request: kernel.Request, position: int
+    ) -> Batch:
         for start in (starts := self._starts_from(position)):
             if start not in self._launched:
                 self._batches[start] = self._launch(searcher, request, start)
@@ -139,7 +147,10 @@ class Pipeline:
 
         n_shards = 1 if self._filter.is_resident else math.ceil(searcher.n_rows / self._shard_rows)
         shape = len(ids), n_shards, self._wanted.width
-        bounds, positions = card.empty(*shape).fill_(math.inf), card.empty(*shape, dtype=torch.int32)
+        bounds, positions = (
+            card.empty(*shape).fill_(math.inf),
+            card.empty(*shape, dtype=torch.int32),
+        )
         shards = self._filter.shards(searcher, request.data, self._shard_rows)
         for number in count():
             if request.is_cancelled:
@@ -152,7 +163,9 @@ class Pipeline:
                 bounds[part, number], positions[part, number] = found
             del shard  # before the next one takes its memory
         final = torch.cat([some.cutoffs[: len(some.own_rows)] for some in queries])
-        arrays = [card.download(each).numpy() for each in (final, bounds.flatten(1), positions.flatten(1))]
+        arrays = [
+            card.download(each).numpy() for each in (final, bounds.flatten(1), positions.flatten(1))
+        ]
         n_unrefined = len(ids) - int(is_zero.sum())
         return Batch(start, *arrays, card.checkpoint(), n_unrefined, self._batches)
 

@@ -31,9 +31,9 @@ BEYOND_ALL = tl.constexpr(2.0**44)
 
 
 @triton.jit
-def summing_error(N_AXES: tl.constexpr):
+def summing_error(n_axes):
     """The most that a float32 sum over the axes is off by, as a share of its terms' magnitudes."""
-    return (N_AXES + 16) * 2.0**-23
+    return (n_axes + 16) * 2.0**-23
 
 
 @triton.jit
@@ -46,7 +46,7 @@ def quantize(
     scales,
     squares,
     errors,
-    N_AXES: tl.constexpr,
+    n_axes,
     WIDTH: tl.constexpr,
     STEP: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -61,14 +61,14 @@ def quantize(
     square, residual = tl.zeros((BLOCK, STEP), tl.int32), tl.zeros((BLOCK, STEP), tl.float32)
     for first in range(0, WIDTH, STEP):
         axis = first + tl.arange(0, STEP)[None, :]
-        point = tl.load(points + source[:, None] * N_AXES + axis, axis < N_AXES, 0.0)
+        point = tl.load(points + source[:, None] * n_axes + axis, axis < n_axes, 0.0)
         code = tl.floor(point / scale[:, None] + 0.5)
         gap = point - code * scale[:, None]
         tl.store(codes + row[:, None] * WIDTH + axis, code.to(tl.int8))
         square += code.to(tl.int32) * code.to(tl.int32)
         residual += gap * gap
     squared_length = tl.sum(square, 1).to(tl.float32) * scale * scale
-    error = tl.sqrt(tl.sum(residual, 1)) * (1 + summing_error(N_AXES))
+    error = tl.sqrt(tl.sum(residual, 1)) * (1 + summing_error(n_axes))
     error += tl.sqrt(squared_length) * POINT_SLACK + UNDERFLOW_SLACK
     tl.store(scales + row, scale)
     tl.store(squares + row, squared_length)
@@ -118,7 +118,7 @@ def scan(
     inverse_scale = 1 / tl.load(query_scales + query)
     square, error = tl.load(query_squares + query), tl.load(query_errors + query)
     if IS_PRODUCT:
-        cutoff = tl.clamp(tl.load(cutoffs + query), -BEYOND_ALL**2, BEYOND_ALL**2)
+        cutoff = tl.clamp(tl.load(cutoffs + query), -(BEYOND_ALL**2), BEYOND_ALL**2)
     else:
         cutoff = tl.clamp(tl.load(cutoffs + query), 0.0, BEYOND_ALL)
     axis, lane, word = tl.arange(0, STEP), tl.arange(0, TILE), tl.arange(0, WORDS)[None, :]
@@ -141,7 +141,9 @@ def scan(
         else:
             dots = tl.zeros((BLOCK, TILE), tl.int32)
             for first in range(0, WIDTH, STEP):
-                dots = tl.dot(tl.load(left + first), tl.load(right + first), dots, out_dtype=tl.int32)
+                dots = tl.dot(
+                    tl.load(left + first), tl.load(right + first), dots, out_dtype=tl.int32
+                )
         passes = tl.reshape(dots >= least.to(tl.int32)[:, None], (BLOCK, 16, WORDS, 2))
         found = tl.sum(tl.sum(tl.where(passes, bits, 0), 3), 1)
         found &= kept
@@ -176,7 +178,9 @@ def list_rows(hits, counts, rows, starts, stops, n_lists, room, capacity, BLOCK:
                 lowest = word & -word
                 bit = count_bits(lowest - 1)
                 is_stored = (word != 0) & (slot + step < capacity)
-                tl.store(rows + query * capacity + slot + step, base + bit // 2 * 8 + bit % 2, is_stored)
+                tl.store(
+                    rows + query * capacity + slot + step, base + bit // 2 * 8 + bit % 2, is_stored
+                )
                 word ^= lowest
             stop += tl.sum(n_bits)
     tl.store(stops + query, stop)
@@ -199,8 +203,8 @@ def bound_keys(
     starts,
     stops,
     capacity,
+    n_axes,
     IS_PRODUCT: tl.constexpr,
-    N_AXES: tl.constexpr,
     STEP: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
@@ -210,20 +214,24 @@ def bound_keys(
     stop = tl.where(stop > capacity, 0, stop)
     for first in range(start + tl.program_id(1) * BLOCK, stop, tl.num_programs(1) * BLOCK):
         slot = first + tl.arange(0, BLOCK)
-        source = tl.load(order + tl.load(rows + query * capacity + slot, slot < stop, 0)).to(tl.int64)
+        source = tl.load(order + tl.load(rows + query * capacity + slot, slot < stop, 0)).to(
+            tl.int64
+        )
         total, magnitude = tl.zeros((BLOCK, STEP), tl.float32), tl.zeros((BLOCK, STEP), tl.float32)
-        for first_axis in range(0, N_AXES, STEP):
+        for first_axis in range(0, n_axes, STEP):
             axis = first_axis + tl.arange(0, STEP)[None, :]
-            ours = tl.load(queries + query * N_AXES + axis, axis < N_AXES, 0.0)
-            theirs = tl.load(points + source[:, None] * N_AXES + axis, axis < N_AXES, 0.0)
+            ours = tl.load(queries + query * n_axes + axis, axis < n_axes, 0.0)
+            theirs = tl.load(points + source[:, None] * n_axes + axis, axis < n_axes, 0.0)
             if IS_PRODUCT:
                 total -= ours * theirs
                 magnitude += tl.abs(ours * theirs)
             else:
                 total += (ours - theirs) * (ours - theirs)
         key = tl.sum(total, 1) if IS_PRODUCT else tl.sqrt(tl.sum(total, 1))
-        slack = (tl.sum(magnitude, 1) if IS_PRODUCT else key) * summing_error(N_AXES)
-        slack += tl.load(query_notes + 2 * query + 1) + tl.load(notes + 2 * source + 1) + UNDERFLOW_SLACK
+        slack = (tl.sum(magnitude, 1) if IS_PRODUCT else key) * summing_error(n_axes)
+        slack += (
+            tl.load(query_notes + 2 * query + 1) + tl.load(notes + 2 * source + 1) + UNDERFLOW_SLACK
+        )
         row_id = tl.load(row_ids + source)
         is_skipped = row_id == tl.load(own_rows + query)
         if groups is not None:
@@ -239,10 +247,26 @@ def in_float_order(bits):
     return bits ^ (bits >> 31 & 0x7FFFFFFF)
 
 
+@triton.jit
+def key_of_rank(keys, size, rank, BLOCK: tl.constexpr):
+    """The `rank`-th lowest, by bisection. Each step moves one end of the range on to a key."""
+    low, high = tl.full((), -(2**31), tl.int32), tl.full((), 2**31 - 1, tl.int32)
+    while low < high:
+        middle, n_below, below, above = (low & high) + ((low ^ high) >> 1), 0, low, high
+        for first in range(0, size, BLOCK):
+            slot = first + tl.arange(0, BLOCK)
+            key = in_float_order(
+                tl.load(keys + slot, slot < size, INFINITY).to(tl.int32, bitcast=True)
+            )
+            n_below += tl.sum((key <= middle).to(tl.int32))
+            below = tl.maximum(below, tl.max(tl.where(key <= middle, key, low)))
+            above = tl.minimum(above, tl.min(tl.where(key <= middle, high, key)))
+        low, high = tl.where(n_below < rank, above, low), tl.where(n_below < rank, high, below)
+    return in_float_order(low).to(tl.float32, bitcast=True)
+
+
 @triton.jit(do_not_specialize=["rank", "capacity"])
-def select(
-    rows, lows, highs, starts, stops, cutoffs, rank, stretch, capacity, BLOCK: tl.constexpr
-):
+def select(rows, lows, highs, starts, stops, cutoffs, rank, stretch, capacity, BLOCK: tl.constexpr):
     """Speculate that no key beyond the `rank`-th lowest is wanted, and compact the query's list.
 
     That key is raised by `stretch` of itself. `starts` gets the length.
@@ -252,15 +276,7 @@ def select(
     cutoff, size = tl.load(cutoffs + query), tl.load(stops + query)
     cutoff, size = tl.where(size > capacity, -INFINITY, cutoff), tl.where(size > capacity, 0, size)
     if size >= rank:
-        least = tl.full((), -(2**31), tl.int32)
-        for bit in range(32):  # The key's bits are found one at a time, from the highest.
-            trial, n_below = least + (1 << 31 - bit), 0
-            for first in range(0, size, BLOCK):
-                slot = first + tl.arange(0, BLOCK)
-                high = tl.load(highs + slot, slot < size, INFINITY).to(tl.int32, bitcast=True)
-                n_below += tl.sum((in_float_order(high) < trial).to(tl.int32))
-            least = tl.where(n_below < rank, trial, least)
-        key = in_float_order(least).to(tl.float32, bitcast=True)
+        key = key_of_rank(highs, size, rank, BLOCK)
         cutoff = tl.minimum(cutoff, key + tl.abs(key) * stretch)
     n_kept = 0
     for first in range(0, size, BLOCK):

@@ -61,7 +61,10 @@ def filter_shard(
     """The lower bounds of each query's candidates, padded with infinity, and their positions."""
     card, (count, n_axes), capacity = shard.card, queries.points.cells.shape, wanted.capacity
     step, n_tiles = axis_step(n_axes), shard.stage_ends[-1]
-    rows, (lows, highs) = card.empty(count, capacity, dtype=torch.int32), card.empty(2, count, capacity)
+    rows, (lows, highs) = (
+        card.empty(count, capacity, dtype=torch.int32),
+        card.empty(2, count, capacity),
+    )
     starts = card.empty(count, dtype=torch.int32).zero_()
     stops = torch.empty_like(starts)
     n_blocks = len(queries.cutoffs) // QUERY_BLOCK
@@ -85,8 +88,8 @@ def filter_shard(
         kernels.bound_keys[count, n_bound_shares](
             *(*queries.points, queries.own_rows, queries.groups),
             *(*shard.points, shard.order, shard.row_ids, wanted.groups),
-            *(rows, lows, highs, starts, stops, capacity),
-            *(wanted.is_product, n_axes, step, BOUND_BLOCK),
+            *(rows, lows, highs, starts, stops, capacity, n_axes),
+            *(wanted.is_product, step, BOUND_BLOCK),
             num_warps=1,
         )
         rank = safe_rank(wanted.k, last / n_tiles) if wanted.k else capacity + 1

@@ -119,8 +119,7 @@ class Dataset:
         name = check_device(device)
         if name != (self.offload and self.offload.card.name):
             self.offload = Offload(name, self.metric) if name else None
-            # The interpreter is for testing the GPU's kernels, so it gets even the smallest job.
-            self.allows_direct = not (self.offload and self.offload.card.is_interpreted)
+            self.allows_direct = not (self.offload and self.offload.takes_every_job)
 
     def build(self) -> None:
         """Make the final plan, if that has not been done."""

@@ -41,10 +41,17 @@ class Offload:
         self._lock = threading.Lock()
 
     @property
+    def takes_every_job(self) -> bool:
+        """The interpreter is for testing the kernels, so it gets even the smallest."""
+        return self.card.is_interpreted
+
+    @property
     def holds_rows(self) -> bool:
         return bool(self._searchers)
 
-    def plan_for(self, plan: kernel.Plan, problem: kernel.Problem, workers: int | None) -> kernel.Plan:
+    def plan_for(
+        self, plan: kernel.Plan, problem: kernel.Problem, workers: int | None
+    ) -> kernel.Plan:
         """The same plan, with the card in front of its first few searchers, or of none."""
         if not self.method or problem.k > LARGEST_K:
             return plan
@@ -80,7 +87,7 @@ class Offload:
         with_card = CALL_COST + (0 if is_there else cost.build)
         with_card += n_queries * max(cost.fixed, cost.variable / n_threads)
         without = (on_cpu.batch_cost + n_queries * on_cpu.query_cost) / n_threads
-        return with_card < without or self.card.is_interpreted
+        return with_card < without or self.takes_every_job
 
     def _build(
         self,

@@ -3,109 +3,13 @@
 pytest tests/kernel/test_stress.py --cases 100000 --seed 2000
 """
 
-from contextlib import ExitStack
-from itertools import pairwise
-
-import awkward
-import harness
-import numpy as np
-import oracle
 import pytest
-
-import fastknn
-from fastknn._kernel import available_levels, use_level
-from fastknn._metrics.registry import METRICS
+from stress import run_cases
 
 SLICES = 8
-DRAWN_METRICS = [*METRICS, *["euclidean"] * 8, "manhattan", "inner_product"]
-SCALES = [1e-322, 1e-308, 1e-160, 1e-45, 1e-20, 1e20, 1e39, 1e140, 1e160, 1e300]
-LARGEST = {"sqeuclidean": 1e140, "inner_product": 1e140, "minkowski": 1e290}
-
-
-def size(rng, most):
-    return int(np.exp(rng.uniform(0, np.log(most + 1))))
-
-
-def draw_rows(rng, metric, count, d):
-    largest = min(rng.choice(SCALES), LARGEST.get(metric, np.inf)) if rng.random() < 0.4 else None
-    kind = rng.choice(list(awkward.KINDS))
-    rows = awkward.rows_for(rng, metric, kind, count, d, largest)
-    if isinstance(rows, list) or rows.dtype == np.uint8:
-        return rows
-    if rng.random() < 0.3 and np.abs(rows).max() < 1e38:
-        with np.errstate(under="ignore"):
-            return rows.astype(np.float32)
-    return rows.astype(np.uint8) if np.isin(rows, range(5)).all() else rows
-
-
-def laid_out(rng, rows):
-    return rows if isinstance(rows, list) else rng.choice(list(awkward.LAYOUTS.values()))(rows)
-
-
-def draw_restrictions(rng, n, m, self_search):
-    restrictions = {}
-    if rng.random() < 0.25:
-        restrictions["mask"] = rng.random(n) < rng.choice([0.02, 0.5, 0.95])
-    if rng.random() < 0.25:
-        n_groups = rng.choice([2, 5, n])
-        restrictions["groups"] = rng.integers(n_groups, size=n)
-        if not self_search or rng.random() < 0.3:
-            restrictions["query_groups"] = rng.integers(n_groups + 1, size=m)
-    return restrictions
-
-
-def build(rng, data, metric, algorithm, params):
-    """An index built at once, or grown by a few additions."""
-    cuts = np.unique(rng.integers(1, len(data) + 1, rng.choice([0, 0, 1, 4])))
-    first, *others = (data[a:b] for a, b in pairwise([0, *cuts[cuts < len(data)], len(data)]))
-    index = fastknn.Index(laid_out(rng, first), metric, algorithm=algorithm, **params)
-    for rows in others:
-        index.add(laid_out(rng, rows))
-    return index
-
-
-def run_case(number):
-    rng = np.random.default_rng(number)
-    metric = rng.choice(DRAWN_METRICS).item()
-    sign, self_search = harness.sign_of(metric), rng.random() < 0.15
-    n = size(rng, 80) if self_search else size(rng, 40) * size(rng, 100)
-    d = size(rng, 200 if n < 300 and not self_search else 24)
-    if metric == "levenshtein":
-        n = min(n, 100)
-    elif n < 200 and not self_search and rng.random() < 0.1:
-        d += 127  # enough for a projection
-    m = n if self_search else size(rng, 30 if n * d < 5000 else 4)
-    rows, params = draw_rows(rng, metric, n + m, d), awkward.params_for(rng, metric, d)
-    data, queries = rows[:n], rows[:n] if self_search else rows[n:]
-    restrictions = draw_restrictions(rng, n, m, self_search)
-    table = harness.true_keys(queries, data, metric, **params)
-    table = oracle.eligible(table, self_search=self_search, **restrictions)
-    queries = None if self_search else laid_out(rng, queries)
-
-    with ExitStack() as stack:
-        stack.enter_context(use_level(rng.choice(available_levels()).item()))
-        algorithm, options = "auto", dict(restrictions)
-        if rng.random() < 0.85:
-            algorithm = rng.choice(harness.methods_for(data, metric, **params))
-        if rng.random() < 0.2:
-            options["workers"] = rng.integers(1, 5)
-            stack.enter_context(harness.eager_threads())
-        index = build(rng, data, metric, algorithm, params)
-        if n_eligible := np.isfinite(table).sum(axis=1).min():
-            k = size(rng, n_eligible)
-            oracle.check_nearest(index.query(queries, k, **options), table, k, sign)
-        radii, cap = harness.radii_on_rows(rng, table, sign), rng.choice([None, size(rng, 20)])
-        oracle.check_within(
-            index.query_radius(queries, radii, k=cap, **options), table, radii, cap, sign
-        )
 
 
 @pytest.mark.parametrize("part", range(SLICES))
 def test_random_cases(request, part):
     option = request.config.option
-    for number in range(option.seed + part, option.seed + option.cases, SLICES):
-        try:
-            run_case(number)
-        except Exception as error:
-            error.add_note(f"To repeat it: pytest {__file__} --seed {number} --cases 1")
-            raise
+    run_cases(range(option.seed + part, option.seed + option.cases, SLICES))

@@ -43,7 +43,9 @@ def as_if_large(method):
 def methods_for(data, metric, **params):
     """Every method that may serve the metric on such rows, in each of its layouts."""
     compiled = fastknn.Index(data[:1], metric, **params)._dataset.metric
-    methods = [method for method in kernel.METHODS if method.algorithms and method.supports(compiled)]
+    methods = [
+        method for method in kernel.METHODS if method.algorithms and method.supports(compiled)
+    ]
     return methods + [as_if_large(method) for method in methods if method.may_be_blind]
 
 

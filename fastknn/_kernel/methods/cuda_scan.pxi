@@ -8,6 +8,15 @@ cdef double CUDA_QUERY_NS = 200
 cdef double CUDA_PRODUCT_NS = 2.5e-6  # for one axis of one query and one row
 
 
+cdef struct CudaBatch:
+    # What the filter found for the queries at these positions of the result.
+    Py_ssize_t start, stop
+    Py_ssize_t width  # slots for each query
+    const float* cutoffs  # minus infinity where it gave up
+    const float* bounds  # infinity in an empty slot
+    const int32_t* positions
+
+
 @cython.final
 cdef class CudaSearcher(Searcher):
     """Refines the candidates that a filter written in Python hands it.
@@ -96,41 +105,38 @@ cdef class CudaSearcher(Searcher):
             return self.search_with_gil(ctx, collectors, count)
 
     cdef int search_with_gil(self, Context ctx, Collector* collectors, Py_ssize_t count) except -1:
-        cdef Py_ssize_t i = 0, n_unresolved = 0, before, first, stop, width
-        cdef const float* cutoffs
-        cdef const float* bounds
-        cdef const int32_t* positions
-        cdef Py_ssize_t at
-        cdef Searcher fallback = self.fallback
+        cdef Py_ssize_t i = 0, n_unresolved = 0, before
+        cdef Searcher fallback = self.fallback  # The planner may replace it meanwhile.
+        cdef CudaBatch batch
         while i < count:
             found, before = self.filter.candidates(self, ctx.request, collectors[i].position), i
-            first, stop, width = found.start, found.start + len(found.cutoffs), found.bounds.shape[1]
-            cutoffs, bounds = <float*> address(found.cutoffs), <float*> address(found.bounds)
-            positions = <int32_t*> address(found.positions)
+            batch = CudaBatch(
+                found.start, found.start + len(found.cutoffs), found.bounds.shape[1],
+                <float*> address(found.cutoffs), <float*> address(found.bounds),
+                <int32_t*> address(found.positions),
+            )
             with nogil:
-                while i < count and first <= collectors[i].position < stop:
-                    at = collectors[i].position - first
-                    self.refine(ctx, collectors + i, bounds + at * width, positions + at * width, width)
-                    if not self.cutoff(collectors[i].threshold) <= cutoffs[at]:
+                while i < count and batch.start <= collectors[i].position < batch.stop:
+                    if not self.refine(ctx, collectors + i, &batch):
                         withdraw_rows(collectors + i, self.first_id, self.last_id)
-                        collectors[n_unresolved], collectors[i] = collectors[i], collectors[n_unresolved]
+                        collectors[n_unresolved], collectors[i] = (
+                            collectors[i], collectors[n_unresolved]
+                        )
                         n_unresolved += 1
                     i += 1
             found.release(i - before)
         with nogil:
             return fallback.search(ctx, collectors, n_unresolved) if n_unresolved else 0
 
-    cdef int refine(
-        self, Context ctx, Collector* collector, const float* bounds, const int32_t* positions,
-        Py_ssize_t width,
-    ) except -1 nogil:
-        """A bound of infinity marks an empty slot."""
+    cdef int refine(self, Context ctx, Collector* collector, CudaBatch* batch) except -1 nogil:
+        """Return whether the query is resolved."""
+        cdef Py_ssize_t width = batch.width, at = collector.position - batch.start
         cdef float* memory = <float*> reserve(&ctx.searcher_memory, 8 * (width + LANES), False)
         cdef Candidates rows = Candidates(
             memory, <int32_t*> memory + width + LANES, width, self.row_ids, NULL, self.gain, 0
         )
-        memcpy(rows.bounds, bounds, 4 * width)
-        memcpy(rows.positions, positions, 4 * width)
+        memcpy(rows.bounds, batch.bounds + at * width, 4 * width)
+        memcpy(rows.positions, batch.positions + at * width, 4 * width)
         drop_above(&rows, FLT_MAX)
         refine_until(ctx, collector, &rows, 0)
         if self.zero_rows.shape[0]:
@@ -138,7 +144,7 @@ cdef class CudaSearcher(Searcher):
                 collector, <int32_t*> cnp.PyArray_DATA(self.zero_rows), self.zero_rows.shape[0]
             )
         tighten(collector)
-        return 0
+        return -INFINITY < batch.cutoffs[at] >= self.cutoff(collector.threshold)
 
 
 cdef void withdraw_rows(Collector* collector, int64_t first_id, int64_t last_id) noexcept nogil:
