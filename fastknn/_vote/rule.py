@@ -92,8 +92,7 @@ class Tally(NamedTuple):
 
     def write_weights(self, totals: Floats, query_ids: Ints) -> None:
         """Put the weights in a table that has a row for each query and a column for each code."""
-        owners = query_ids.repeat(np.diff(self.offsets))
-        totals[owners, self.entries["code"]] = self.entries["weight"]
+        loops.write_weights(*self, query_ids, totals)
 
 
 class Rule(NamedTuple):

@@ -408,8 +408,8 @@ def test_names_that_load_on_first_use_behave_like_the_others():
 
 
 def test_an_overflowing_row_is_not_compared_with_itself():
-    rows = np.arange(30.0)[:, None]  # Bray-Curtis puts 0 at 1 from all others, and NaN from itself
-    labels, prob = knn_cv(rows, np.arange(30) < 11, prob=True, metric="braycurtis")
+    rows, cl = np.arange(30.0)[:, None], np.arange(30) < 11
+    labels, prob = knn_cv(rows, cl, prob=True, metric=lambda a, b: np.nan if a[0] == b[0] else 1)
     assert (labels[0], prob[0]) == (False, 19 / 29)
 
 

@@ -10,7 +10,7 @@ def cut(
 ):
     """Return the voters (keys, row ids, offsets), and each query's floor, radius and overflow.
 
-    The radius is the less of the k-th key times `above` and the (2k - 1)-th times `rounding`. The
+    The radius is the lesser of the k-th key times `above` and the (2k - 1)-th times `rounding`. The
     floor is the k-th key times `below`. A query whose voters fill every slot overflows, and gets
     no voters.
     """
@@ -137,6 +137,19 @@ def concatenate(const Entry[::1] entries, const int64_t[::1] starts, const int64
             size = (offsets[query + 1] - offsets[query]) * sizeof(Entry)
             memcpy(&copy[offsets[query]], &entries[starts[query]], size)
     return copy_array
+
+
+def write_weights(
+    cnp.ndarray entries, const int64_t[::1] offsets, const int64_t[::1] query_ids,
+    double[:, ::1] totals,
+):
+    """Write each entry's weight at `totals[query id, code]`."""
+    cdef const Entry* items = <Entry*>address(entries)
+    cdef Py_ssize_t query, i
+    with nogil:
+        for query in range(query_ids.shape[0]):
+            for i in range(offsets[query], offsets[query + 1]):
+                totals[query_ids[query], items[i].code] = items[i].weight
 
 
 def withdraw(
