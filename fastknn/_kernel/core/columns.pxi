@@ -1,7 +1,7 @@
-# Columns: a vector for each cell of LANES rows, which have a lane each.
+# LANES rows, transposed: each row has a lane, so each column is one vector.
 
 cdef enum:
-    SUMMED_TOGETHER = 32
+    SUMMED_TOGETHER = 32  # terms in a partial sum, which keeps the rounding of a long sum small
     PANEL = TILE_VECTORS * LANES  # rows that a micro-kernel takes at once
 
 
@@ -29,7 +29,7 @@ cdef inline void swap_halves(vword* rows, int half) noexcept nogil:
 
 
 cdef inline void transpose(vword* square) noexcept nogil:
-    """LANES vectors, in registers. The compiler drops what only unused results need."""
+    """Transpose LANES vectors in registers. The compiler drops the work for unused results."""
     swap_halves(square, 8)
     swap_halves(square, 4)
     swap_halves(square, 2)
@@ -39,7 +39,7 @@ cdef inline void transpose(vword* square) noexcept nogil:
 cdef inline vfloat sum_of_columns(
     Columns columns, Py_ssize_t count, vfloat origin, bint of_squares
 ) noexcept nogil:
-    """For each lane, the sum of its values less `origin`, or of their squares."""
+    """For each lane, the sum of its values minus `origin`, or of the squares of those gaps."""
     cdef vfloat total = splat_float(0), part, gap
     cdef Py_ssize_t start, j
     for start from 0 <= start < count by SUMMED_TOGETHER:
@@ -52,7 +52,7 @@ cdef inline vfloat sum_of_columns(
 
 
 cdef inline vfloat larger_magnitude(vfloat a, vfloat b) noexcept nogil:
-    """For lanes with no sign. Compared as bits, NaN lies above infinity, and is not lost."""
+    """The larger of two magnitudes. They are compared as bits, so that NaN wins and is not lost."""
     return from_bits(max_words(bits_of(a), bits_of(b)))
 
 
@@ -61,18 +61,16 @@ cdef inline float max_float_lane(vfloat values) noexcept nogil:
 
 
 cdef inline bint all_at_most(vfloat values, vfloat most) noexcept nogil:
-    """False if any is NaN."""
-    return <uint32_t> lanes_at_most(values, most) == first_lanes(LANES)
+    return <uint32_t> lanes_at_most(values, most) == first_lanes(LANES)  # false if any is NaN
 
 
 cdef inline float lowest_of_lanes(const vfloat* values, Py_ssize_t rank) noexcept nogil:
-    """The `rank`-th lowest, from 1."""
+    """The `rank`-th lowest lane, counting from 1."""
     cdef vword counts = splat_word(0), more = counts
     cdef Py_ssize_t i
     for i in range(LANES // 2):
         counts -= is_at_most(splat_float(lane_of(values, 2 * i)), values[0])
         more -= is_at_most(splat_float(lane_of(values, 2 * i + 1)), values[0])
     return min_float_lane(choose_float(
-        is_at_most(splat_float(rank), to_float(counts + more)), values[0],
-        splat_float(INFINITY),
+        is_at_most(splat_float(rank), to_float(counts + more)), values[0], splat_float(INFINITY)
     ))

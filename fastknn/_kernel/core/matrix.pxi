@@ -1,4 +1,4 @@
-# Tables as the kernel reads them: in place, in their own dtype.
+# Arrays as the kernel reads them: in place, in their own dtype.
 
 cdef enum CellType:
     FLOAT64
@@ -10,7 +10,16 @@ cdef enum CellType:
 cdef enum:
     MEASURE_BATCH = 64  # rows measured in one call
     PREFETCH_BYTES = 4096  # of rows, requested ahead of those being measured
-    CACHED_BYTES = 1 << 21  # a table so small is not worth prefetching
+    CACHED_BYTES = 1 << 21  # a matrix this small stays in the cache, and is not prefetched
+
+# Reading a byte costs more as a matrix outgrows each cache: at random (a fetch), or in order.
+cdef double MEDIUM_MATRIX_BYTES = 1e6, LARGE_MATRIX_BYTES = 2e7, HUGE_MATRIX_BYTES = 1e8
+cdef double FETCH_LATENCY_BYTES = 150  # the wait for a row, as that many more bytes
+cdef double FETCH_MEDIUM_NS = 0.006  # for a byte of a medium matrix
+cdef double FETCH_LARGE_NS = 0.02  # of a large one
+cdef double FETCH_HUGE_NS = 0.05  # of a huge one
+cdef double STREAM_CACHED_NS = 0.014  # for a byte in order, below the large size
+cdef double STREAM_LARGE_NS = 0.025  # and above it
 
 
 @cython.final
@@ -20,15 +29,14 @@ cdef class Matrix:
 
     A matrix may be *unchecked*: its cells have not yet been held against the metric's domain. The
     searchers then check each row as they first read it, which spares a pass over the memory and
-    halves the time of a search for one query.
+    makes a search for one query 2.0 times as fast.
     """
     cdef readonly cnp.ndarray array
     cdef const char* cells
     cdef Py_ssize_t n_rows, n_columns, row_bytes
     cdef CellType cell_type
     cdef Py_ssize_t fetch_bytes, rows_in_flight
-    cdef double fetch_cost  # of a row at random, in rough nanoseconds
-    cdef double stream_cost  # and of the next in turn
+    cdef double fetch_cost, stream_cost  # nanoseconds to read a row at random, and in order
     cdef readonly bint is_unchecked
     cdef object refuse
 
@@ -43,10 +51,12 @@ cdef class Matrix:
         self.n_columns = array.shape[1] if array.ndim == 2 else 1
         self.row_bytes = self.n_columns * cnp.PyArray_ITEMSIZE(array)
         cdef double size = self.n_rows * self.row_bytes
-        self.fetch_cost = (150 + self.row_bytes) * (
-            0.05 if size > 1e8 else 0.02 if size > 2e7 else 0.006 if size > 1e6 else 0
+        cdef bint is_large = size > LARGE_MATRIX_BYTES
+        self.fetch_cost = (FETCH_LATENCY_BYTES + self.row_bytes) * (
+            FETCH_HUGE_NS if size > HUGE_MATRIX_BYTES else FETCH_LARGE_NS if is_large
+            else FETCH_MEDIUM_NS if size > MEDIUM_MATRIX_BYTES else 0
         )
-        self.stream_cost = self.row_bytes * (0.025 if size > 2e7 else 0.014)
+        self.stream_cost = self.row_bytes * (STREAM_LARGE_NS if is_large else STREAM_CACHED_NS)
         if size > CACHED_BYTES:
             self.fetch_bytes = min(self.row_bytes, PREFETCH_BYTES)
         self.rows_in_flight = min(
@@ -57,33 +67,30 @@ cdef class Matrix:
             else UINT8 if dtype == cnp.NPY_UINT8 else OBJECT
         )
 
-    cdef inline const void* row(self, Py_ssize_t number) noexcept nogil:
-        return self.cells + number * self.row_bytes
+    cdef inline const void* row(self, Py_ssize_t row_id) noexcept nogil:
+        return self.cells + row_id * self.row_bytes
 
-    cdef inline void fetch(self, Py_ssize_t number) noexcept nogil:
+    cdef inline void fetch(self, Py_ssize_t row_id) noexcept nogil:
         if self.fetch_bytes:
-            prefetch_span(self.row(number), self.fetch_bytes)
+            prefetch_span(self.row(row_id), self.fetch_bytes)
 
-    cdef void widen(self, Py_ssize_t number, double* out) noexcept nogil:
+    cdef void widen(self, Py_ssize_t row_id, double* out) noexcept nogil:
         """Copy a row as float64, padded."""
         if self.cell_type == FLOAT64:
-            widen_cells(<const double*> self.row(number), self.n_columns, out)
+            widen_cells(<const double*> self.row(row_id), self.n_columns, out)
         elif self.cell_type == FLOAT32:
-            widen_cells(<const float*> self.row(number), self.n_columns, out)
+            widen_cells(<const float*> self.row(row_id), self.n_columns, out)
         else:
-            widen_cells(<const uint8_t*> self.row(number), self.n_columns, out)
+            widen_cells(<const uint8_t*> self.row(row_id), self.n_columns, out)
 
     cdef bint are_equal(self, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
-        """As numbers, so that a zero equals a negative zero."""
-        if self.cell_type == FLOAT64:
-            return equal_cells(
-                <const double*> self.row(a), <const double*> self.row(b), self.n_columns
-            )
-        if self.cell_type == FLOAT32:
-            return equal_cells(
-                <const float*> self.row(a), <const float*> self.row(b), self.n_columns
-            )
-        return memcmp(self.row(a), self.row(b), self.row_bytes) == 0
+        """Whether two rows are equal as numbers, so that a zero equals a negative zero."""
+        cdef Py_ssize_t j
+        if memcmp(self.row(a), self.row(b), self.row_bytes):
+            for j in range(self.n_columns):
+                if self.cell(a * self.n_columns + j) != self.cell(b * self.n_columns + j):
+                    return False
+        return True
 
     cdef inline double cell(self, Py_ssize_t index) noexcept nogil:
         """A cell by its position in the flattened matrix."""
@@ -97,15 +104,15 @@ cdef class Matrix:
         """Whether these rows hold no NaN and no magnitude above `largest`."""
         cdef const void* cells = self.row(start)
         cdef Py_ssize_t count = (stop - start) * self.n_columns, i
-        cdef int fine = True
+        cdef int all_within = True
         cdef float largest_float = min(largest, FLT_MAX)
         if self.cell_type == FLOAT64:
             for i in range(count):
-                fine &= fabs((<const double*> cells)[i]) <= largest
+                all_within &= fabs((<const double*> cells)[i]) <= largest
         elif self.cell_type == FLOAT32:
             for i in range(count):
-                fine &= fabsf((<const float*> cells)[i]) <= largest_float
-        return fine
+                all_within &= fabsf((<const float*> cells)[i]) <= largest_float
+        return all_within
 
     def mark_unchecked(self, refuse):
         """Whoever next reads a row must check it, and call `refuse()` if it is invalid."""
@@ -117,11 +124,3 @@ cdef inline bint is_number_table(cnp.ndarray array) noexcept:
     return cnp.PyArray_ISCARRAY_RO(array) and (  # which includes aligned, in native byte order
         dtype == cnp.NPY_FLOAT64 or dtype == cnp.NPY_FLOAT32 or dtype == cnp.NPY_UINT8
     )
-
-
-cdef inline bint equal_cells(const cell* a, const cell* b, Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(count):
-        if a[j] != b[j]:
-            return False
-    return True

@@ -1,12 +1,12 @@
-# Scratch memory that can be had without the GIL.
+# Scratch memory that can be allocated without the GIL.
 
 cdef enum:
     CACHE_LINE = 64
 
 
 cdef struct Buffer:
-    void* block
-    char* start
+    void* block  # what its owner must free
+    char* start  # aligned to a cache line
     Py_ssize_t size
 
 
@@ -27,7 +27,7 @@ cdef inline char* align(void* address) noexcept nogil:
 
 
 cdef char* reserve(Buffer* buffer, Py_ssize_t size, bint zeroed) except NULL nogil:
-    """At least `size` aligned bytes. Growing discards the contents, for zeros if asked."""
+    """Return at least `size` bytes. A buffer that grows loses its contents, and is `zeroed`."""
     if buffer.block == NULL or size > buffer.size:
         free(buffer.block)
         buffer.block = calloc(size + CACHE_LINE, 1) if zeroed else malloc(size + CACHE_LINE)
@@ -38,8 +38,15 @@ cdef char* reserve(Buffer* buffer, Py_ssize_t size, bint zeroed) except NULL nog
     return buffer.start
 
 
+cdef void* reallocate(void* block, Py_ssize_t size) except NULL nogil:
+    block = realloc(block, size)
+    if block == NULL:
+        out_of_memory()
+    return block
+
+
 cdef inline void* carve(char** cursor, Py_ssize_t size) noexcept nogil:
-    """Take the next `size` bytes of a reservation, which must allow CACHE_LINE more."""
+    """Take the next `size` bytes of a buffer. Alignment may use up to CACHE_LINE more."""
     cdef char* start = cursor[0]
     cursor[0] += round_up(size, CACHE_LINE)
     return start

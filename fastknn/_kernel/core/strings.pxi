@@ -1,7 +1,7 @@
 # Python strings as code points, read in place.
 
 cdef extern from "Python.h" nogil:
-    # These only read a string, which the table keeps alive, so they need no GIL.
+    # These only read a string, which the matrix keeps alive, so they need no GIL.
     int PyUnicode_KIND(PyObject*)
     void* PyUnicode_DATA(PyObject*)
     Py_ssize_t PyUnicode_GET_LENGTH(PyObject*)
@@ -16,14 +16,12 @@ cdef struct Text:
     uint32_t highest_letter  # that this string's storage could hold
 
 
-cdef inline Text text_at(Matrix rows, Py_ssize_t row) noexcept nogil:
-    cdef PyObject* string = (<PyObject**> rows.cells)[row]
-    cdef Text text
-    text.letters = PyUnicode_DATA(string)
-    text.length = PyUnicode_GET_LENGTH(string)
-    text.letter_bytes = PyUnicode_KIND(string)
-    text.highest_letter = PyUnicode_MAX_CHAR_VALUE(string)
-    return text
+cdef inline Text text_at(Matrix rows, Py_ssize_t row_id) noexcept nogil:
+    cdef PyObject* string = (<PyObject**> rows.cells)[row_id]
+    return Text(
+        PyUnicode_DATA(string), PyUnicode_GET_LENGTH(string), PyUnicode_KIND(string),
+        PyUnicode_MAX_CHAR_VALUE(string),
+    )
 
 
 cdef inline uint32_t letter_at(const Text* text, Py_ssize_t position) noexcept nogil:
@@ -31,15 +29,15 @@ cdef inline uint32_t letter_at(const Text* text, Py_ssize_t position) noexcept n
 
 
 cdef struct Alphabet:
-    # Numbers the letters of some strings from 1. Every other letter has slot 0.
-    uint32_t* slots
+    # Factorizes the letters of some strings into slots from 1. Every other letter has slot 0.
+    uint32_t* slots  # by letter
     uint32_t* letters  # by slot
     uint32_t size, beyond  # `beyond` is above every letter that has a slot
     Buffer slot_memory, letter_memory
 
 
 cdef int reset_alphabet(Alphabet* alphabet, uint32_t highest, Py_ssize_t length) except -1 nogil:
-    """Empty it, and make room for `euclidean_norm` letters up to `highest`."""
+    """Empty it, and make room for `length` letters up to `highest`."""
     cdef uint32_t slot
     for slot in range(1, alphabet.size):
         alphabet.slots[alphabet.letters[slot]] = 0

@@ -16,7 +16,7 @@ cdef inline vdouble load_cells(const cell* cells) noexcept nogil:
 
 
 cdef inline vdouble load_some(const cell* cells, Py_ssize_t available) noexcept nogil:
-    """Like `load_cells`, with zeros in place of what lies past the `available` cells."""
+    """Like `load_cells`, but read only the `available` cells, and fill the rest with zeros."""
     if available >= WIDE_LANES:
         return load_cells(cells)
     if available <= 0:

@@ -1,7 +1,7 @@
-# The contract between the kernel and an instruction set.
+# The contract between the kernel and an instruction set: all that its header must supply.
 
 cdef extern from "vector.h" nogil:
-    # Declared as scalars so that Cython passes their operators through to C, lane by lane.
+    # Vectors are declared as scalars so that Cython passes their operators through to C.
     ctypedef double vdouble
     ctypedef float vfloat
     ctypedef long long vlong
@@ -13,10 +13,10 @@ cdef extern from "vector.h" nogil:
         LANES  # of vfloat and vword
         WIDE_LANES  # of vdouble and vlong
         PADDING  # vectors of float64 are padded with zeros to a multiple of this, on every level
-        PARTS  # vdoubles in that many
-        TILE_QUERIES  # the shape of the screen's register tile
+        PARTS  # how many vdoubles hold PADDING values
+        TILE_QUERIES  # the shape of the quantized scan's tile
         TILE_VECTORS
-        FLOAT32_QUERIES  # and the height of the sieve's
+        FLOAT32_QUERIES  # the height of the float32 scan's tile
         DOT8_WORDS  # words that one dot8 consumes
         COUNTS_NIBBLES  # whether bits are counted faster when stored four to a byte
         DOT8_LARGEST  # the largest magnitude of a code that dot8 takes
@@ -30,14 +30,13 @@ cdef extern from "vector.h" nogil:
     vword count_from(uint32_t)  # rising by one from lane to lane
     vfloat to_float(vword)  # lanes read as int32
 
-    # Widening loads. The `first` kind reads only `count` < WIDE_LANES cells and pads with zeros.
+    # Widening loads. The `first` kind reads `count` cells, under a vector, and pads with zeros.
     vdouble load_f64(const double*)
     vdouble load_f32(const float*)
     vdouble load_u8(const uint8_t*)
     vdouble first_f64(const double*, int count)
     vdouble first_f32(const float*, int count)
     vdouble first_u8(const uint8_t*, int count)
-
     vfloat first_floats(const float*, int count)
 
     vfloat join_as_floats(vdouble first, vdouble second)
@@ -57,11 +56,11 @@ cdef extern from "vector.h" nogil:
     vword min_words(vword, vword)
     vword max_bytes(vword, vword)  # of unsigned bytes
     vword min_bytes(vword, vword)
-    # a * b + c, fused or not: for filters only, never for an exact distance.
+    # a * b + c. Only some instruction sets fuse it, so an exact distance must never use it.
     vfloat madd_float(vfloat a, vfloat b, vfloat c)
     vdouble madd_double(vdouble a, vdouble b, vdouble c)
 
-    # In each group of 2 * half lanes: that half of a's group, then that half of b's.
+    # Each group of 2 * half lanes gets that half of a's group, and then that half of b's.
     vdouble lower_halves(vdouble a, vdouble b, int half)
     vdouble upper_halves(vdouble a, vdouble b, int half)
     vword lower_words(vword a, vword b, int half)
@@ -75,7 +74,7 @@ cdef extern from "vector.h" nogil:
     vlong is_equal(vdouble, vdouble)
     vlong is_less_long "is_less"(vlong, vlong)
     vdouble choose_double(vlong condition, vdouble if_true, vdouble if_false)
-    vword count_if_less(vword count, vword a, vword b)  # adds 1; for lanes under 2**31
+    vword count_if_less(vword count, vword a, vword b)  # adds 1 where a < b; both under 2**31
     vword is_at_most(vfloat, vfloat)
     vfloat choose_float(vword condition, vfloat if_true, vfloat if_false)
     uint32_t lanes_at_most(vfloat, vfloat)
@@ -85,7 +84,7 @@ cdef extern from "vector.h" nogil:
     void store_lanes(void* to, const void* source, uint32_t lanes)
     void store_wide_lanes(void* to, const void* source, uint32_t lanes)
 
-    # Each adds to `total`, wrapping, something summed inside each 32-bit lane.
+    # Each sums the products, bytes or bits within a 32-bit lane, and adds to `total`, wrapping.
     vword dot8(vword total, const vword* rows, const uint32_t* query)
     vword dot16(vword total, vword, vword)
     vword add_bytes(vword total, vword)
@@ -93,7 +92,7 @@ cdef extern from "vector.h" nogil:
     vword count_nibble_bits(vword)  # in each byte, if COUNTS_NIBBLES
 
     void prefetch(const void*)
-    void prefetch_to_write(void*)  # takes the line from any other core
+    void prefetch_to_write(void*)  # takes the cache line from any other core
     void prefetch_far(const void*)  # as far as the second-level cache
     int count_bits "__builtin_popcountll"(uint64_t)
     int lowest_bit "__builtin_ctzll"(uint64_t)

@@ -11,27 +11,27 @@ cdef class CallbackSearcher(Searcher):
         with gil:
             stop, block = ctx.part_stop(self.n_rows), (<Callback> ctx.metric).shape[1]
             for start from ctx.part_start(self.n_rows) <= start < stop by block:
-                self.search_block(ctx, collectors, count, start, min(block, stop - start))
+                self.search_block(ctx, collectors, count, self.rows[start:min(start + block, stop)])
                 ctx.check_signals()
         return 0
 
     cdef search_block(
-        self, Context ctx, Collector* collectors, Py_ssize_t count, Py_ssize_t start, Py_ssize_t size
+        self, Context ctx, Collector* collectors, Py_ssize_t count, cnp.ndarray block
     ):
-        cdef const int32_t* rows = self.row_ids + start
-        cdef Py_ssize_t i
+        cdef const int32_t* row_ids = <const int32_t*> address(block)
+        cdef Py_ssize_t size = len(block), i
         queries = ctx.queries.array[[collectors[i].query for i in range(count)]]
-        keys = (<Callback> ctx.metric).keys_of(queries, ctx.data.array[self.rows[start:start + size]])
+        keys = (<Callback> ctx.metric).keys_of(queries, ctx.data.array[block])
         keys = np.ascontiguousarray(keys, np.float64).reshape(count, size)
         for i, j in np.argwhere(np.isnan(keys)):
-            if ctx.is_eligible(collectors + i, rows[j]):
+            if ctx.is_eligible(collectors + i, row_ids[j]):
                 raise ValueError(
-                    f"metric gave NaN for query {collectors[i].query} and row {rows[j]}"
+                    f"metric gave NaN for query {collectors[i].query} and row {row_ids[j]}"
                 )
         cdef const double* cells = <const double*> address(keys)
         with nogil:
             for i in range(count):
-                ctx.collect_eligible(collectors + i, cells + i * size, rows, size)
+                ctx.collect_eligible(collectors + i, cells + i * size, row_ids, size)
 
 
 @cython.final

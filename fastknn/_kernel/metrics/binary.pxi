@@ -1,7 +1,8 @@
 # Metrics that count differing cells or bits.
 
 cdef class Hamming(Metric):
-    """The share of columns that differ. Cells differ at least where just one is zero."""
+    """The share of columns that differ. A row embeds as a bit for each cell that is not zero,
+    which gives a lower bound: where those bits differ, so do the cells."""
 
     def __init__(self, n_columns):
         Metric.__init__(self, n_columns, DIFFERING_BITS)
@@ -21,20 +22,24 @@ cdef class Hamming(Metric):
 
 cdef class Jaccard(Metric):
     def __init__(self, n_columns):
-        Metric.__init__(self, n_columns, DIFFERING_SHARE, 3)
+        Metric.__init__(self, n_columns, DIFFERING_SHARE, LONE_ROW_PASSES)
 
-    cdef double distance(self, MetricState state, Matrix data, Py_ssize_t row) noexcept nogil:
-        data.widen(row, state.spare)
+    cdef double distance(self, MetricState state, Matrix data, Py_ssize_t row_id) noexcept nogil:
+        data.widen(row_id, state.spare)
         cdef double either = sum_terms(ANY_NONZERO, state.query, state.spare, self.padded)
         return sum_terms(ONE_NONZERO, state.query, state.spare, self.padded) / max(either, 1)
 
 
+cdef double PACKED_ROW_NS = 1  # a distance between packed rows
+cdef double PACKED_BYTE_NS = 0.025  # each of their bytes
+
+
 cdef class PackedHamming(Metric):
-    """The number of differing bits between rows of uint8."""
+    """The row_id of differing bits between rows of uint8."""
 
     def __init__(self, n_columns):
         Metric.__init__(self, n_columns, DIFFERING_BITS)
-        self.cost = 1 + 0.025 * n_columns
+        self.cost = PACKED_ROW_NS + PACKED_BYTE_NS * n_columns
         self.needs_bytes, self.domain = True, "hamming_packed needs bytes, as from numpy.packbits"
 
     cdef Py_ssize_t find_invalid(
@@ -47,8 +52,8 @@ cdef class PackedHamming(Metric):
                     return index
         return -1
 
-    cdef int load_query(self, MetricState state, Matrix queries, Py_ssize_t number) except -1 nogil:
-        memcpy(state.query, queries.row(number), self.n_columns)
+    cdef int load_query(self, MetricState state, Matrix queries, Py_ssize_t row_id) except -1 nogil:
+        memcpy(state.query, queries.row(row_id), self.n_columns)
         return 0
 
     cdef void distances(
@@ -70,9 +75,9 @@ cdef class PackedHamming(Metric):
         return 8 * self.n_columns
 
     cdef void embed_bits(
-        self, MetricState state, Matrix rows, Py_ssize_t row, uint32_t* zeroed
+        self, MetricState state, Matrix rows, Py_ssize_t row_id, uint32_t* zeroed
     ) noexcept nogil:
-        memcpy(zeroed, rows.row(row), self.n_columns)
+        memcpy(zeroed, rows.row(row_id), self.n_columns)
 
 
 cdef inline void count_differing_bits(
@@ -91,7 +96,7 @@ cdef inline void count_differing_bits(
             memcpy(&a, query + 8 * j, 8)
             memcpy(&b, row + 8 * j, 8)
             bits += count_bits(a ^ b)
-        if whole and whole < n_bytes:  # the last word overlaps the one before
+        if whole and whole < n_bytes:  # The last word overlaps the one before.
             memcpy(&a, query + n_bytes - 8, 8)
             memcpy(&b, row + n_bytes - 8, 8)
             bits += count_bits((a ^ b) & uncounted)

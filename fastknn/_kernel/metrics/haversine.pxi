@@ -1,15 +1,16 @@
-# The angle between two places on a sphere.
+# The angle between two locations on a sphere.
 
-# Both are rounded up, as float32 data has them.
+# Both are rounded up to float32, so that the poles and the full circle are valid in that dtype.
 cdef double LARGEST_LATITUDE = <float> (M_PI / 2)
 cdef double LARGEST_LONGITUDE = <float> (2 * M_PI)
+cdef double HAVERSINE_PASSES = 15
 
 
 cdef class Haversine(Metric):
     """The angle between two (latitude, longitude) pairs. They embed on the unit sphere."""
 
     def __init__(self, n_columns):
-        Metric.__init__(self, n_columns, L2, 15)
+        Metric.__init__(self, n_columns, L2, HAVERSINE_PASSES)
         if n_columns != 2:
             raise ValueError(f"haversine needs latitude and longitude, not {n_columns} columns")
         self.n_axes = 3
@@ -27,29 +28,31 @@ cdef class Haversine(Metric):
                 return index
         return -1
 
-    cdef int load_query(self, MetricState state, Matrix queries, Py_ssize_t number) except -1 nogil:
-        queries.widen(number, state.query)
+    cdef int load_query(self, MetricState state, Matrix queries, Py_ssize_t row_id) except -1 nogil:
+        queries.widen(row_id, state.query)
         state.query[2] = cos(state.query[0])
         return 0
 
-    cdef double distance(self, MetricState state, Matrix data, Py_ssize_t row) noexcept nogil:
-        data.widen(row, state.spare)
+    cdef double distance(self, MetricState state, Matrix data, Py_ssize_t row_id) noexcept nogil:
+        data.widen(row_id, state.spare)
         cdef double north = sin((state.spare[0] - state.query[0]) / 2)
         cdef double east = sin((state.spare[1] - state.query[1]) / 2)
         cdef double narrowing = state.query[2] * cos(state.spare[0]), gain = 1
-        if fabs(north) + fabs(east) < 1e-100:
+        if fabs(north) + fabs(east) < 1e-100:  # Their squares could underflow.
             gain = 2.0**600
             north *= gain
             east *= gain
         return 2 * asin(min(sqrt(max(north * north + narrowing * (east * east), 0)) / gain, 1))
 
-    cdef double embed(self, MetricState state, Matrix rows, Py_ssize_t row, double* out) noexcept nogil:
-        rows.widen(row, out)
+    cdef double embed(
+        self, MetricState state, Matrix rows, Py_ssize_t row_id, double* out
+    ) noexcept nogil:
+        rows.widen(row_id, out)
         cdef double latitude = out[0], longitude = out[1]
         out[0] = cos(latitude) * cos(longitude)
         out[1] = cos(latitude) * sin(longitude)
         out[2] = sin(latitude)
-        return 2.0**-46 * (1 + fabs(longitude))
+        return SPHERE_ERROR * (1 + fabs(longitude))
 
     cdef double reach(self, double key) noexcept nogil:
         return 2 * sin(min(key, M_PI) / 2) if key < INFINITY else key

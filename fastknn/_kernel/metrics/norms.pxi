@@ -16,12 +16,15 @@ cdef class SquaredEuclidean(Metric):
 
 
 cdef class Euclidean(SquaredEuclidean):
+    """Roots are taken only of sums within the threshold. An unsafe sum is taken again, rescaled."""
+
     cdef void distances(
         self, MetricState state, Matrix data, const int32_t* row_ids, Py_ssize_t count,
         double threshold, double* keys,
     ) noexcept nogil:
         cdef Py_ssize_t first, i
-        cdef double most = unrounded(threshold), too_far = max(most * most, SMALLEST_SAFE_SUM)
+        cdef double farthest = unrounded(threshold)
+        cdef double too_far = max(farthest * farthest, SMALLEST_SAFE_SUM)
         cdef uint32_t unsafe
         cdef vdouble sums
         SquaredEuclidean.distances(self, state, data, row_ids, count, threshold, keys)
@@ -81,6 +84,8 @@ cdef class InnerProduct(Metric):
         for i in range(count):
             keys[i] = -keys[i]
 
-    cdef bint ties_with_all(self, MetricState state, Matrix queries, Py_ssize_t number) noexcept nogil:
-        queries.widen(number, state.spare)
+    cdef bint ties_with_all(
+        self, MetricState state, Matrix queries, Py_ssize_t row_id
+    ) noexcept nogil:
+        queries.widen(row_id, state.spare)
         return largest_magnitude(state.spare, self.padded) == 0

@@ -36,6 +36,7 @@ cdef double gain_for(double magnitude) noexcept nogil:
 
 
 cdef inline bint is_safe_sum(double total) noexcept nogil:
+    """Whether a sum of powers has not overflowed, and has lost nothing to underflow."""
     return (SMALLEST_SAFE_SUM < total) & (total < INFINITY)
 
 
@@ -62,11 +63,11 @@ cdef double euclidean_norm(double* values, Py_ssize_t padded) noexcept nogil:
 
 
 cdef inline bint is_cheap_power(double p) noexcept nogil:
+    """Whether it is a small whole or half power, which needs no call to `pow`."""
     return p <= 16 and 2 * p == <int> (2 * p)
 
 
 cdef inline vdouble raise_to(vdouble bases, double p) noexcept nogil:
-    """Small whole and half powers need no call to `pow`."""
     cdef double[WIDE_LANES] lanes
     cdef vdouble powers = splat_double(1)
     cdef Py_ssize_t j
@@ -102,7 +103,7 @@ cdef inline double sum_powers(
     const double* values, const double* weights, double p, Py_ssize_t padded
 ) noexcept nogil:
     """The sum of weight * |value|**p. With NULL, all weights are 1."""
-    if p == 1:  # the usual powers get loops of their own
+    if p == 1:  # A constant power gets a loop of its own.
         return sum_to_power(values, weights, 1, padded)
     if p == 2:
         return sum_to_power(values, weights, 2, padded)

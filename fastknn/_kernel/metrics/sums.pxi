@@ -1,6 +1,8 @@
-# Sums over the columns of two rows, in the one order that defines every exact distance:
-# column j goes to partial sum j % 8, and the upper half of the partial sums is added to the
-# lower until one is left. No instruction set, dtype or batch changes that order.
+# Sums over the columns of two rows, in the one order that defines every exact distance: column j
+# goes to partial sum j % 8, and the upper half of the partial sums is added to the lower until one
+# is left. No instruction set, dtype or batch changes that order.
+#
+# Callers pass `term` and `steps` as constants, so that each gets its own loop, with no tests in it.
 
 cdef enum Term:
     SQUARED_GAP
@@ -23,10 +25,8 @@ cdef enum:
     LESS_ORIGIN = 1
     LESS_MEAN = 2
     TIMES_FACTOR = 4
+    SHORT_SUM_COLUMNS = 4 * PADDING
 
-
-# Terms lost to underflow are under 2**-1050 in all, which no sum above this can notice.
-cdef double SMALLEST_SAFE_SUM = 2.0**-900
 cdef double[PADDING] ONES = [1, 1, 1, 1, 1, 1, 1, 1]
 
 
@@ -80,22 +80,21 @@ cdef inline vdouble fold_parts(Term term, vdouble* sums) noexcept nogil:
     return combine(term, sums[0], sums[1]) if PARTS == 2 else sums[0]
 
 
-cdef inline void fold_pairs(Term term, vdouble* rows, int half) noexcept nogil:
+cdef inline void fold_pairs(Term term, vdouble* sums, int half) noexcept nogil:
     cdef int i
     for i in range(half if half < WIDE_LANES else 0):
-        rows[i] = combine(
-            term,
-            lower_halves(rows[i], rows[i + half], half),
-            upper_halves(rows[i], rows[i + half], half),
+        sums[i] = combine(
+            term, lower_halves(sums[i], sums[i + half], half),
+            upper_halves(sums[i], sums[i + half], half),
         )
 
 
-cdef inline vdouble fold_each(Term term, vdouble* rows) noexcept nogil:
+cdef inline vdouble fold_each(Term term, vdouble* sums) noexcept nogil:
     """Fold WIDE_LANES vectors by halves, as `sum_lanes` does, into one lane each."""
-    fold_pairs(term, rows, 4)
-    fold_pairs(term, rows, 2)
-    fold_pairs(term, rows, 1)
-    return rows[0]
+    fold_pairs(term, sums, 4)
+    fold_pairs(term, sums, 2)
+    fold_pairs(term, sums, 1)
+    return sums[0]
 
 
 cdef inline void sum_columns(
@@ -138,45 +137,47 @@ cdef inline double sum_terms(
 
 
 cdef inline void sum_rows(
-    Term term, const double* query, Matrix data, const int32_t* rows, Py_ssize_t count, double* out
+    Term term, const double* query, Matrix data, const int32_t* row_ids, Py_ssize_t count,
+    double* out,
 ) noexcept nogil:
-    """Writes whole vectors to `out`."""
-    sum_adjusted_rows(term, query, data, rows, count, 0, NULL, out)
+    """Sum a term between the query and each of some rows. `out` is written in whole vectors."""
+    sum_adjusted_rows(term, query, data, row_ids, count, 0, NULL, out)
 
 
 cdef inline void sum_adjusted_rows(
-    Term term, const double* query, Matrix data, const int32_t* rows, Py_ssize_t count,
+    Term term, const double* query, Matrix data, const int32_t* row_ids, Py_ssize_t count,
     int steps, const Adjustment* adjustments, double* out,
 ) noexcept nogil:
-    """There must be adjustments for whole vectors of rows."""
+    """Like `sum_rows`, with `steps` taken on each row. `adjustments` is read in whole vectors."""
     cdef const char* cells = data.cells
-    cdef Py_ssize_t size = data.n_columns
+    cdef Py_ssize_t n = data.n_columns
     if data.cell_type == FLOAT64:
-        sum_rows_of(term, query, <const double*> cells, size, rows, count, steps, adjustments, out)
+        sum_rows_of(term, query, <const double*> cells, n, row_ids, count, steps, adjustments, out)
     elif data.cell_type == FLOAT32:
-        sum_rows_of(term, query, <const float*> cells, size, rows, count, steps, adjustments, out)
+        sum_rows_of(term, query, <const float*> cells, n, row_ids, count, steps, adjustments, out)
     else:
-        sum_rows_of(term, query, <const uint8_t*> cells, size, rows, count, steps, adjustments, out)
+        sum_rows_of(term, query, <const uint8_t*> cells, n, row_ids, count, steps, adjustments, out)
 
 
 cdef inline void sum_rows_of(
     Term term, const double* query, const cell* cells, Py_ssize_t n_columns,
-    const int32_t* rows, Py_ssize_t count, int steps, const Adjustment* adjustments, double* out,
+    const int32_t* row_ids, Py_ssize_t count, int steps, const Adjustment* adjustments, double* out,
 ) noexcept nogil:
     cdef (const cell*)[WIDE_LANES] group
     cdef vdouble[WIDE_LANES] sums
     # Short rows fill their last group with repeats, which costs less than another loop.
-    cdef Py_ssize_t grouped = count if n_columns <= 4 * PADDING else count & -WIDE_LANES, first, i
+    cdef Py_ssize_t grouped = count if n_columns <= SHORT_SUM_COLUMNS else count & -WIDE_LANES
+    cdef Py_ssize_t first, i
     for first from 0 <= first < grouped by WIDE_LANES:
         if first + WIDE_LANES <= count:
             for i in range(WIDE_LANES):
-                group[i] = cells + rows[first + i] * n_columns
+                group[i] = cells + row_ids[first + i] * n_columns
         else:
             for i in range(WIDE_LANES):
-                group[i] = cells + rows[min(first + i, count - 1)] * n_columns
+                group[i] = cells + row_ids[min(first + i, count - 1)] * n_columns
         sum_columns(term, query, group, WIDE_LANES, n_columns, steps, adjustments + first, sums)
         store_doubles(out + first, fold_each(term, sums))
     for i in range(grouped, count):
-        group[0] = cells + rows[i] * n_columns
+        group[0] = cells + row_ids[i] * n_columns
         sum_columns(term, query, group, 1, n_columns, steps, adjustments + i, sums)
         out[i] = fold_lanes(term, sums[0])

@@ -1,15 +1,18 @@
 # The one place that decides what is in an answer: top-k, top-k with ties, or a radius.
 
 cdef struct Collector:
-    # Wanted: the first `capacity` pairs by (key, row) of those whose key is at most `radius`
+    # A collector holds one query's exact (key, row id) pairs. They may arrive in any order, each
+    # row at most once, and after `tighten` it holds the same answer whatever that order was.
+    #
+    # Wanted: the first `capacity` pairs by (key, row id) of those whose key is at most `radius`
     # and at most `widening` times the k-th key.
     Py_ssize_t k, capacity
     double radius, widening
 
-    # Only a pair that precedes (limit, limit_row) is still accepted.
+    # Only a pair that precedes (threshold, threshold_row) is still accepted.
     double threshold
     int64_t threshold_row
-    bint is_speculative  # the limit is a bet that `tighten` has yet to confirm
+    bint is_speculative  # whether `tighten` has yet to confirm the threshold
 
     double* keys
     int64_t* rows
@@ -29,40 +32,35 @@ cdef inline void reset_collector(Collector* collector) noexcept nogil:
 
 
 cdef int grow_collector(Collector* collector, Py_ssize_t room) except -1 nogil:
-    cdef void* grown = realloc(collector.keys, (room + SORT_OVERRUN) * sizeof(double))
-    if grown == NULL:
-        out_of_memory()
-    collector.keys = <double*> grown
-    grown = realloc(collector.rows, (room + SORT_OVERRUN) * sizeof(int64_t))
-    if grown == NULL:
-        out_of_memory()
-    collector.rows = <int64_t*> grown
+    collector.keys = <double*> reallocate(collector.keys, (room + SORT_OVERRUN) * sizeof(double))
+    collector.rows = <int64_t*> reallocate(collector.rows, (room + SORT_OVERRUN) * sizeof(int64_t))
     collector.room = room
     return 0
 
 
 cdef inline void accept_pairs(
-    Collector* collector, const double* keys, const int32_t* rows, Py_ssize_t count
+    Collector* collector, const double* keys, const int32_t* row_ids, Py_ssize_t count
 ) noexcept nogil:
-    """Append the pairs that are within the limit. There must be room for all."""
+    """Append the pairs that are within the threshold. There must be room for all."""
     cdef Py_ssize_t size = collector.size, i
     cdef double threshold = collector.threshold
     cdef int64_t threshold_row = collector.threshold_row
     cdef double* kept_keys = collector.keys
-    cdef int64_t* kept_rows = collector.rows
+    cdef int64_t* kept_ids = collector.rows
     if threshold == INFINITY and threshold_row == INT64_MAX:
         for i in range(count):
-            kept_keys[size + i], kept_rows[size + i] = keys[i], rows[i]
+            kept_keys[size + i], kept_ids[size + i] = keys[i], row_ids[i]
         collector.size += count
         return
     for i in range(count):
-        kept_keys[size], kept_rows[size] = keys[i], rows[i]
-        size += precedes(keys[i], rows[i], threshold, threshold_row)
+        kept_keys[size], kept_ids[size] = keys[i], row_ids[i]
+        size += precedes(keys[i], row_ids[i], threshold, threshold_row)
     collector.size = size
 
 
 cdef inline void order_up_to(Collector* collector, Py_ssize_t rank) noexcept nogil:
-    if collector.size <= FEW or 4 * rank > 3 * collector.size:  # it will need sorting anyway
+    """Bring the `rank` lowest pairs to the front, highest last. If they are most, sort them all."""
+    if collector.size <= FEW_PAIRS or 4 * rank > 3 * collector.size:
         put_in_order(collector)
     elif collector.n_sorted != collector.size:
         select_pair(collector.keys, collector.rows, collector.size, rank - 1, collector.scratch)
@@ -70,11 +68,11 @@ cdef inline void order_up_to(Collector* collector, Py_ssize_t rank) noexcept nog
 
 
 cdef inline double last_tie_of(const Collector* collector, double key) noexcept nogil:
-    return max(key, key * collector.widening)  # a negative key ties only with itself
+    return max(key, key * collector.widening)  # A negative key ties only with itself.
 
 
 cdef void cut_at(Collector* collector, double threshold) noexcept nogil:
-    """Lower the limit, and drop what is beyond it."""
+    """Lower the threshold, and drop what is beyond it."""
     cdef Py_ssize_t size = 0, i
     cdef uint32_t kept
     for i from 0 <= i < collector.size by WIDE_LANES:
@@ -91,7 +89,7 @@ cdef void cut_at(Collector* collector, double threshold) noexcept nogil:
 
 
 cdef void tighten(Collector* collector) noexcept nogil:
-    """Bring the limit down to what the pairs held so far prove."""
+    """Bring the threshold down to what the pairs held so far prove."""
     cdef Py_ssize_t capacity = collector.capacity
     cdef double last_tie
     if collector.size < collector.k or collector.size == collector.n_tightened:
@@ -126,13 +124,14 @@ cdef inline void tighten_roughly(Collector* collector) noexcept nogil:
 
 
 cdef void speculate(Collector* collector, Py_ssize_t rank) noexcept nogil:
-    """Bet that the k-th key in the end will be at most the `rank`-th key now."""
-    cdef double guess
+    """Assume that the final k-th key will be at most the `rank`-th so far. If the collector is
+    still speculative after its last `tighten`, the caller must reset it and search again."""
+    cdef double threshold
     if collector.size >= rank:
         order_up_to(collector, rank)
-        guess = last_tie_of(collector, collector.keys[rank - 1])
-        if guess < collector.threshold:
-            cut_at(collector, guess)
+        threshold = last_tie_of(collector, collector.keys[rank - 1])
+        if threshold < collector.threshold:
+            cut_at(collector, threshold)
             collector.is_speculative = True
 
 

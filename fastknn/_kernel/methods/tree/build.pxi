@@ -1,64 +1,79 @@
-# Building a tree. Its top is grown on a sample, and sorts the rows into pieces; threads grow
-# the pieces into subtrees, which are then grafted on to the top.
-
+# Building a tree, with many threads.
 
 cdef enum:
     PIECE_SAMPLE = 32  # the most rows of the sample that stand for one piece
-    # Rows of so few bytes are kept again in the tree's order: fetching each from wherever it lies
-    # in the table would take a third of a query's time.
-    SHORT_ROW = 32
+    PIECE_COORDINATES = 65536  # so that a piece's points stay in the cache
+    LEAST_PIECE_ROWS = 2048
+    MOST_PIECE_ROWS = 8192
+    SMALL_LEAF_ROWS = 128  # with up to SMALL_LEAF_AXES axes; the leaf sizes are from experiment
+    SMALL_LEAF_AXES = 4
+    LEAF_ROWS = 192
+    SHORT_ROW_BYTES = 32  # Rows this short are copied in the tree's order, for a gain of 1.45.
+
+cdef double TREE_EMBED_ROW_NS = 8  # storing one row's embedding
+cdef double TREE_GROW_ROW_NS = 12  # taking one row down to its leaf
+cdef double TREE_BALL_ROW_NS = 20  # fitting the balls around it
+cdef double TREE_PASS_AXIS_NS = 1  # a pass over one coordinate, in any of those
 
 
 cdef struct Piece:
     Py_ssize_t start, count  # of its rows, in the tree's order
-    PyObject* shoot
-    Py_ssize_t first_node, n_nodes  # in the shoot
+    PyObject* splitter
+    Py_ssize_t first_node, n_nodes  # in the splitter
 
 
 @cython.final
 @cython.internal
 cdef class TreeBuilder:
+    """Builds one tree. The top is split on a sample, and sorts the rows into *pieces*. Threads grow
+    the pieces into subtrees, which are then grafted on to the top.
+
+    After `build`, each node's rows are a range of `ordered_ids`, and lie within its radius of its
+    box. The ids rise within a leaf, and the tree is the same for any number of threads.
+    """
     cdef Metric metric
     cdef Matrix data, copies
-    cdef Matrix points  # the table itself, or the embeddings of the tree's rows
+    cdef Matrix points  # the data itself, or the embeddings of the tree's rows
     cdef Shape shape
-    cdef bint balls
+    cdef bint uses_balls
     cdef Py_ssize_t leaf_size, piece_size
     cdef double error  # the largest of any embedding
-    cdef cnp.ndarray numbers, rows, coordinates
+    cdef cnp.ndarray rising_ids, ordered_ids, coordinates
     cdef const int32_t* row_ids
-    cdef int32_t* leaf_rows  # until its piece is grown, a place in `row_ids`
+    cdef int32_t* leaf_ids  # `ordered_ids`, which holds positions until its piece is grown
     cdef float* leaf_columns
     cdef Buffer piece_memory
     cdef Piece* pieces
 
-    def __init__(self, Metric metric, Matrix data, rows, bint balls):
-        cdef Py_ssize_t count = len(rows), n_axes = metric.n_axes
-        self.metric, self.data, self.numbers, self.balls = metric, data, rows, balls
+    def __init__(self, Metric metric, Matrix data, row_ids, bint uses_balls):
+        cdef Py_ssize_t count = len(row_ids), n_axes = metric.n_axes
+        self.metric, self.data, self.rising_ids, self.uses_balls = metric, data, row_ids, uses_balls
         self.shape = shape_for(metric)
-        self.leaf_size = 128 if n_axes <= 4 else 192  # by experiment
-        self.piece_size = max(2048, min(65536 // n_axes, 8192))
+        self.leaf_size = SMALL_LEAF_ROWS if n_axes <= SMALL_LEAF_AXES else LEAF_ROWS
+        self.piece_size = max(LEAST_PIECE_ROWS, min(PIECE_COORDINATES // n_axes, MOST_PIECE_ROWS))
         self.points = data if metric.embeds_as_is else Matrix(np.empty((count, n_axes)))
-        self.rows = np.empty(count, np.int32)
-        if data.row_bytes <= SHORT_ROW:
+        self.ordered_ids = np.empty(count, np.int32)
+        if data.row_bytes <= SHORT_ROW_BYTES:
             self.copies = Matrix(np.empty((count, data.n_columns), data.array.dtype))
-        # A leaf is read in whole chunks, so the last one needs something to run over.
+        # A leaf is read in whole chunks, so the last one needs zeros past its end.
         self.coordinates = np.empty(count * n_axes + CHUNK, np.float32)
         self.coordinates[count * n_axes:] = 0
-        self.row_ids = <const int32_t*> address(rows)
-        self.leaf_rows = <int32_t*> address(self.rows)
+        self.row_ids = <const int32_t*> address(row_ids)
+        self.leaf_ids = <int32_t*> address(self.ordered_ids)
         self.leaf_columns = <float*> address(self.coordinates)
 
     def __dealloc__(self):
         free(self.piece_memory.block)
 
     def build(self, parallel_for):
-        """The nodes."""
-        cdef Py_ssize_t count = len(self.numbers), n_axes = self.shape.n_axes, n_pieces, i
-        cdef Shoot top = Shoot(self.metric), shoot
+        """Return the nodes."""
+        cdef Py_ssize_t count = len(self.rising_ids), n_axes = self.shape.n_axes, n_pieces, i
+        cdef Splitter top = Splitter(self.metric), splitter
         cdef const Piece* next_piece
+        cdef double pass_cost = TREE_PASS_AXIS_NS * n_axes
         if self.points is not self.data:
-            self.error = max(parallel_for(self.embed, count, 8 + 2 * (n_axes + self.metric.cost)))
+            row_cost = TREE_EMBED_ROW_NS + 2 * (pass_cost + self.metric.cost)
+            self.error = max(parallel_for(self.embed, count, row_cost))
         starts = self.sort_into_pieces(top, parallel_for)
         n_pieces = len(starts) - 1
         next_piece = self.pieces = <Piece*> reserve(
@@ -66,12 +81,13 @@ cdef class TreeBuilder:
         )
         for i in range(n_pieces):
             self.pieces[i].start, self.pieces[i].count = starts[i], starts[i + 1] - starts[i]
-        row_cost = 12 + n_axes + self.balls * (20 + 2 * n_axes)
-        shoots = parallel_for(self.grow, n_pieces, row_cost * count / n_pieces)
-        n_nodes = n_pieces - 1 + sum([shoot.n_nodes for shoot in shoots])
+        row_cost = TREE_GROW_ROW_NS + pass_cost
+        row_cost += self.uses_balls * (TREE_BALL_ROW_NS + 2 * pass_cost)
+        splitters = parallel_for(self.grow, n_pieces, row_cost * count / n_pieces)
+        n_nodes = n_pieces - 1 + sum([splitter.n_nodes for splitter in splitters])
         nodes = aligned_bytes(n_nodes * self.shape.node_bytes)
         self.graft(top.node(0), &next_piece, <Node*> address(nodes), top.vector)
-        if self.balls:
+        if self.uses_balls:
             self.shrink_to_loose_ball(<Node*> address(nodes), top.vector)
         return nodes
 
@@ -88,63 +104,63 @@ cdef class TreeBuilder:
                     (<double*> self.points.row(i))[j] = state.query[j]
         return error
 
-    cdef list sort_into_pieces(self, Shoot top, parallel_for):
-        """Grow the top, fill `rows` piece by piece, and return where the pieces start and end."""
-        cdef Py_ssize_t count = len(self.numbers), i
+    cdef list sort_into_pieces(self, Splitter top, parallel_for):
+        """Split the top, sort the rows into its pieces, and return where those start and end."""
+        cdef Py_ssize_t count = len(self.rising_ids), i
         cdef Py_ssize_t size = 1 + count * PIECE_SAMPLE // self.piece_size
         cdef uint64_t random = 0
-        numbers = self.numbers if self.points is self.data else np.arange(count, dtype=np.int32)
-        cdef const int32_t* point_numbers = <const int32_t*> address(numbers)
+        ids = self.rising_ids if self.points is self.data else np.arange(count, dtype=np.int32)
+        cdef const int32_t* point_ids = <const int32_t*> address(ids)
         for i in range(size):
-            self.leaf_rows[i] = point_numbers[(i * count + random_below(&random, count)) // size]
-        top.grow(self.points, self.leaf_rows, size, PIECE_SAMPLE, TOP_LEVELS)
+            self.leaf_ids[i] = point_ids[(i * count + random_below(&random, count)) // size]
+        top.grow(self.points, self.leaf_ids, size, PIECE_SAMPLE, TOP_LEVELS)
         if top.n_nodes == 1:
-            self.rows[:] = np.arange(count, dtype=np.int32)
+            self.ordered_ids[:] = np.arange(count, dtype=np.int32)
             return [0, count]
         router = Router.of(&self.shape, top.node(0), top.n_nodes, 0)
-        return router.sort(None, self.points, numbers, self.rows, parallel_for).tolist()
+        return router.sort(None, self.points, ids, self.ordered_ids, parallel_for).tolist()
 
     def grow(self, Py_ssize_t start, Py_ssize_t stop):
-        """The shoot that holds the nodes of these pieces."""
-        cdef Shoot shoot = Shoot(self.metric)
+        """Grow these pieces, and return the splitter that holds their nodes."""
+        cdef Splitter splitter = Splitter(self.metric)
         cdef Py_ssize_t i
         with nogil:
             for i in range(start, stop):
-                self.grow_piece(shoot, self.pieces + i)
-        shoot.drop_points()
-        return shoot
+                self.grow_piece(splitter, self.pieces + i)
+        splitter.drop_points()
+        return splitter
 
-    cdef int grow_piece(self, Shoot shoot, Piece* piece) except -1 nogil:
-        cdef int32_t* rows = self.leaf_rows + piece.start
-        cdef Py_ssize_t first = shoot.n_nodes, place
+    cdef int grow_piece(self, Splitter splitter, Piece* piece) except -1 nogil:
+        cdef int32_t* ids = self.leaf_ids + piece.start
+        cdef Py_ssize_t first = splitter.n_nodes, position
         cdef Node* node
         if self.points is self.data:
-            self.number_rows(rows, piece.count)
-        shoot.grow(self.points, rows, piece.count, self.leaf_size, DEEPEST - TOP_LEVELS)
-        for place in range(piece.count):
-            shoot.spare[place] = rows[shoot.order[place]]
-        memcpy(rows, shoot.spare, piece.count * sizeof(int32_t))
+            self.to_row_ids(ids, piece.count)
+        splitter.grow(self.points, ids, piece.count, self.leaf_size, MOST_LEVELS - TOP_LEVELS)
+        for position in range(piece.count):
+            splitter.spare[position] = ids[splitter.order[position]]
+        memcpy(ids, splitter.spare, piece.count * sizeof(int32_t))
         if self.points is not self.data:
-            self.number_rows(rows, piece.count)
-        for place in range(shoot.n_nodes - 1, first - 1, -1):
-            node = shoot.node(place)
+            self.to_row_ids(ids, piece.count)
+        for position in range(splitter.n_nodes - 1, first - 1, -1):
+            node = splitter.node(position)
             if node.axis < 0:
-                self.write_leaf(shoot, node, piece.start + node.start)
+                self.write_leaf(splitter, node, piece.start + node.start)
             else:
                 self.enclose_children(node)
-        for place in range(first, shoot.n_nodes):
-            if self.balls and place > first:  # the top has yet to enclose the root's box
-                self.shrink_to_ball(shoot, shoot.node(place))
-            shoot.node(place).start += piece.start
-        piece.shoot = <PyObject*> shoot
-        piece.first_node, piece.n_nodes = first, shoot.n_nodes - first
+        for position in range(first, splitter.n_nodes):
+            if self.uses_balls and position > first:  # `graft` still needs the root's box.
+                self.shrink_to_ball(splitter, splitter.node(position))
+            splitter.node(position).start += piece.start
+        piece.splitter = <PyObject*> splitter
+        piece.first_node, piece.n_nodes = first, splitter.n_nodes - first
         return 0
 
-    cdef inline void number_rows(self, int32_t* places, Py_ssize_t count) noexcept nogil:
-        cdef Py_ssize_t last = self.numbers.shape[0] - 1, i
-        if self.row_ids[last] != last:  # as they rise, they are otherwise their own places
+    cdef inline void to_row_ids(self, int32_t* positions, Py_ssize_t count) noexcept nogil:
+        cdef Py_ssize_t last = self.rising_ids.shape[0] - 1, i
+        if self.row_ids[last] != last:  # Otherwise each rising id equals its position.
             for i in range(count):
-                places[i] = self.row_ids[places[i]]
+                positions[i] = self.row_ids[positions[i]]
 
     cdef Py_ssize_t graft(
         self, const Node* top, const Piece** next_piece, Node* out, double* scratch
@@ -154,9 +170,8 @@ cdef class TreeBuilder:
         cdef const Piece* piece = next_piece[0]
         if top.axis < 0:
             next_piece[0] += 1
-            memcpy(
-                out, (<Shoot> piece.shoot).node(piece.first_node), piece.n_nodes * shape.node_bytes
-            )
+            splitter = <Splitter> piece.splitter
+            memcpy(out, splitter.node(piece.first_node), piece.n_nodes * shape.node_bytes)
             return piece.n_nodes
         cdef Node* left = node_after(shape, out, 1)
         cdef Py_ssize_t n_left = self.graft(node_after(shape, top, 1), next_piece, left, scratch)
@@ -167,7 +182,7 @@ cdef class TreeBuilder:
         out[0] = top[0]
         out.right, out.start, out.count = 1 + n_left, left.start, left.count + right.count
         self.enclose_children(out)
-        if self.balls:
+        if self.uses_balls:
             self.shrink_to_loose_ball(left, scratch)
             self.shrink_to_loose_ball(right, scratch)
         return 1 + n_left + n_right
@@ -175,17 +190,18 @@ cdef class TreeBuilder:
     cdef void enclose_children(self, Node* parent) noexcept nogil:
         cdef const double* left = corners(node_after(&self.shape, parent, 1))
         cdef const double* right = corners(node_after(&self.shape, parent, parent.right))
+        cdef double* box = corners(parent)
         cdef Py_ssize_t width = self.shape.width, j
         for j from 0 <= j < width by WIDE_LANES:
-            store_doubles(corners(parent) + j, min_double(load_cells(left + j), load_cells(right + j)))
+            store_doubles(box + j, min_double(load_cells(left + j), load_cells(right + j)))
         for j from width <= j < 2 * width by WIDE_LANES:
-            store_doubles(corners(parent) + j, max_double(load_cells(left + j), load_cells(right + j)))
+            store_doubles(box + j, max_double(load_cells(left + j), load_cells(right + j)))
 
-    cdef void write_leaf(self, Shoot shoot, Node* leaf, Py_ssize_t start) noexcept nogil:
-        """`start` is its place in the tree's order."""
+    cdef void write_leaf(self, Splitter splitter, Node* leaf, Py_ssize_t start) noexcept nogil:
+        """Write a leaf's box and float32 columns. `start` is its position in the tree's order."""
         cdef Py_ssize_t n_axes = self.shape.n_axes, count = leaf.count, i, j
-        cdef const int32_t* order = shoot.order + leaf.start
-        cdef const double* points = shoot.points
+        cdef const int32_t* order = splitter.order + leaf.start
+        cdef const double* points = splitter.points
         cdef float* column = self.leaf_columns + start * n_axes
         cdef vdouble low, high, values
         cdef double centre, gain
@@ -196,17 +212,17 @@ cdef class TreeBuilder:
                 low, high = min_double(low, values), max_double(high, values)
             store_doubles(corners(leaf) + j, low)
             store_doubles(corners(leaf) + self.shape.width + j, high)
-            store_doubles(shoot.vector + j, box_centre(&self.shape, leaf, j))
+            store_doubles(splitter.vector + j, box_centre(&self.shape, leaf, j))
         leaf.extent = self.extent(leaf)
         leaf.gain = gain = 1 / leaf.extent
-        for j in range(n_axes):  # as `to_leaf_units` would
-            centre = shoot.vector[j]
+        for j in range(n_axes):  # This must round as `to_leaf_units` does.
+            centre = splitter.vector[j]
             for i in range(count):
                 column[i] = (points[order[i] * n_axes + j] - centre) * gain
             column += count
         if self.copies is not None:
             self.copy_rows(start, count)
-        if self.are_copies(self.leaf_rows + start, count):
+        if self.are_copies(self.leaf_ids + start, count):
             leaf.axis = COPIES
 
     cdef inline void copy_rows(self, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
@@ -221,12 +237,12 @@ cdef class TreeBuilder:
         self, size_t cell_bytes, Py_ssize_t start, Py_ssize_t count
     ) noexcept nogil:
         cdef Py_ssize_t size = self.data.row_bytes, i, j
-        cdef const int32_t* rows = self.leaf_rows + start
+        cdef const int32_t* ids = self.leaf_ids + start
         cdef const char* source = self.data.cells
         cdef char* out = <char*> self.copies.row(start)
         for j from 0 <= j < size by cell_bytes:
             for i in range(count):
-                memcpy(out + i * size + j, source + rows[i] * size + j, cell_bytes)
+                memcpy(out + i * size + j, source + ids[i] * size + j, cell_bytes)
 
     cdef double extent(self, const Node* node) noexcept nogil:
         cdef double widest = UNDERFLOW_ERROR
@@ -235,39 +251,39 @@ cdef class TreeBuilder:
             widest = max(widest, corners(node)[self.shape.width + j] - corners(node)[j])
         return widest
 
-    cdef bint are_copies(self, const int32_t* rows, Py_ssize_t count) noexcept nogil:
+    cdef bint are_copies(self, const int32_t* ids, Py_ssize_t count) noexcept nogil:
         cdef Py_ssize_t i
         for i in range(1, count):
-            if not self.data.are_equal(rows[0], rows[i]):
+            if not self.data.are_equal(ids[0], ids[i]):
                 return False
         return True
 
-    cdef void shrink_to_ball(self, Shoot shoot, Node* node) noexcept nogil:
-        cdef double extent = self.shrink_to_centre(node, shoot.vector), farthest = 0
+    cdef void shrink_to_ball(self, Splitter splitter, Node* node) noexcept nogil:
+        cdef double extent = self.shrink_to_centre(node, splitter.vector), farthest = 0, gap
         cdef Py_ssize_t i
         for i in range(node.start, node.start + node.count):
-            widen_cells(shoot.point(i), self.shape.n_axes, shoot.vector)
-            farthest = max(
-                farthest, box_gap(self.shape.geometry, &self.shape, node, shoot.vector, 1 / extent)
-            )
+            widen_cells(splitter.point(i), self.shape.n_axes, splitter.vector)
+            gap = box_gap(self.shape.geometry, &self.shape, node, splitter.vector, 1 / extent)
+            farthest = max(farthest, gap)
         self.set_radius(node, farthest, extent)
 
     cdef void shrink_to_loose_ball(self, Node* node, double* corner) noexcept nogil:
-        """One around the box, as so large a ball prunes little, however tight."""
+        """Take the ball around the box. One so near the root prunes little, however tight it is."""
         cdef double extent = self.shrink_to_centre(node, corner)
         self.set_radius(
             node, box_gap(self.shape.geometry, &self.shape, node, corner, 1 / extent), extent
         )
 
     cdef double shrink_to_centre(self, Node* node, double* corner) noexcept nogil:
-        """Return the box's extent, and write its farthest corner."""
+        """Shrink a box to its centre. Write its farthest corner, and return its former extent."""
         cdef Py_ssize_t width = self.shape.width, j
         cdef double extent = self.extent(node)
-        cdef vdouble centre, low, high
+        cdef vdouble centre, low, high, farther
         for j from 0 <= j < width by WIDE_LANES:
             centre = box_centre(&self.shape, node, j)
             low, high = load_cells(corners(node) + j), load_cells(corners(node) + width + j)
-            store_doubles(corner + j, choose_double(is_less(centre - low, high - centre), high, low))
+            farther = choose_double(is_less(centre - low, high - centre), high, low)
+            store_doubles(corner + j, farther)
             store_doubles(corners(node) + j, centre)
             store_doubles(corners(node) + width + j, centre)
         return extent

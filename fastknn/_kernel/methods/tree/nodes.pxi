@@ -4,27 +4,27 @@
 # tree has boxes shrunk to their centres.
 
 cdef enum:
-    DEEPEST = 256
-    TOP_LEVELS = 64  # of those, the most that are grown on a sample
+    MOST_LEVELS = 256
+    TOP_LEVELS = 64  # the most of those levels that are split on a sample
     CHUNK_VECTORS = 4  # of a leaf's rows, scanned together
     CHUNK = CHUNK_VECTORS * LANES
-    # In place of an axis:
+    # These stand in for a node's axis:
     LEAF = -1
     COPIES = -2  # a leaf of any number of identical rows
 
 
 cdef struct Node:
     int32_t axis
-    int32_t right  # nodes from this one to its second child; the first is next
+    int32_t right  # how many nodes ahead its second child is; the first child is the next node
     int32_t start, count  # of its rows, in the tree's order
-    double split  # points under it go to the first child
+    double split  # points below this value go to the first child
     double radius
     double extent, gain  # a leaf's longest side, and the inverse of that
 
 
 cdef struct Shape:
     Geometry geometry
-    Py_ssize_t n_axes, width  # the second is padded to whole vectors
+    Py_ssize_t n_axes, width  # `width` is `n_axes`, padded to whole vectors
     Py_ssize_t node_bytes
 
 
@@ -38,7 +38,7 @@ cdef inline Node* node_after(const Shape* shape, const void* node, Py_ssize_t co
 
 
 cdef inline double* corners(const Node* node) noexcept nogil:
-    return <double*> (<char*> node + CACHE_LINE)
+    return <double*> (<char*> node + CACHE_LINE)  # the low corner, and then the high
 
 
 cdef inline vdouble box_centre(const Shape* shape, const Node* node, Py_ssize_t j) noexcept nogil:
@@ -71,9 +71,9 @@ cdef inline double box_gap(
 cdef inline void to_leaf_units(
     const Shape* shape, const Node* leaf, const double* point, float* out
 ) noexcept nogil:
-    """Leaves hold float32 relative to their own box, so offsets and outliers cost nothing."""
-    cdef vdouble place
+    """A leaf holds float32 relative to its own box, so offsets and outliers cost no precision."""
+    cdef vdouble scaled
     cdef Py_ssize_t j
     for j from 0 <= j < shape.width by WIDE_LANES:
-        place = (load_cells(point + j) - box_centre(shape, leaf, j)) * splat_double(leaf.gain)
-        store_as_floats(out + j, clamp(place, -2.0**50, 2.0**50))
+        scaled = (load_cells(point + j) - box_centre(shape, leaf, j)) * splat_double(leaf.gain)
+        store_as_floats(out + j, clamp(scaled, -LEAF_CLAMP, LEAF_CLAMP))

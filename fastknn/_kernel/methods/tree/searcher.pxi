@@ -1,21 +1,29 @@
 # Searching a tree: nearer child first, skipping nodes that are out of reach.
-#
-# A leaf's bounds are within a hair of the true distances, so the walk bets that the k-th lowest
-# bound, padded, is far enough to look, and measures exactly only at the end. If the exact
-# distances don't bear that out, it walks again and verifies leaf by leaf.
+
+cdef enum:
+    SPARE_CANDIDATES = 256  # that a walk has room for, beyond 2 * k
+    QUERIES_PER_BUCKET = 4  # when queries are sorted
+    MOST_QUERY_BUCKETS = 1 << 14
+
+cdef double TREE_NODE_NS = 13  # visiting a node
+cdef double TREE_BOX_VECTOR_NS = 1.2  # each vector of its box
+cdef double TREE_LEAF_ROW_NS = 0.12  # bounding one row of a leaf
+cdef double TREE_LEAF_AXIS_NS = 0.095  # each of its coordinates, with vectors of 4 lanes
+cdef double TREE_SPECULATE_NS = 40  # choosing a speculative reach
+cdef double MOST_LEAF_SPEEDUP = 2.5  # from wider vectors
+
 
 cdef struct Walk:
     Collector* collector
-    double* point
+    double* point  # the query's embedding
     float* in_leaf_units
     double error  # of the query's embedding and any row's together
     double reach, inverse_reach
-    Candidates candidates  # in the units of the first leaf on it
+    Candidates candidates  # whose bounds are in the units of the first leaf that gave any
     Py_ssize_t room
     bint is_speculating
-    double bet  # a reach
-    double padding  # the factor by which the bounds on the list may fall short
-    double looseness  # and the amount
+    double speculative_reach
+    double stretch, looseness  # the factor and the amount by which those bounds may fall short
 
 
 cdef struct Pending:
@@ -26,8 +34,14 @@ cdef struct Pending:
 @cython.final
 @cython.internal
 cdef class TreeSearcher(Searcher):
+    """A kd-tree or a ball tree, whose leaves are filtered in float32.
+
+    Those bounds are very close to the true distances. So a walk speculates that the k-th lowest
+    bound, plus its slack, is far enough to look, and refines only at the end. If the exact keys do
+    not confirm that reach, the query walks again, and refines leaf by leaf.
+    """
     cdef Shape shape
-    cdef bint balls
+    cdef bint uses_balls
     cdef cnp.ndarray nodes, coordinates
     cdef Matrix data, copies
     cdef const Node* root
@@ -36,29 +50,31 @@ cdef class TreeSearcher(Searcher):
     cdef double leaf_stretch, leaf_shrink, leaf_slack  # for the float32 roundings in a leaf
     cdef double node_cost, chunk_cost
 
-    def __init__(self, Metric metric, Matrix data, rows, bint balls, parallel_for):
-        cdef TreeBuilder builder = TreeBuilder(metric, data, rows, balls)
+    def __init__(self, Metric metric, Matrix data, row_ids, bint uses_balls, parallel_for):
+        cdef TreeBuilder builder = TreeBuilder(metric, data, row_ids, uses_balls)
         cdef Py_ssize_t n_axes = metric.n_axes
         self.nodes = builder.build(parallel_for)
-        self.hold(builder.rows)
+        self.hold(builder.ordered_ids)
         self.batch = 1
-        self.shape, self.balls, self.error = builder.shape, balls, builder.error
+        self.shape, self.uses_balls, self.error = builder.shape, uses_balls, builder.error
         if metric.has_relative_error and self.error < INFINITY:
-            self.error = 0  # or one wild row would blur them all
+            self.error = 0  # The query's error covers nearby rows, and an outlier's would swamp it.
         self.coordinates, self.leaf_columns = builder.coordinates, builder.leaf_columns
         self.data, self.copies = data, builder.copies
         self.root = <const Node*> address(self.nodes)
         self.leaf_stretch = 1 + summing_error(n_axes)
         self.leaf_shrink = 1 / self.leaf_stretch
         self.leaf_slack = POINT_ERROR * self.leaf_stretch * unit_diagonal(metric.geometry, n_axes)
-        self.node_cost = 13 + 1.2 * self.shape.width / WIDE_LANES
-        self.chunk_cost = 0.12 * CHUNK + 0.095 * CHUNK * n_axes / min(LANES / 4, 2.5)
+        self.node_cost = TREE_NODE_NS + TREE_BOX_VECTOR_NS * self.shape.width / WIDE_LANES
+        cdef double speedup = min(LANES / 4, MOST_LEAF_SPEEDUP)
+        self.chunk_cost = TREE_LEAF_ROW_NS * CHUNK + TREE_LEAF_AXIS_NS * CHUNK * n_axes / speedup
 
     cdef int search(self, Context ctx, Collector* collectors, Py_ssize_t count) except -1 nogil:
         cdef Py_ssize_t padded = round_up(self.shape.n_axes, PADDING), i
+        cdef bint can_speculate = ctx.metric.is_tight and not ctx.is_restricted
         cdef Walk walk
-        walk.room = 256 + 2 * self.binding_k(ctx)
-        walk.padding = self.leaf_stretch * self.leaf_stretch
+        walk.room = SPARE_CANDIDATES + 2 * self.binding_k(ctx)
+        walk.stretch = self.leaf_stretch * self.leaf_stretch
         cdef Py_ssize_t list_size = walk.room + CHUNK + LANES
         walk.point = <double*> reserve(&ctx.searcher_memory, 16 * padded + 8 * list_size, False)
         walk.in_leaf_units = <float*> (walk.point + padded)
@@ -73,15 +89,15 @@ cdef class TreeSearcher(Searcher):
             walk.error = self.error + ctx.metric.embed(
                 ctx.state, ctx.queries, collectors[i].query, walk.point
             )
-            walk.is_speculating = ctx.metric.is_tight and not ctx.is_restricted and collectors[i].size == 0
+            walk.is_speculating = can_speculate and collectors[i].size == 0
             while not self.walk_once(ctx, &walk):
                 reset_collector(walk.collector)
                 walk.is_speculating = False
         return 0
 
     cdef inline int walk_once(self, Context ctx, Walk* walk) except -1 nogil:
-        """Return whether the answer stands."""
-        walk.bet = INFINITY
+        """Search the tree, and return whether the exact keys confirm the speculative reach."""
+        walk.speculative_reach = INFINITY
         update_reach(ctx, walk)
         if self.shape.geometry == L2:
             self.walk(L2, ctx, walk)
@@ -91,10 +107,10 @@ cdef class TreeSearcher(Searcher):
             self.walk(L_INFINITY, ctx, walk)
         refine_lowest(ctx, walk.collector, &walk.candidates, walk.candidates.size)
         tighten(walk.collector)
-        return proven_reach(ctx, walk) <= walk.bet
+        return proven_reach(ctx, walk) <= walk.speculative_reach
 
     cdef inline int walk(self, Geometry geometry, Context ctx, Walk* walk) except -1 nogil:
-        cdef Pending[DEEPEST + 1] stack
+        cdef Pending[MOST_LEVELS + 1] stack
         cdef Py_ssize_t depth = 1, n_visited = 0
         cdef const Node* near
         cdef const Node* far
@@ -111,12 +127,12 @@ cdef class TreeSearcher(Searcher):
                 continue
             while node.axis >= 0:
                 offset = walk.point[node.axis] - node.split
-                stack[depth].gap = 0 if self.balls else fabs(offset)
+                stack[depth].gap = 0 if self.uses_balls else fabs(offset)
                 near = node_after(&self.shape, node, 1)
                 far = node_after(&self.shape, node, node.right)
                 if offset >= 0:
                     near, far = far, near
-                    prefetch(near)  # also keeps this a branch, which sorted queries predict
+                    prefetch(near)  # This also keeps the branch, which sorted queries predict.
                 stack[depth].node = far
                 depth += stack[depth].gap <= walk.reach
                 node = near
@@ -132,7 +148,7 @@ cdef class TreeSearcher(Searcher):
     ) noexcept nogil:
         if walk.reach == INFINITY:
             return True
-        cdef double gain = 1 / (walk.reach + node.radius) if self.balls else walk.inverse_reach
+        cdef double gain = 1 / (walk.reach + node.radius) if self.uses_balls else walk.inverse_reach
         return box_gap(geometry, &self.shape, node, walk.point, gain) <= 1
 
     cdef inline int visit_leaf(
@@ -167,47 +183,47 @@ cdef class TreeSearcher(Searcher):
                 lanes[v] &= first_lanes(count - start - v * LANES)
                 any_lanes |= lanes[v]
             if any_lanes:
-                self.shortlist_chunk(geometry, leaf, walk, leaf.start + start, bounds, lanes)
+                self.add_candidates(geometry, leaf, walk, leaf.start + start, bounds, lanes)
                 if walk.candidates.size >= walk.room:
                     narrow_reach(ctx, walk)
         if walk.candidates.size:
             narrow_reach(ctx, walk)
         return ctx.spend_on_filter(parts_of(count, CHUNK) * self.chunk_cost)
 
-    cdef inline void shortlist_chunk(
+    cdef inline void add_candidates(
         self, Geometry geometry, const Node* leaf, Walk* walk, Py_ssize_t first,
         const vfloat* in_leaf_units, const uint32_t* lanes,
     ) noexcept nogil:
         cdef Candidates* candidates = &walk.candidates
         cdef Py_ssize_t size = candidates.size, v
         cdef vfloat bounds
-        cdef vword places
+        cdef vword positions
         if size == 0:
             candidates.gain, walk.looseness = leaf.gain * self.leaf_stretch, 0
-            candidates.slack = candidates.gain * walk.error + 2.0**-60
-        cdef double ratio = min(candidates.gain * leaf.extent * self.leaf_shrink, 2.0**60)
+            candidates.slack = candidates.gain * walk.error + LEAF_UNDERFLOW_SLACK
+        cdef double ratio = min(candidates.gain * leaf.extent * self.leaf_shrink, LEAF_RATIO_CLAMP)
         walk.looseness = max(walk.looseness, 2 * self.leaf_slack * ratio)
         for v in range(CHUNK_VECTORS):
             bounds = sqrt_float(in_leaf_units[v]) if geometry == L2 else in_leaf_units[v]
             bounds = (bounds - splat_float(self.leaf_slack)) * splat_float(ratio)
-            places = count_from(first + v * LANES)
-            size = append_lanes(candidates, size, &bounds, &places, lanes[v])
+            positions = count_from(first + v * LANES)
+            size = append_lanes(candidates, size, &bounds, &positions, lanes[v])
         candidates.size = size
         if candidates.copies:
             prefetch_span(self.copies.row(first), CHUNK * self.copies.row_bytes)
             prefetch_span(self.row_ids + first, 4 * CHUNK)
 
     def query_order(self, Metric metric, Matrix queries, query_ids, parallel_for):
-        """Each query lies near the last, so it finds its nodes and rows still in the cache."""
+        """Put each query near the last, so that it finds its nodes and rows still in the cache."""
         if query_ids is None and queries is self.data and queries.n_rows == self.n_rows:
             return self.rows
-        numbers = np.arange(queries.n_rows, dtype=np.int32) if query_ids is None else query_ids.astype(np.int32)
-        cdef Py_ssize_t n_cells = min(parts_of(len(numbers), 4), 1 << 14)
-        router = Router.of(
-            &self.shape, self.root, len(self.nodes) // self.shape.node_bytes, self.n_rows // n_cells
-        )
-        order = np.empty(len(numbers), np.int32)
-        router.sort(None if metric.embeds_as_is else metric, queries, numbers, order, parallel_for)
+        ids = np.arange(queries.n_rows, dtype=np.int32) if query_ids is None else query_ids
+        ids = ids.astype(np.int32, copy=False)
+        cdef Py_ssize_t n_nodes = len(self.nodes) // self.shape.node_bytes
+        cdef Py_ssize_t n_buckets = min(parts_of(len(ids), QUERIES_PER_BUCKET), MOST_QUERY_BUCKETS)
+        router = Router.of(&self.shape, self.root, n_nodes, self.n_rows // n_buckets)
+        order = np.empty(len(ids), np.int32)
+        router.sort(None if metric.embeds_as_is else metric, queries, ids, order, parallel_for)
         return order
 
 
@@ -216,17 +232,17 @@ cdef inline double proven_reach(Context ctx, const Walk* walk) noexcept nogil:
 
 
 cdef inline void update_reach(Context ctx, Walk* walk) noexcept nogil:
-    walk.reach = min(walk.bet, proven_reach(ctx, walk))
+    walk.reach = min(walk.speculative_reach, proven_reach(ctx, walk))
     walk.inverse_reach = 1 / walk.reach
 
 
 cdef inline int narrow_reach(Context ctx, Walk* walk) except -1 nogil:
-    """Shorten the reach by what is on the list, if that is worth the time."""
+    """Shorten the reach: by speculating once there are enough candidates, or by refining them."""
     cdef Py_ssize_t wanted = walk.collector.k + (walk.collector.own_row >= 0)
     cdef Py_ssize_t enough = wanted if walk.reach == INFINITY else wanted + wanted // 2 + 4
     if walk.is_speculating and walk.candidates.size >= enough:
         speculate_on_bounds(walk, wanted)
-        ctx.spend_on_filter(40)
+        ctx.spend_on_filter(TREE_SPECULATE_NS)
     if not walk.is_speculating or walk.candidates.size >= walk.room:
         refine_until(ctx, walk.collector, &walk.candidates, 0)
         update_reach(ctx, walk)
@@ -235,9 +251,9 @@ cdef inline int narrow_reach(Context ctx, Walk* walk) except -1 nogil:
 
 cdef inline void speculate_on_bounds(Walk* walk, Py_ssize_t wanted) noexcept nogil:
     cdef Candidates* candidates = &walk.candidates
-    cdef double cutoff = cutoff_of_lowest(candidates, wanted) + walk.looseness + 2 * candidates.slack
-    cutoff *= walk.collector.widening * walk.padding
-    walk.bet = min(walk.bet, cutoff / candidates.gain)
-    walk.reach = min(walk.reach, walk.bet)
+    cdef double cutoff = cutoff_of_lowest(candidates, wanted) + walk.looseness
+    cutoff = (cutoff + 2 * candidates.slack) * (walk.collector.widening * walk.stretch)
+    walk.speculative_reach = min(walk.speculative_reach, cutoff / candidates.gain)
+    walk.reach = min(walk.reach, walk.speculative_reach)
     walk.inverse_reach = 1 / walk.reach
     drop_above(candidates, cutoff_for(candidates, walk.reach))

@@ -1,15 +1,18 @@
 # Splitting points at the mean of their most spread-out axis, both judged from a sample.
 
 cdef enum:
-    SPLIT_SAMPLE = 16
+    SPLIT_SAMPLE = 16  # points that a split is judged from
+    SPLIT_MARGIN = 2  # of those, how many stay on either side, which bounds the depth
+    POINTS_AHEAD = 32  # to prefetch
 
 
 @cython.final
 @cython.internal
-cdef class Shoot:
-    """Grows subtrees end to end, each on a copy of its points that is compact enough to cache.
+cdef class Splitter:
+    """One thread's maker of subtrees. Each call of `grow` appends one to `nodes`, working on a copy
+    of its points that is compact enough to stay in the cache.
 
-    A node gets no box here, and its `start` is a place in `order`.
+    It sets only the splits: a node gets no box here, and its `start` is a position in `order`.
     """
     cdef Shape shape
     cdef char* nodes
@@ -18,8 +21,7 @@ cdef class Shoot:
     cdef Buffer memory
     cdef double* points
     cdef int32_t* order  # of the points; every node's share stays in rising order
-    # Scratch:
-    cdef double* vector  # padded
+    cdef double* vector  # scratch for one padded point; the rest is scratch too
     cdef double* values
     cdef int32_t* spare
 
@@ -31,7 +33,8 @@ cdef class Shoot:
         free(self.memory.block)
 
     cdef int grow(
-        self, Matrix table, const int32_t* rows, Py_ssize_t count, Py_ssize_t leaf_size, int levels
+        self, Matrix data, const int32_t* row_ids, Py_ssize_t count, Py_ssize_t leaf_size,
+        int levels,
     ) except -1 nogil:
         cdef Py_ssize_t n_axes = self.shape.n_axes, room = count + LANES, i
         cdef char* memory = reserve(
@@ -42,7 +45,7 @@ cdef class Shoot:
         self.values = <double*> carve(&memory, 8 * room)
         self.order = <int32_t*> carve(&memory, 4 * room)
         self.spare = <int32_t*> carve(&memory, 4 * room)
-        copy_points(table, rows, count, self.points)
+        copy_points(data, row_ids, count, self.points)
         for i in range(count):
             self.order[i] = i
         self.random = count
@@ -52,16 +55,16 @@ cdef class Shoot:
         free(self.memory.block)
         self.memory.block = NULL
 
-    cdef inline Node* node(self, Py_ssize_t place) noexcept nogil:
-        return node_after(&self.shape, self.nodes, place)
+    cdef inline Node* node(self, Py_ssize_t position) noexcept nogil:
+        return node_after(&self.shape, self.nodes, position)
 
-    cdef inline const double* point(self, Py_ssize_t place) noexcept nogil:
-        return self.points + self.order[place] * self.shape.n_axes
+    cdef inline const double* point(self, Py_ssize_t position) noexcept nogil:
+        return self.points + self.order[position] * self.shape.n_axes
 
     cdef int add_node(
         self, Py_ssize_t start, Py_ssize_t count, Py_ssize_t leaf_size, int levels
     ) except -1 nogil:
-        cdef Py_ssize_t place = self.n_nodes, n_left
+        cdef Py_ssize_t position = self.n_nodes, n_left
         cdef Node* node = self.new_node()
         node[0] = Node(LEAF, 0, start, count, 0, 0, 0, 0)
         if count > leaf_size and levels:
@@ -70,17 +73,13 @@ cdef class Shoot:
             return 0
         n_left = self.split(node)
         self.add_node(start, n_left, leaf_size, levels - 1)
-        self.node(place).right = self.n_nodes - place
+        self.node(position).right = self.n_nodes - position
         return self.add_node(start + n_left, count - n_left, leaf_size, levels - 1)
 
     cdef Node* new_node(self) except NULL nogil:
-        cdef void* grown
         if self.n_nodes == self.room:
             self.room = 2 * self.room + 16
-            grown = realloc(self.nodes, self.room * self.shape.node_bytes)
-            if grown == NULL:
-                out_of_memory()
-            self.nodes = <char*> grown
+            self.nodes = <char*> reallocate(self.nodes, self.room * self.shape.node_bytes)
         self.n_nodes += 1
         return self.node(self.n_nodes - 1)
 
@@ -88,7 +87,7 @@ cdef class Shoot:
         """Set an axis and a value that leave neither side empty, unless all points are equal."""
         cdef (const double*)[SPLIT_SAMPLE] sample
         cdef double[SPLIT_SAMPLE + SORT_OVERRUN] values
-        cdef int64_t[SPLIT_SAMPLE + SORT_OVERRUN] labels
+        cdef int64_t[SPLIT_SAMPLE + SORT_OVERRUN] ids
         cdef Py_ssize_t n_axes = self.shape.n_axes, axis = 0, i, j
         cdef vdouble share = splat_double(1.0 / SPLIT_SAMPLE), origin, offset, mean, deviation
         cdef double* deviations = self.vector
@@ -99,7 +98,7 @@ cdef class Shoot:
                 // SPLIT_SAMPLE
             )
         for j from 0 <= j < n_axes by WIDE_LANES:
-            origin = load_some(sample[0] + j, n_axes - j)  # a constant axis comes to exactly 0
+            origin = load_some(sample[0] + j, n_axes - j)  # A constant axis then sums to 0.
             mean = deviation = splat_double(0)
             for i in range(SPLIT_SAMPLE):
                 mean += (load_some(sample[i] + j, n_axes - j) - origin) * share
@@ -110,18 +109,19 @@ cdef class Shoot:
         for j in range(1, n_axes):
             axis = j if deviations[j] > deviations[axis] else axis
         if not deviations[axis] > 0:
-            self.split_off_strays(node, sample[0])
+            self.split_off_any_other(node, sample[0])
             return
         for i in range(SPLIT_SAMPLE):
-            values[i], labels[i] = sample[i][axis], i
+            values[i], ids[i] = sample[i][axis], i
             split += values[i] / SPLIT_SAMPLE
-        sort_few(values, labels, SPLIT_SAMPLE)
+        sort_few(values, ids, SPLIT_SAMPLE)
         node.axis = axis
-        node.split = max(values[2], min(split, values[SPLIT_SAMPLE - 3]))  # to bound the depth
+        node.split = max(values[SPLIT_MARGIN], min(split, values[SPLIT_SAMPLE - 1 - SPLIT_MARGIN]))
         if node.split == values[0]:
             node.split = nextafter(node.split, INFINITY)
 
-    cdef void split_off_strays(self, Node* node, const double* usual) noexcept nogil:
+    cdef void split_off_any_other(self, Node* node, const double* usual) noexcept nogil:
+        """The sample is all copies of `usual`, so split at the first point that differs, if any."""
         cdef const double* point
         cdef Py_ssize_t i, j
         for i in range(node.start, node.start + node.count):
@@ -133,14 +133,14 @@ cdef class Shoot:
                     return
 
     cdef Py_ssize_t split(self, const Node* node) noexcept nogil:
-        """Return how many points go to the first child."""
+        """Partition a node's points, keeping their order. Return how many go to the first child."""
         cdef int32_t* order = self.order + node.start
         cdef int32_t* right = self.spare
         cdef double* values = self.values
         cdef const double* column = self.points + node.axis
         cdef Py_ssize_t n_axes = self.shape.n_axes, count = node.count, n_left = 0, i
         cdef vdouble split = splat_double(node.split)
-        cdef vword some, after = (<vword*> (order + count))[0]  # the last store may run over these
+        cdef vword some, after = (<vword*> (order + count))[0]  # The last store may overwrite it.
         cdef uint32_t present, high
         for i in range(count):
             values[i] = column[order[i] * n_axes]
@@ -157,24 +157,24 @@ cdef class Shoot:
 
 
 cdef void copy_points(
-    Matrix table, const int32_t* rows, Py_ssize_t count, double* out
+    Matrix data, const int32_t* row_ids, Py_ssize_t count, double* out
 ) noexcept nogil:
     """Write rows as float64, end to end."""
-    if table.cell_type == FLOAT64:
-        copy_points_of(<const double*> table.cells, table.n_columns, rows, count, out)
-    elif table.cell_type == FLOAT32:
-        copy_points_of(<const float*> table.cells, table.n_columns, rows, count, out)
+    if data.cell_type == FLOAT64:
+        copy_points_of(<const double*> data.cells, data.n_columns, row_ids, count, out)
+    elif data.cell_type == FLOAT32:
+        copy_points_of(<const float*> data.cells, data.n_columns, row_ids, count, out)
     else:
-        copy_points_of(<const uint8_t*> table.cells, table.n_columns, rows, count, out)
+        copy_points_of(<const uint8_t*> data.cells, data.n_columns, row_ids, count, out)
 
 
 cdef inline void copy_points_of(
-    const cell* cells, Py_ssize_t n_axes, const int32_t* rows, Py_ssize_t count, double* out
+    const cell* cells, Py_ssize_t n_axes, const int32_t* row_ids, Py_ssize_t count, double* out
 ) noexcept nogil:
     cdef size_t whole = n_axes - n_axes % WIDE_LANES, i, j
     for i in range(<size_t> count):
-        prefetch(cells + rows[min(<Py_ssize_t> i + 32, count - 1)] * n_axes)
+        prefetch(cells + row_ids[min(<Py_ssize_t> i + POINTS_AHEAD, count - 1)] * n_axes)
         for j from 0 <= j < whole by WIDE_LANES:
-            store_doubles(out + i * n_axes + j, load_cells(cells + rows[i] * n_axes + j))
+            store_doubles(out + i * n_axes + j, load_cells(cells + row_ids[i] * n_axes + j))
         for j in range(<size_t> n_axes % WIDE_LANES):
-            out[i * n_axes + whole + j] = cells[rows[i] * n_axes + whole + j]
+            out[i * n_axes + whole + j] = cells[row_ids[i] * n_axes + whole + j]
