@@ -35,7 +35,7 @@ cdef double PACKED_BYTE_NS = 0.025  # each of their bytes
 
 
 cdef class PackedHamming(Metric):
-    """The row_id of differing bits between rows of uint8."""
+    """The number of differing bits between rows of uint8."""
 
     def __init__(self, n_columns):
         Metric.__init__(self, n_columns, DIFFERING_BITS)

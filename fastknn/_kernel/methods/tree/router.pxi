@@ -31,8 +31,8 @@ cdef class Router:
 
     @staticmethod
     cdef Router of(
-    const Shape* shape, const Node* root, Py_ssize_t n_nodes, Py_ssize_t bucket_size
-):
+        const Shape* shape, const Node* root, Py_ssize_t n_nodes, Py_ssize_t bucket_size
+    ):
         cdef Router router = Router.__new__(Router)
         router.shape, router.n_forks = shape[0], 1
         router.forks = <Fork*> reserve(&router.memory, n_nodes * (sizeof(Fork) + 4), False)
