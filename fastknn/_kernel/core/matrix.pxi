@@ -42,7 +42,7 @@ cdef class Matrix:
 
     def __cinit__(self, cnp.ndarray array not None):
         cdef int dtype = cnp.PyArray_TYPE(array)
-        if not (is_number_table(array) and array.ndim == 2
+        if not (is_numeric_array(array) and array.ndim == 2
                 or dtype == cnp.NPY_OBJECT and array.ndim == 1 and cnp.PyArray_ISCARRAY_RO(array)):
             raise TypeError("the kernel cannot read this array in place")
         self.array = array
@@ -119,7 +119,7 @@ cdef class Matrix:
         self.refuse, self.is_unchecked = refuse, True
 
 
-cdef inline bint is_number_table(cnp.ndarray array) noexcept:
+cdef inline bint is_numeric_array(cnp.ndarray array) noexcept:
     cdef int dtype = cnp.PyArray_TYPE(array)
     return cnp.PyArray_ISCARRAY_RO(array) and (  # which includes aligned, in native byte order
         dtype == cnp.NPY_FLOAT64 or dtype == cnp.NPY_FLOAT32 or dtype == cnp.NPY_UINT8

@@ -45,7 +45,7 @@ cdef class TableOutput(Output):
             self.positions[row] = collector.position
             self.n_written += 1
         for i in range(collector.size):
-            keys[i], rows[i] = collector.keys[i], collector.rows[i]
+            keys[i], rows[i] = collector.keys[i], collector.row_ids[i]
         for i in range(collector.size, self.width):
             keys[i], rows[i] = INFINITY, -1
         return 0
@@ -63,7 +63,7 @@ cdef class RaggedOutput(Output):
 
     def __dealloc__(self):
         free(self.pairs.keys)
-        free(self.pairs.rows)
+        free(self.pairs.row_ids)
 
     cdef int write(self, Context ctx, const Collector* collector) except -1 nogil:
         cdef Py_ssize_t size = self.pairs.size + collector.size
@@ -73,7 +73,7 @@ cdef class RaggedOutput(Output):
             grow_collector(&self.pairs, size + size // 2 + 1024)
         if collector.size:
             memcpy(self.pairs.keys + self.pairs.size, collector.keys, 8 * collector.size)
-            memcpy(self.pairs.rows + self.pairs.size, collector.rows, 8 * collector.size)
+            memcpy(self.pairs.row_ids + self.pairs.size, collector.row_ids, 8 * collector.size)
         (<int64_t*> cnp.PyArray_DATA(self.positions))[self.n_answers] = collector.position
         (<int64_t*> cnp.PyArray_DATA(self.counts))[self.n_answers] = collector.size
         self.pairs.size = size
@@ -92,7 +92,9 @@ cdef class RaggedOutput(Output):
             for i in range(self.n_answers):
                 if counts[i]:
                     memcpy(all_keys + starts[positions[i]], self.pairs.keys + taken, 8 * counts[i])
-                    memcpy(all_rows + starts[positions[i]], self.pairs.rows + taken, 8 * counts[i])
+                    memcpy(
+                        all_rows + starts[positions[i]], self.pairs.row_ids + taken, 8 * counts[i]
+                    )
                     taken += counts[i]
             self.n_answers = 0
             grow_collector(&self.pairs, 0)
@@ -117,6 +119,6 @@ cdef class MergeSearcher(Searcher):
         for i in range(count):
             span = 2 * collectors[i].position
             for pair in range(spans[span], spans[span + 1]):
-                row = self.found.pairs.rows[pair]
+                row = self.found.pairs.row_ids[pair]
                 ctx.collect(collectors + i, self.found.pairs.keys + pair, &row, 1)
         return 0

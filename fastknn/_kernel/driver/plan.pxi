@@ -53,7 +53,7 @@ cdef class Plan:
         cdef cnp.ndarray array = <cnp.ndarray> queries
         cdef cnp.npy_intp[2] shape = [1, self.data.n_columns]
         cdef cnp.PyArray_Dims as_row = cnp.PyArray_Dims(&shape[0], 2)
-        if not is_number_table(array) or self.metric.needs_bytes and array.itemsize > 1:
+        if not is_numeric_array(array) or self.metric.needs_bytes and array.itemsize > 1:
             return None
         if array.ndim == 1 and array.shape[0] == shape[1] > 1:
             return Matrix(cnp.PyArray_Newshape(array, &as_row, cnp.NPY_CORDER))

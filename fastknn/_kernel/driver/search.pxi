@@ -134,6 +134,6 @@ cdef class Search(Request):
         if not (self.metric.allows_infinity or self.is_trial):
             raise ValueError(
                 f"the distance from query {collector.query} to row "
-                f"{collector.rows[collector.size - 1]} overflows float64; scale the data down"
+                f"{collector.row_ids[collector.size - 1]} overflows float64; scale the data down"
             )
         return 0

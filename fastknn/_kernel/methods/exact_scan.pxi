@@ -16,7 +16,7 @@ cdef class ExactSearcher(Searcher):
         cdef Collector** each = <Collector**> reserve(
             &ctx.searcher_memory, count * sizeof(void*), False
         )
-        cdef Py_ssize_t step = scan_block(ctx) if ctx.data.is_unchecked else stop
+        cdef Py_ssize_t step = scan_block_rows(ctx) if ctx.data.is_unchecked else stop
         while start < stop:
             step = min(step, stop - start)
             # A matrix is left unchecked only for searchers that hold all its rows, in order.

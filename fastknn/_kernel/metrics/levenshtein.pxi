@@ -46,7 +46,7 @@ cdef class Levenshtein(Metric):
     cdef MetricState new_state(self):
         return LevenshteinState.__new__(LevenshteinState, self)
 
-    cdef double rows_left(self, double n_rows, double k) noexcept:
+    cdef double extra_candidates(self, double n_rows, double k) noexcept:
         """This curve was fitted to words and to unrelated phrases."""
         return 2 * n_rows * pow(k / n_rows, 4 / (1 + self.typical_length))
 

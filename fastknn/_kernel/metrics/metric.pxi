@@ -148,7 +148,7 @@ cdef class Metric:
     cdef double reach(self, double key) noexcept nogil:
         return key
 
-    cdef double rows_left(self, double n_rows, double k) noexcept:
+    cdef double extra_candidates(self, double n_rows, double k) noexcept:
         """How many candidates the embedding typically leaves, besides the k nearest."""
         return 0 if self.is_tight else sqrt(n_rows * k * min(self.n_axes, MOST_LOOSE_AXES) / 2)
 

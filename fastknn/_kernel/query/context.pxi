@@ -43,7 +43,7 @@ cdef class Context:
     def __dealloc__(self):
         for i in range(self.n_collectors):
             free(self.collectors[i].keys)
-            free(self.collectors[i].rows)
+            free(self.collectors[i].row_ids)
         free(self.collector_memory.block)
         free(self.searcher_memory.block)
         free(self.scratch.buffer.block)
@@ -108,7 +108,7 @@ cdef class Context:
 
     cdef inline bint is_closed(self, const Collector* collector, Py_ssize_t row) noexcept nogil:
         """Whether the query has enough copies of itself that no later row id can be wanted."""
-        return collector.threshold == self.metric.least_key and collector.threshold_row < row
+        return collector.threshold == self.metric.least_key and collector.threshold_id < row
 
     cdef inline int collect(
         self, Collector* collector, const double* keys, const int32_t* row_ids, Py_ssize_t count

@@ -13,7 +13,7 @@ cdef Cost exhaustive_cost(Matrix data, Py_ssize_t n_rows, double k, double pair_
     return Cost(n_rows * data.stream_cost, n_rows * pair_cost + EXHAUSTIVE_QUERY_NS + accepting, 0)
 
 
-cdef inline Py_ssize_t scan_block(Context ctx) noexcept nogil:
+cdef inline Py_ssize_t scan_block_rows(Context ctx) noexcept nogil:
     cdef Py_ssize_t n_rows = max(SCAN_BLOCK_BYTES // ctx.data.row_bytes, SHORTEST_SCAN_BLOCK)
     return min(round_up(n_rows, WIDE_LANES), LONGEST_SCAN_BLOCK)
 
@@ -23,7 +23,7 @@ cdef int scan_blocks(
     Py_ssize_t n_rows, bint is_rising,
 ) except -1 nogil:
     """If the ids rise, a collector is dropped from the array once it can take no later row."""
-    cdef Py_ssize_t block = scan_block(ctx), start = 0, i
+    cdef Py_ssize_t block = scan_block_rows(ctx), start = 0, i
     while start < n_rows and count:
         for i in range(count - 1, -1, -1):
             if is_rising and ctx.is_closed(collectors[i], row_ids[start]):

@@ -9,13 +9,13 @@ cdef struct Collector:
     Py_ssize_t k, capacity
     double radius, widening
 
-    # Only a pair that precedes (threshold, threshold_row) is still accepted.
+    # Only a pair that precedes (threshold, threshold_id) is still accepted.
     double threshold
-    int64_t threshold_row
+    int64_t threshold_id
     bint is_speculative  # whether `tighten` has yet to confirm the threshold
 
     double* keys
-    int64_t* rows
+    int64_t* row_ids
     Py_ssize_t size, room
     SortScratch* scratch  # prepared for `room` pairs
     Py_ssize_t n_tightened, n_sorted  # the size when that was last done, to spare a repeat
@@ -27,13 +27,15 @@ cdef struct Collector:
 cdef inline void reset_collector(Collector* collector) noexcept nogil:
     collector.size = collector.n_tightened = collector.n_sorted = 0
     collector.threshold = collector.radius
-    collector.threshold_row = INT64_MAX
+    collector.threshold_id = INT64_MAX
     collector.is_speculative = False
 
 
 cdef int grow_collector(Collector* collector, Py_ssize_t room) except -1 nogil:
     collector.keys = <double*> reallocate(collector.keys, (room + SORT_OVERRUN) * sizeof(double))
-    collector.rows = <int64_t*> reallocate(collector.rows, (room + SORT_OVERRUN) * sizeof(int64_t))
+    collector.row_ids = <int64_t*> reallocate(
+        collector.row_ids, (room + SORT_OVERRUN) * sizeof(int64_t)
+    )
     collector.room = room
     return 0
 
@@ -44,17 +46,17 @@ cdef inline void accept_pairs(
     """Append the pairs that are within the threshold. There must be room for all."""
     cdef Py_ssize_t size = collector.size, i
     cdef double threshold = collector.threshold
-    cdef int64_t threshold_row = collector.threshold_row
+    cdef int64_t threshold_id = collector.threshold_id
     cdef double* kept_keys = collector.keys
-    cdef int64_t* kept_ids = collector.rows
-    if threshold == INFINITY and threshold_row == INT64_MAX:
+    cdef int64_t* kept_ids = collector.row_ids
+    if threshold == INFINITY and threshold_id == INT64_MAX:
         for i in range(count):
             kept_keys[size + i], kept_ids[size + i] = keys[i], row_ids[i]
         collector.size += count
         return
     for i in range(count):
         kept_keys[size], kept_ids[size] = keys[i], row_ids[i]
-        size += precedes(keys[i], row_ids[i], threshold, threshold_row)
+        size += precedes(keys[i], row_ids[i], threshold, threshold_id)
     collector.size = size
 
 
@@ -63,7 +65,7 @@ cdef inline void order_up_to(Collector* collector, Py_ssize_t rank) noexcept nog
     if collector.size <= FEW_PAIRS or 4 * rank > 3 * collector.size:
         put_in_order(collector)
     elif collector.n_sorted != collector.size:
-        select_pair(collector.keys, collector.rows, collector.size, rank - 1, collector.scratch)
+        select_pair(collector.keys, collector.row_ids, collector.size, rank - 1, collector.scratch)
         collector.n_sorted = 0
 
 
@@ -80,12 +82,12 @@ cdef void cut_at(Collector* collector, double threshold) noexcept nogil:
             load_f64(collector.keys + i), splat_double(threshold)
         )
         store_wide_lanes(collector.keys + size, collector.keys + i, kept)
-        store_wide_lanes(collector.rows + size, collector.rows + i, kept)
+        store_wide_lanes(collector.row_ids + size, collector.row_ids + i, kept)
         size += count_bits(kept)
     collector.n_sorted = size if collector.n_sorted == collector.size else 0
     collector.size = size
     collector.n_tightened = 0
-    collector.threshold, collector.threshold_row = threshold, INT64_MAX
+    collector.threshold, collector.threshold_id = threshold, INT64_MAX
 
 
 cdef void tighten(Collector* collector) noexcept nogil:
@@ -106,7 +108,7 @@ cdef void tighten(Collector* collector) noexcept nogil:
         collector.size = capacity
         collector.n_sorted = min(collector.n_sorted, capacity)
         collector.threshold = collector.keys[capacity - 1]
-        collector.threshold_row = collector.rows[capacity - 1]
+        collector.threshold_id = collector.row_ids[capacity - 1]
         collector.is_speculative = False
     collector.n_tightened = collector.size
 
@@ -137,5 +139,5 @@ cdef void speculate(Collector* collector, Py_ssize_t rank) noexcept nogil:
 
 cdef inline void put_in_order(Collector* collector) noexcept nogil:
     if collector.n_sorted != collector.size:
-        sort_pairs(collector.keys, collector.rows, collector.size, collector.scratch)
+        sort_pairs(collector.keys, collector.row_ids, collector.size, collector.scratch)
         collector.n_sorted = collector.size

@@ -30,7 +30,7 @@ cdef class Float32Scan(Method):
         if n_rows > block:
             block = min(block, enough_rows(k))
         cdef double n_refined = FLOAT32_CANDIDATES * k * (1 + log(max(1, n_rows / block)))
-        n_refined = min(n_refined + metric.rows_left(n_rows, k), n_rows)
+        n_refined = min(n_refined + metric.extra_candidates(n_rows, k), n_rows)
         cdef Cost cost = Cost(
             FLOAT32_BUILD_NS, FLOAT32_QUERY_NS + FLOAT32_QUERY_AXIS_NS * n_axes,
             n_refined * (metric.cost + FLOAT32_REFINE_NS),

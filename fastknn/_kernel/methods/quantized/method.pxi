@@ -40,7 +40,7 @@ cdef class QuantizedScan(Method):
         cost.pair += 0 if n_doublings else BOUND_VECTOR_NS / LANES
         # A fit to counts: each stage refines some rows that later ones displace.
         cdef double n_refined = k * (max(1.05, 0.7 + 0.1 * n_doublings) + cost.false_positives)
-        n_refined = min(n_rows, n_refined + 0.3 * n_doublings + metric.rows_left(n_rows, k))
+        n_refined = min(n_rows, n_refined + 0.3 * n_doublings + metric.extra_candidates(n_rows, k))
         cdef double stages = n_doublings * (DOUBLING_NS + DOUBLING_PER_K_NS * k)
         return Cost(
             cost.fit + n_rows * cost.encode,
