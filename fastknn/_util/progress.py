@@ -5,17 +5,22 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from .extras import require
 
-Report = Callable[[int], None]  # takes the number of further queries that are done
+Report = Callable[[int], None]  # takes the number of further steps that are done
+
+STAGE_DELAY = 0.5  # seconds; a quicker stage shows no bar
 
 
-def progress_bar(n_queries: int, is_wanted: bool) -> AbstractContextManager[Report]:
-    """It is shown only on a terminal."""
-    return _bar(n_queries) if is_wanted else nullcontext(lambda count: None)
+def progress_bar(
+    total: int | None, is_wanted: bool, unit: str = "queries", stage: str = "", done: int = 0
+) -> AbstractContextManager[Report]:
+    """It is shown only on a terminal. A `stage` is a named part of a batch job."""
+    return _bar(total, unit, stage, done) if is_wanted else nullcontext(lambda count: None)
 
 
 @contextmanager
-def _bar(n_queries: int) -> Iterator[Report]:
-    with require("tqdm", "batch").tqdm(total=n_queries, unit=" queries", disable=None) as bar:
+def _bar(total: int | None, unit: str, stage: str, done: int) -> Iterator[Report]:
+    style = {"desc": stage, "unit": f" {unit}", "delay": STAGE_DELAY if stage else 0}
+    with require("tqdm", "batch").tqdm(total=total, initial=done, disable=None, **style) as bar:
 
         def report(count: int) -> None:
             with bar.get_lock():

@@ -1,24 +1,24 @@
 """Jobs on files of any size, which continue after a kill and spread over machines.
 
-    jobs         `search_files` and `classify_files`, with their `options`
-    runner       runs what is undone, here or on an executor, and hands the parts to `output`
-    questions    turns merged findings into rows of output: neighbours, or labels
-    sweep, ties  search tile by tile, merging and saving as they go
-    work, grid   what a worker knows, and the cut into tiles
-    rows         random access to an input, whose `columns` are read from `tables`
-    row_names    finds the columns that name or count rows, which are no features
-    labels       the classes that labels stand for, whatever their `spelling`
-    report       tells the user what was read
-    workspace    the folder of finished work
+    _api/         a file for each verb, and the driver and the options that they share
+    _tasks        runs what is undone, here or on an executor, and hands the parts to `_output`
+    _passes       searches the tiles of the `_grid`, merging as it goes; `_ties` is a second pass
+    _checkpoint   the folder of finished work, which is valid while `_watch` sees the same inputs
+    _labels       the classes that labels stand for
+    _staging      random access to an input's rows
+    _columns      chooses the features, ids and labels, leaving out `_row_names`
+    _readers/     a `Reader` for each input format
 
-Merging blocks is exact because a distance depends only on its two rows, and ties go by row number.
+Merging blocks is exact because a distance depends only on its two rows, and ties go by row id.
 """
 
-from fastknn._util.extras import require
+from .._util.extras import require as _require
 
-require("pyarrow", "batch")
+_require("pyarrow", "batch")
 
-from .jobs import Summary, classify_files, search_files  # noqa: E402
-from .options import Options  # noqa: E402
+from ._api.classify import classify_files  # noqa: E402
+from ._api.options import JobOptions as Options  # noqa: E402
+from ._api.search import search_files  # noqa: E402
+from ._tasks import Summary  # noqa: E402
 
 __all__ = ["Options", "Summary", "classify_files", "search_files"]

@@ -1,0 +1,79 @@
+"""The verb `classify`: each query's label, by a vote of its nearest rows."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..._data.arguments import check_integer
+from ..._metrics.definition import Definition
+from ..._vote.driver import Found, vote
+from ..._vote.rule import Rule, make_seed, warn_if_short
+from .._columns import Selection
+from .._grid import piece_size
+from .._labels import Classes
+from .._passes import Job, NearestPass
+from .._staging import row_ids
+from .._tasks import Answer, Summary, Verb
+from .._ties import TiePass
+from .driver import PathLike, run_job
+from .options import JobOptions
+
+
+def classify_files(
+    train: PathLike,
+    test: PathLike | None = None,
+    output: PathLike | None = None,
+    *,
+    label: str,
+    min_votes: int = 0,
+    exactly_k: bool = False,
+    seed: int = 0,
+    **options: Any,
+) -> Summary | None:
+    """Write each test row's label, by a vote of its nearest, as `query, label, prob`.
+
+    The rows are those of `fastknn.knn` with `l=min_votes`, `use_all=not exactly_k` and
+    `random_state=seed`, or without `test` those of `knn_cv`. The rest is as in `search_files`.
+    """
+    least = check_integer(min_votes, "min_votes", minimum=0)
+    seed, shared = make_seed(check_integer(seed, "seed", minimum=0)), JobOptions(**options)
+
+    def make_verb(job: Job, columns: Selection, metric: Definition) -> Verb:
+        warn_if_short(shared.k, job.n_eligible, stacklevel=4)
+        k = min(shared.k, job.reference.count)
+        rule = Rule(k, metric.tie_power, seed, min(least, k + 1), not exactly_k)
+        classes = Classes(job.reference, job.checkpoint.folder, piece_size(job.memory))
+        classes.refuse_gaps(columns)
+        if not job.skips_own_row and "label" in job.queries.tag_types:
+            classes.warn_of_unknown(job.queries)
+        nearest = NearestPass(job, job.grid(rule.capacity), k, rule.capacity, rule.tolerance)
+        ties = TiePass(job, nearest.grid, k)
+        types = {"label": job.reference.tag_types["label"], "prob": pa.float64()}
+        schema = pa.schema({"query": job.queries.id_type, **types})
+        return Verb(schema, [nearest, ties], partial(_answer, nearest, ties, rule, classes))
+
+    return run_job((train, test, output), shared, make_verb, str(label), (least, exactly_k, seed))
+
+
+def _answer(
+    nearest: NearestPass, ties: TiePass, rule: Rule, classes: Classes, block: int, passes_done: int
+) -> Answer | None:
+    if passes_done == 1 and ties.has_overflow(block):
+        return None
+    job, queries, found = nearest.job, row_ids(nearest.grid.queries[block]), nearest.result(block)
+    positions, voters = np.arange(len(queries)), (found["keys"], found["row_ids"])
+    if passes_done == 1 and (overflow := rule.cut(positions, *voters)[2]):
+        ties.save_overflow(block, overflow)
+        return None
+
+    neighbors = Found(*voters, 1, lambda *_: ties.tallies(block), queries[0], is_one_block=True)
+    outcome = vote(neighbors, rule, job.reference.label_codes)
+    winners = classes.as_first_written(job.reference.tags("label", outcome.row_ids))
+    labels = winners.take(pa.array(positions, mask=outcome.doubt))
+    known = right = 0
+    if "label" in job.queries.tag_types:
+        known, right = classes.score(labels, job.queries.tags("label", queries))
+    columns = [job.queries.tags("id", queries), labels, outcome.prob]
+    return columns, Summary(len(queries), known, right, labels.null_count)

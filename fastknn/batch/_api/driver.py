@@ -1,0 +1,115 @@
+"""What every verb does on the way from file names to an output file."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from ..._config import __version__
+from ..._data.arguments import check_workers
+from ..._metrics.definition import Definition
+from ..._metrics.registry import METRICS
+from ..._search.dataset import Dataset, Settings
+from ..._util.progress import progress_bar
+from .._checkpoint import Arrays, Checkpoint, open_checkpoint
+from .._columns import Selection, select
+from .._grid import piece_size, split_reference
+from .._output import Destination
+from .._passes import Job
+from .._row_names import refuse_counters
+from .._staging import Rows, stage
+from .._tasks import Runner, Summary, Verb
+from .._watch import Fingerprint
+from .options import JobOptions
+
+PathLike = str | os.PathLike[str]
+
+
+def run_job(
+    files: tuple[PathLike, PathLike | None, PathLike | None],
+    options: JobOptions,
+    make_verb: Callable[[Job, Selection, Definition], Verb],
+    label: str | None = None,
+    choices: tuple[object, ...] = (),
+) -> Summary | None:
+    """Read the reference and the queries, run a verb on them, and write the output.
+
+    `make_verb` gets the job, the reference's columns and the metric. `choices` are the verb's own
+    options, which a run must share with the run that it continues.
+    """
+    inputs = [Path(path) for path in files[:2] if path is not None]
+    if "://" in str(files[2]):
+        raise ValueError(f"the output {files[2]} is a URL; name a local file")
+    path = None if files[2] is None else Path(files[2])
+    output = Destination(path, options.overwrite, options.verbatim)
+    if path is None and options.shard is not None:
+        raise ValueError("a shard needs an output file (-o), beside which it leaves its parts")
+    reading = options.reading(label)
+    selections = select(inputs, reading, coordinates=options.metric_name == "haversine")
+    output.check(inputs)
+    # Arrow's version counts because it decides where pieces end.
+    settings = __version__, pa.__version__, options.identity, reading, choices, output.verbatim
+    bars = bool(options.progress and sys.stderr and sys.stderr.isatty())
+
+    with open_checkpoint(path, Fingerprint(inputs, settings), not options.shard) as checkpoint:
+        job = _load(checkpoint, selections, options, bars)
+        verb = make_verb(job, selections[0], _check_metric(selections[0], job.settings))
+        for selection, rows in zip(selections, (job.reference, job.queries), strict=False):
+            selection.report(rows.count)
+        runner = Runner(job, verb, output, options.executor, bars)
+        runner.run(*(options.shard or (0, 1)))
+        checkpoint.check_inputs()
+        if options.shard is not None:
+            return None
+        output.check(inputs)  # The output may have appeared meanwhile.
+        summary = runner.join()
+        checkpoint.remove(with_leftovers=True)
+    return summary
+
+
+def _load(
+    checkpoint: Checkpoint, selections: list[Selection], options: JobOptions, bars: bool
+) -> Job:
+    metric, params, memory = options.metric_name, dict(options.metric_params), options.memory_bytes
+    if params or metric not in METRICS:  # A slip is refused before hours of reading.
+        _check_metric(selections[0], Settings(metric, params))
+    size = piece_size(memory)
+
+    def load(role: str, selection: Selection) -> Rows:
+        with progress_bar(None, bars, "rows", f"read {role}") as advance:
+            return stage(selection, checkpoint.folder / role, size, advance)
+
+    reference = load("reference", selections[0])
+    if not reference.count:
+        raise ValueError(f"{reference.path} has no rows")
+    if options.columns is None:
+        blocks = reference.blocks(size, 8 * reference.width, overlap=1)
+        values = map(reference.values, blocks)
+        refuse_counters(selections[0].reader, selections[0].features, reference.count, values)
+    queries = load("queries", selections[1]) if selections[1:] else reference
+    settings = Settings(metric, params or _estimate_params(checkpoint, reference, metric, memory))
+    workers = check_workers(options.workers)
+    return Job(checkpoint, reference, queries, queries is reference, settings, memory, workers)
+
+
+def _check_metric(reference: Selection, settings: Settings) -> Definition:
+    """Try the metric and its parameters on one row, and return its definition."""
+    row = [""] if reference.strings else np.zeros((1, reference.width))
+    return Dataset(row, settings).definition
+
+
+def _estimate_params(checkpoint: Checkpoint, rows: Rows, metric: str, memory: int) -> Arrays:
+    """Return the variances that some metrics take from the whole reference."""
+    if metric not in METRICS or not (estimate := METRICS[metric].estimate):
+        return {}
+
+    def checked(block: range) -> np.ndarray:
+        with rows.locating_errors(block):
+            return Dataset(rows.values(block), Settings()).table.array
+
+    if not checkpoint.has("params"):
+        checkpoint.save("params", estimate(lambda: map(checked, split_reference(rows, memory))))
+    return checkpoint.load("params")

@@ -1,0 +1,215 @@
+"""Decide which columns of the two inputs are features, ids and labels."""
+
+import logging
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from .._metrics.registry import coordinate_positions
+from ._readers import open_reader
+from ._readers.base import Reader, Reading, canonical
+from ._readers.npy import NpyReader
+from ._row_names import find_row_names
+
+log = logging.getLogger(__package__)
+
+NAMES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The columns of an input that a job reads, as positions in `reader.names`."""
+
+    reader: Reader
+    features: list[int]
+    tags: dict[str, int]  # the "id" and "label" columns, where there are any
+    strings: bool  # the one feature is a string
+    needs_labels: bool = False  # a training row must have one; a test row need not
+
+    @property
+    def vector_width(self) -> int | None:
+        return self.reader.vector_width(self.features[0])
+
+    @property
+    def width(self) -> int:
+        return len(self.features) if self.vector_width is None else self.vector_width
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        if not self.reader.named or self.vector_width is not None:
+            return None
+        return [self.reader.names[column] for column in self.features]
+
+    @property
+    def left_out(self) -> list[str]:
+        used = {*self.features, *self.tags.values()}
+        return [name for column, name in enumerate(self.reader.names) if column not in used]
+
+    def report(self, n_rows: int) -> None:
+        """Tell the user what was read, so that a misreading does not pass unseen."""
+        path, names, lines = self.reader.path, self.reader.names, self.reader.skipped_lines
+        features = listing([names[column] for column in self.features])
+        vectors = "" if self.vector_width is None else "the vectors in "
+        parts = [_counted(n_rows, "row"), f"{_counted(self.width, 'feature')}: {vectors}{features}"]
+        parts += [f"{tag}: {listing([names[column]])}" for tag, column in self.tags.items()]
+        if left_out := self.left_out:
+            parts.append(f"{_counted(len(left_out), 'column')} left out: {listing(left_out)}")
+        log.info(
+            "read %s%s: %s", path, "" if self.reader.named else " (no names)", "; ".join(parts)
+        )
+        if lines and "id" not in self.tags:
+            first = ", ".join(f"line {line}" for line in lines)
+            log.warning("warning: %s has empty lines that get no row number, first %s", path, first)
+
+
+def select(paths: list[Path], reading: Reading, coordinates: bool = False) -> list[Selection]:
+    """Open the reference and, if there is a second path, the queries.
+
+    With `coordinates`, the features are a latitude and a longitude.
+    """
+    reader = open_reader(paths[0], reading)
+    by_name = _select_coordinates(reader, reading) if coordinates else None
+    reference = replace(by_name or _select(reader, reading), needs_labels=True)
+    if reading.label is not None and "label" not in reference.tags:
+        raise _no_such_column(reference.reader, reading.label)
+    selections = [reference]
+    for path in paths[1:]:
+        names = reference.reader.names if reference.reader.named else ()
+        reader = open_reader(path, replace(reading, known_names=names, known_width=reference.width))
+        by_name = _select_coordinates(reader, reading, reference) if coordinates else None
+        selections.append(by_name or _select_queries(reader, reading, reference))
+    # One of the files may lack the ids, and then has row numbers.
+    if reading.id is not None and not any("id" in selection.tags for selection in selections):
+        raise _no_such_column(reference.reader, reading.id)
+    return selections
+
+
+def _select_coordinates(
+    reader: Reader, reading: Reading, reference: Selection | None = None
+) -> Selection | None:
+    """Select the latitude and then the longitude, if the file tells which they are."""
+    names = reading.columns or reader.names
+    if reading.columns and len(names) != 2:
+        return None
+    if reader.named and (positions := coordinate_positions(names)):
+        return _select(reader, replace(reading, columns=[names[at] for at in positions]))
+    is_bare_pair = reader.names == ["0", "1"] and not reading.columns
+    if is_bare_pair and reference and reference.features == [1, 0]:
+        if isinstance(reader, NpyReader):  # an array has the latitude first, as in the library
+            return Selection(reader, [0, 1], {}, reading.strings)
+        raise ValueError(
+            f"{reference.reader.path} has the longitude first, and {reader.path} does not say "
+            "which comes first; give it a header with lat and lon"
+        )
+    return None
+
+
+def _select_queries(reader: Reader, reading: Reading, reference: Selection) -> Selection:
+    """Select the reference's features, in its order: by name if both files have names."""
+    if reader.named:
+        selection = _select(reader, reading, reference)
+    elif len(reader.names) == len(reference.reader.names) and reference.vector_width is None:
+        selection = replace(reference, reader=reader, needs_labels=False)
+    else:
+        selection = Selection(reader, list(range(len(reader.names))), {}, reading.strings)
+
+    names, wanted = selection.feature_names, reference.feature_names
+    if names is not None and wanted is not None:
+        selection = replace(selection, features=_find_all(reader, wanted))
+        if extra := set(map(canonical, names)) - set(map(canonical, wanted)):
+            raise ValueError(
+                f"{reader.path} has a column {min(extra)!r} that is no feature of "
+                f"{reference.reader.path}; choose the features with --columns"
+            )
+    if selection.width and reference.width and selection.width != reference.width:
+        raise ValueError(
+            f"{reader.path} has {selection.width} features, "
+            f"but {reference.reader.path} has {reference.width}"
+        )
+    return selection
+
+
+def _select(reader: Reader, reading: Reading, reference: Selection | None = None) -> Selection:
+    asked = {"id": reading.id, "label": reading.label}
+    present = set(map(canonical, reader.names))
+    tags = {
+        tag: _find_all(reader, [name])[0]
+        for tag, name in asked.items()
+        if name is not None and canonical(name) in present
+    }
+    if reading.columns is not None:
+        features = _find_all(reader, list(reading.columns))
+        if len(set(features)) < len(features):
+            raise ValueError(f"--columns names a column twice: {','.join(reading.columns)}")
+        if tags.get("label") in features:
+            raise ValueError(f"the label column {reading.label!r} cannot be a feature too")
+    else:
+        untagged = [column for column in range(len(reader.names)) if column not in tags.values()]
+        features = _without_row_names(reader, untagged, reading, reference)
+        _check_names(reader, features)
+
+    if not features:
+        has_others = len(tags) < len(reader.names)
+        remedy = "; if any is a feature, name it with --columns" if has_others else ""
+        raise ValueError(f"{reader.path} has no features, only {listing(reader.names)}{remedy}")
+    is_vector = (reader.vector_width(column) is not None for column in features)
+    if len(features) > 1 and (reading.strings or any(is_vector)):
+        names = listing([reader.names[column] for column in features])
+        raise ValueError(
+            f"{reader.path} has the features {names}, but a column of strings or vectors must be "
+            f"the only feature{'' if reading.columns else '; name it with --columns'}"
+        )
+    return Selection(reader, features, tags, reading.strings)
+
+
+def _without_row_names(
+    reader: Reader, columns: list[int], reading: Reading, reference: Selection | None
+) -> list[int]:
+    """Leave out the row names. A column that the reference has too is judged there, once."""
+    is_feature: dict[str, bool] = {}
+    if reference and reference.feature_names:
+        is_feature |= dict.fromkeys(map(canonical, reference.left_out), False)
+        is_feature |= dict.fromkeys(map(canonical, reference.feature_names), True)
+    names = list(map(canonical, reader.names))
+    unjudged = [column for column in columns if names[column] not in is_feature]
+    row_names = find_row_names(reader, unjudged, reading.strings)
+    return [column for column in columns if is_feature.get(names[column], column not in row_names)]
+
+
+def _check_names(reader: Reader, features: list[int]) -> None:
+    for column in features:
+        if not canonical(reader.names[column]):
+            raise ValueError(
+                f"{reader.path} has no name for column {column} (counted from 0); "
+                "choose the features with --columns"
+            )
+    _find_all(reader, [reader.names[column] for column in features])
+
+
+def _find_all(reader: Reader, names: list[str]) -> list[int]:
+    positions = defaultdict(list)
+    for column, name in enumerate(reader.names):
+        positions[canonical(name)].append(column)
+    for name in names:
+        if canonical(name) not in positions:
+            raise _no_such_column(reader, name)
+        if len(positions[canonical(name)]) > 1:
+            raise ValueError(f"{reader.path} has more than one column called {name!r}")
+    return [positions[canonical(name)][0] for name in names]
+
+
+def _no_such_column(reader: Reader, name: str) -> ValueError:
+    unnamed = f": without a header, its columns are called 0 to {len(reader.names) - 1}"
+    others = f", only {listing(reader.names)}" if reader.named else unnamed
+    return ValueError(f"{reader.path} has no column {name!r}{others}")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listing(names: list[str]) -> str:
+    """Quote the first few names, for a message."""
+    more = ", ..." if len(names) > NAMES_SHOWN else ""
+    short = (name if len(name) <= 40 else f"{name[:37]}..." for name in names[:NAMES_SHOWN])
+    return ", ".join(repr(name) if name else "(unnamed)" for name in short) + more

@@ -1,0 +1,101 @@
+"""Results as CSV or Parquet. Each block of queries is formatted apart, and the parts are joined."""
+
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from .._util.atomic import atomic_write
+from ._readers import compute as pc
+from ._readers.folders import files_of
+from ._readers.spelling import NUMBER, matches
+
+_FORMULA = r"^([\t\r\n]|\s*[-+=@\x{FF0B}\x{FF0D}\x{FF1D}\x{FF20}])"  # with the full-width signs
+_HARMLESS = rf"{NUMBER}|[-+]+|[=@]"  # a number, or signs with nothing to act on
+_NEEDS_QUOTES = r'[",;\t\r\n]|^$'  # an empty label is not doubt
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where the output goes. Workers `format` its parts, and one process joins them in `write`."""
+
+    path: Path | None  # None is standard output
+    overwrite: bool
+    verbatim: bool
+
+    @property
+    def is_parquet(self) -> bool:
+        return self.path is not None and self.path.suffix.lower() == ".parquet"
+
+    def check(self, inputs: list[Path]) -> None:
+        """Refuse a destination that cannot be written, or not without loss."""
+        if (path := self.path) is None:
+            if not hasattr(sys.stdout, "buffer"):  # closed, or a notebook's
+                raise ValueError("standard output cannot take CSV here; name an output file")
+            return
+        if path.suffix.lower() not in (".csv", ".parquet"):
+            raise ValueError(f"the output {path} must be named .csv or .parquet")
+        if not path.resolve().parent.is_dir():
+            raise FileNotFoundError(f"the output's folder {path.parent} does not exist")
+        for source in inputs:
+            if path.resolve().is_relative_to(source.resolve()) or (
+                path.exists() and any(map(path.samefile, files_of(source)))
+            ):
+                raise ValueError(f"the output {path} would overwrite or join the input {source}")
+        if path.exists() and not path.is_file():
+            raise FileExistsError(f"the output {path} exists and is not a file")
+        if path.exists() and not self.overwrite:
+            raise FileExistsError(f"{path} exists; pass --overwrite to replace it")
+
+    def format(self, table: pa.RecordBatch) -> np.ndarray:
+        """Return the bytes of one part."""
+        if self.is_parquet:
+            return np.frombuffer(table.serialize(), np.uint8)
+        fields = [self._field(column) for column in table.columns]
+        comma, newline, nothing = pa.array([",", "\n", ""], pa.large_string())
+        fields[-1] = pc.binary_join_element_wise(fields[-1], nothing, newline)
+        lines = pc.binary_join_element_wise(*fields, comma, null_handling="replace")
+        _, offsets, text = lines.buffers()
+        return np.frombuffer(text, np.uint8)[: np.frombuffer(offsets, np.int64)[len(lines)]]
+
+    def write(self, schema: pa.Schema, parts: Iterable[np.ndarray], scratch: Path) -> None:
+        if self.path is None:
+            sys.stdout.flush()
+            self._join(sys.stdout.buffer, schema, parts)
+            sys.stdout.buffer.flush()
+        else:
+            with atomic_write(self.path, scratch) as file:
+                self._join(file, schema, parts)
+
+    def _join(self, file: BinaryIO, schema: pa.Schema, parts: Iterable[np.ndarray]) -> None:
+        if self.is_parquet:
+            repetitive = [name for name in ("rank", "label", "prob") if name in schema.names]
+            with pq.ParquetWriter(file, schema, use_dictionary=repetitive) as writer:
+                for part in parts:
+                    writer.write_batch(pa.ipc.read_record_batch(pa.py_buffer(part), schema))
+        else:
+            file.write(",".join(schema.names).encode() + b"\n")
+            file.writelines(part.data for part in parts)
+
+    def _field(self, column: pa.Array) -> pa.Array:
+        """Format a CSV column. Arrow's own writer would quote every id and label."""
+        if column.type != pa.large_string():
+            return column.cast(pa.large_string())
+        if not self.verbatim:
+            formula = pc.match_substring_regex(column, _FORMULA)
+            if pc.any(formula).as_py():
+                formula = pc.and_not(formula, matches(column, _HARMLESS))
+                column = pc.if_else(formula, pc.utf8_replace_slice(column, 0, 0, "'"), column)
+        special = pc.match_substring_regex(column, _NEEDS_QUOTES)
+        if not pc.any(special).as_py():
+            return column
+        quote, nothing = pa.array(['"', ""], pa.large_string())
+        doubled = pc.replace_substring(column, '"', '""')
+        return pc.if_else(
+            special, pc.binary_join_element_wise(quote, doubled, quote, nothing), column
+        )

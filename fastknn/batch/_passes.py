@@ -1,0 +1,153 @@
+"""A pass of the queries over the reference, tile by tile, saving after each tile."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from .._metrics.registry import METRICS
+from .._search.dataset import Dataset, Settings, Workload
+from .._search.query_batch import Options, QueryBatch
+from ._checkpoint import Arrays, Checkpoint
+from ._grid import Grid, plan_grid
+from ._staging import Rows, row_ids
+
+
+class Job(NamedTuple):
+    """All that a worker must know of a job. It pickles small, since the rows stay in files."""
+
+    checkpoint: Checkpoint
+    reference: Rows
+    queries: Rows
+    skips_own_row: bool  # The queries are the reference's own rows.
+    settings: Settings
+    memory: int
+    workers: int | None
+
+    @property
+    def n_eligible(self) -> int:
+        return self.reference.count - self.skips_own_row
+
+    def grid(self, capacity: int) -> Grid:
+        metric = str(self.settings.metric)
+        return plan_grid(self.reference, self.queries, metric, capacity, self.memory)
+
+
+class ReferenceBlock:
+    """A block of the reference in memory, planned for `n_queries` searches of k neighbours."""
+
+    def __init__(self, job: Job, rows: range, k: int, n_queries: int) -> None:
+        self.rows, self._job = rows, job
+        with job.reference.locating_errors(rows):
+            self._dataset = Dataset(job.reference.values(rows), job.settings, workers=job.workers)
+        self._dataset.expect(Workload(n_queries, k, None, job.workers))
+
+    def holds_own_rows(self, query_rows: range) -> bool:
+        overlap = query_rows.start < self.rows.stop and self.rows.start < query_rows.stop
+        return self._job.skips_own_row and overlap
+
+    def query_batch(self, query_rows: range, skip_own_rows: bool = True) -> QueryBatch:
+        job, groups, own = self._job, None, None
+        if skip_own_rows and self.holds_own_rows(query_rows):
+            # Each row is a group. Queries from other blocks get groups that have no row.
+            groups, own = np.arange(len(self.rows)), row_ids(query_rows) - self.rows.start
+            own[own < 0] = len(self.rows)
+        with job.queries.locating_errors(query_rows):
+            queries = job.queries.values(query_rows)
+            return QueryBatch(self._dataset, queries, Options(None, groups, own, job.workers))
+
+    @cached_property
+    def label_codes(self) -> np.ndarray:
+        return self._job.reference.label_codes(row_ids(self.rows))
+
+
+@dataclass(frozen=True)
+class Pass(ABC):
+    """One reading of the whole reference for every query.
+
+    A subclass says what to find in a tile, and how two findings merge. All progress is in the
+    checkpoint, so any process may take the next step of any chain of the grid. A step may also
+    run twice, as it does when a cluster has lost touch with a worker.
+    """
+
+    title: ClassVar[str]
+    job: Job
+    grid: Grid
+    k: int
+
+    @abstractmethod
+    def search(self, block: ReferenceBlock, query_block: int) -> Arrays: ...
+
+    @abstractmethod
+    def merge(self, earlier: Arrays, later: Arrays) -> Arrays:
+        """Merge the findings for the same queries in earlier and in later reference rows."""
+
+    def tiles_done(self, query_block: int, span: int) -> int:
+        checkpoint, name = self.job.checkpoint, self._name(query_block, span)
+        return int(checkpoint.load(name, "tiles")["tiles"]) if checkpoint.has(name) else 0
+
+    def advance(self, span: int, step: int, query_blocks: list[int]) -> Iterator[int]:
+        """Take chains through the span's block number `step`, yielding 1 after each."""
+        grid, checkpoint = self.grid, self.job.checkpoint
+        n_queries = sum(len(grid.queries[query_block]) for query_block in query_blocks)
+        block = ReferenceBlock(self.job, grid.reference[grid.spans[span][step]], self.k, n_queries)
+        for query_block in query_blocks:
+            name = self._name(query_block, span)
+            saved = checkpoint.load(name) if checkpoint.has(name) else {}
+            if saved.get("tiles", 0) == step:
+                found = self.search(block, query_block)
+                merged = self.merge(saved, found) if step else found
+                checkpoint.save(name, {**merged, "tiles": np.array(step + 1)})
+            yield 1
+
+    def result(self, query_block: int) -> Arrays:
+        """Merge the finished chains of a block of queries."""
+
+        def finished(span: int) -> Arrays:
+            saved = self.job.checkpoint.load(self._name(query_block, span))
+            if saved["tiles"] != len(self.grid.spans[span]):
+                raise RuntimeError("another run is working on the same blocks; run the job again")
+            return saved
+
+        return reduce(self.merge, map(finished, range(self.grid.spans.parts)))
+
+    def _name(self, query_block: int, span: int) -> str:
+        return f"{self.title}-{query_block}-{span}"
+
+
+@dataclass(frozen=True)
+class NearestPass(Pass):
+    """Finds each query's `keys` and `row_ids`, as `QueryBatch.nearest` would in one block."""
+
+    title = "nearest"
+    capacity: int
+    tolerance: float
+
+    def search(self, block: ReferenceBlock, query_block: int) -> Arrays:
+        queries = self.grid.queries[query_block]
+        # Finding one more neighbour and dropping the row itself is up to 1.5 times as fast as
+        # skipping it. Only our own metrics allow that: SciPy may give NaN for a row and itself.
+        spare = int(block.holds_own_rows(queries) and self.job.settings.metric in METRICS)
+        batch = block.query_batch(queries, skip_own_rows=not spare)
+        try:
+            keys, ids = batch.nearest(self.k + spare, self.capacity + spare, self.tolerance)
+        except ValueError as error:
+            origin = f"query {queries.start} and row {block.rows.start}"
+            raise ValueError(f"{error} (counting from {origin})") from None
+        if block.rows.start:
+            np.add(ids, block.rows.start, out=ids, where=ids >= 0)
+        if spare:
+            kept = ids != row_ids(queries)[:, np.newaxis]
+            kept[kept.all(axis=1), -1] = False
+            keys, ids = (found[kept].reshape(-1, self.capacity) for found in (keys, ids))
+        return {"keys": keys, "row_ids": ids}
+
+    def merge(self, earlier: Arrays, later: Arrays) -> Arrays:
+        keys, ids = (np.hstack((earlier[name], later[name])) for name in ("keys", "row_ids"))
+        # Ties go to the earlier row. Unused slots sort last, as NaN, behind real rows at infinity.
+        order = np.argsort(np.where(ids < 0, np.nan, keys), kind="stable")[:, : self.capacity]
+        order += np.arange(0, keys.size, keys.shape[1])[:, np.newaxis]
+        return {"keys": keys.take(order), "row_ids": ids.take(order)}

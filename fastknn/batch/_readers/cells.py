@@ -1,0 +1,114 @@
+"""Arrow cells to float matrices, refusing any cell that is not exactly a finite number."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+
+from . import compute as pc
+from .spelling import EXACT_INTEGERS
+
+Batch = list[pa.Array]  # some rows, as one array for each column
+
+_NARROW_TYPES = (pa.float16(), pa.float32(), pa.uint8(), pa.bool_())  # kept narrow, as in an Index
+_REMEDY = "store it as numbers, or leave it out of --columns"
+
+
+class BadCell(Exception):
+    """A fault in a batch. Whoever read the batch knows its place in the file."""
+
+    def __init__(self, row: int, column: int, problem: str) -> None:
+        super().__init__(row, column, problem)
+        self.row, self.column, self.problem = row, column, problem
+
+
+def is_text(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def first_true(flags: pa.Array) -> int:
+    return int(pc.indices_nonzero(flags)[0].as_py())
+
+
+def refuse_gaps(array: pa.Array, column: int = 0) -> None:
+    if array.null_count:
+        raise BadCell(first_true(array.is_null()), column, "the value is missing")
+
+
+def at_once(batch: Batch, convert: Callable[[pa.Array], np.ndarray]) -> np.ndarray:
+    """Convert columns of one type in one call, since a wide table's batches have few rows."""
+    try:
+        values = convert(pa.concat_arrays(batch))
+    except BadCell as bad:
+        column, row = divmod(bad.row, len(batch[0]))
+        raise BadCell(row, column, bad.problem) from None
+    return np.ascontiguousarray(values.reshape(len(batch), -1).T)
+
+
+def from_columns(columns: Batch) -> np.ndarray:
+    """Convert typed columns."""
+    if all(column.type == columns[0].type for column in columns):
+        return at_once(columns, _typed_values)
+    values = []
+    for position, column in enumerate(columns):
+        try:
+            values.append(_typed_values(column))
+        except BadCell as bad:
+            raise BadCell(bad.row, position, bad.problem) from None
+    return np.ascontiguousarray(np.stack(values).T)
+
+
+def from_vectors(vectors: pa.Array, width: int) -> np.ndarray:
+    """Convert a list column."""
+    refuse_gaps(vectors)
+    if not width:
+        raise BadCell(0, 0, "the vector is empty")
+    lengths = pc.list_value_length(vectors).to_numpy()
+    if (lengths != width).any():
+        row = int(np.argmax(lengths != width))
+        raise BadCell(row, 0, f"the vector has {lengths[row]} values, but the first has {width}")
+    try:
+        return _typed_values(vectors.flatten()).reshape(len(vectors), width)
+    except BadCell as bad:
+        row, element = divmod(bad.row, width)
+        raise BadCell(row, 0, f"at element {element}, {bad.problem}") from None
+
+
+def _typed_values(array: pa.Array) -> np.ndarray:
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    refuse_gaps(array)
+    kind = array.type
+    if kind in _NARROW_TYPES:
+        values = array.cast(pa.float32() if pa.types.is_floating(kind) else pa.uint8()).to_numpy()
+    elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        values = array.to_numpy().astype(np.float64, copy=False)
+    elif pa.types.is_decimal(kind):
+        values = array.cast(pa.string()).cast(pa.float64()).to_numpy()  # rounds correctly
+    elif is_text(kind):
+        raise BadCell(0, 0, f"{array[0].as_py()!r:.60} is text; {_REMEDY}")
+    else:
+        raise BadCell(0, 0, f"a {kind} is not a number; {_REMEDY}")
+    refuse_inexact(values, array)
+    return np.asarray(values)
+
+
+def refuse_inexact(values: np.ndarray, source: pa.Array) -> None:
+    """Refuse NaN, infinity, and integers that were rounded on their way from `source`."""
+    if values.min() > -EXACT_INTEGERS and values.max() < EXACT_INTEGERS:
+        return
+    if not (finite := np.isfinite(values)).all():
+        row = int(np.argmin(finite))
+        raise BadCell(row, 0, f"{source[row].as_py()} is not a finite number")
+    if pa.types.is_floating(source.type):
+        return
+    large = np.flatnonzero(np.abs(values) >= EXACT_INTEGERS)
+    numerals = pc.utf8_trim_whitespace(source.take(large).cast(pa.string()))
+    integers = pc.match_substring_regex(numerals, r"^[+-]?\d+$").to_numpy(zero_copy_only=False)
+    exact = np.frompyfunc(int, 1, 1)(numerals.to_numpy(zero_copy_only=False)[integers])
+    if (rounded := exact != values[large[integers]].astype(object)).any():
+        first = int(np.argmax(rounded))
+        problem = f"float64 cannot hold {exact[first]} exactly; subtract an offset from the column"
+        raise BadCell(int(large[integers][first]), 0, problem)

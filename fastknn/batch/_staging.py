@@ -1,0 +1,220 @@
+"""Random access to an input's rows, from any process that shares the storage.
+
+A plain .npy file is mapped in place. Any other input is checked and converted once, into
+pieces in the checkpoint: Arrow files named after their first row, the last of them empty.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from .._data.table import RowError
+from .._util.atomic import atomic_write
+from ._columns import Selection
+from ._readers import cells
+from ._readers.npy import NpyReader
+from ._readers.spelling import floats_as_text, plain
+
+_VALUES = "values"
+_BATCH_OVERHEAD = 1 << 9  # what a converted batch counts for, beside its values
+
+
+@dataclass(frozen=True)
+class Rows(ABC):
+    """An input's features, and its *tags*: its "id" and "label" columns, where it has them.
+
+    It holds no rows itself, so it pickles small, and any thread or process may read from it.
+    """
+
+    path: Path  # of the input, as the user gave it
+    count: int
+    width: int  # for strings, their mean length
+    dtype: np.dtype
+    column_names: list[str] | None
+    tag_types: dict[str, pa.DataType]
+    tag_size: int  # mean bytes of a row's id and label
+
+    @abstractmethod
+    def values(self, rows: range) -> np.ndarray:
+        """Return the features of consecutive rows, as a `Dataset` takes them."""
+
+    def tags(self, tag: str, rows: np.ndarray) -> pa.Array:
+        """Return the "id" or "label" of any rows. A file without ids has row numbers."""
+        return pa.array(rows)
+
+    @property
+    def id_type(self) -> pa.DataType:
+        return self.tag_types.get("id", pa.int64())
+
+    def label_codes(self, rows: np.ndarray) -> np.ndarray:
+        """Factorize the labels of some rows by class. The codes agree only within one call."""
+        labels = self.tags("label", rows).dictionary_encode()
+        return np.asarray(plain(labels.dictionary).dictionary_encode().indices.take(labels.indices))
+
+    def blocks(self, size: int, row_size: int, overlap: int = 0) -> Iterator[range]:
+        """Cut the rows into blocks of about `size` bytes."""
+        rows, step = range(self.count), 1 + size // row_size
+        return (rows[start : start + step + overlap] for start in rows[::step])
+
+    @contextmanager
+    def locating_errors(self, block: range) -> Iterator[None]:
+        """Restate the library's errors, which count rows within a block, as places in the file."""
+        try:
+            yield
+        except RowError as error:
+            column = self.column_names[error.column] if self.column_names else error.column
+            place = f"{self.path}, row {block[error.row]}, column {column!r}"
+            raise ValueError(f"{place} has {error.problem}") from None
+
+
+def row_ids(rows: range) -> np.ndarray:
+    return np.arange(rows.start, rows.stop, dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class _Mapped(Rows):
+    reader: NpyReader
+
+    def values(self, rows: range) -> np.ndarray:
+        return self.reader.rows(rows.start, rows.stop)
+
+
+@dataclass(frozen=True)
+class _Staged(Rows):
+    prefix: Path
+    starts: np.ndarray  # of each piece, the empty one included
+
+    def values(self, rows: range) -> np.ndarray:
+        strings = self.dtype == object
+        values = np.empty(len(rows) if strings else (len(rows), self.width), self.dtype)
+        first = np.searchsorted(self.starts, rows.start, "right") - 1
+        for start in self.starts[first : np.searchsorted(self.starts, rows.stop)].tolist():
+            low = max(start, rows.start)
+            column = _piece(self.prefix, start)[_VALUES][low - start : rows.stop - start]
+            flat = (column if strings else column.flatten()).to_numpy(zero_copy_only=False)
+            values[low - rows.start :][: len(column)] = flat.reshape(-1, *values.shape[1:])
+        return values
+
+    def tags(self, tag: str, rows: np.ndarray) -> pa.Array:
+        if tag not in self.tag_types:
+            return super().tags(tag, rows)
+        # One piece is mapped at a time, since mapped pages count as memory.
+        pieces = np.searchsorted(self.starts, rows, "right") - 1
+        order = np.argsort(pieces.astype(np.min_scalar_type(len(self.starts))), kind="stable")
+        groups = np.split(rows[order], np.cumsum(np.bincount(pieces))[:-1])
+        found = [
+            _piece(self.prefix, start)[tag].take(group - start)
+            for start, group in zip(self.starts.tolist(), groups, strict=False)
+            if len(group)
+        ]
+        inverse = np.empty_like(order)
+        inverse[order] = np.arange(len(order))
+        return pa.concat_arrays([pa.nulls(0, self.tag_types[tag]), *found]).take(inverse)
+
+
+def stage(
+    selection: Selection, prefix: Path, piece_size: int, advance: Callable[[int], object]
+) -> Rows:
+    """Make an input's rows available, continuing from the pieces that exist already."""
+    reader, width = selection.reader, selection.width
+    whole = not selection.tags and selection.features == list(range(len(reader.names)))
+    if (
+        isinstance(reader, NpyReader)
+        and whole
+        and not selection.strings
+        and reader.dtype.kind != "U"
+    ):
+        return _Mapped(reader.path, reader.n_rows, width, reader.dtype, None, {}, 0, reader)
+
+    tag_types = {tag: reader.tag_type(column) for tag, column in selection.tags.items()}
+    reader.scratch = prefix.parent
+    starts, dtype, tag_size = [0], np.dtype(object if selection.strings else np.uint8), 0
+    unwritten = None
+    while True:
+        path = _piece_path(prefix, starts[-1])
+        if unwritten is None and not path.exists():
+            unwritten = _pieces(selection, tag_types, starts[-1], piece_size)
+        if unwritten is not None:
+            table = next(unwritten).combine_chunks()
+            with atomic_write(path) as file, pa.ipc.new_file(file, table.schema) as writer:
+                writer.write_table(table)
+        if not len(piece := _piece(prefix, starts[-1])):
+            break
+        starts.append(starts[-1] + len(piece))
+        tag_size = max(tag_size, sum(piece[tag].nbytes for tag in tag_types) // len(piece))
+        if selection.strings:
+            width = max(width, piece[_VALUES].nbytes // len(piece))
+        else:
+            dtype = np.promote_types(dtype, piece[_VALUES].values.to_numpy().dtype)
+        advance(len(piece))
+    pa.default_memory_pool().release_unused()  # the search allocates through NumPy
+    names = selection.feature_names
+    return _Staged(
+        reader.path, starts[-1], width, dtype, names, tag_types, tag_size, prefix, np.array(starts)
+    )
+
+
+def _pieces(
+    selection: Selection, tag_types: dict[str, pa.DataType], start: int, size: int
+) -> Iterator[pa.Table]:
+    """Yield the converted input from row `start` on, and then an empty table."""
+    reader = selection.reader
+    columns = [*selection.features, *selection.tags.values()]
+    held: list[pa.Table] = []
+    held_size = 0
+    for first, batch in reader.batches(columns, start, size):
+        if first < start:
+            continue
+        try:
+            held.append(_convert(selection, tag_types, batch))
+        except cells.BadCell as bad:
+            place = reader.place(first + bad.row, columns[bad.column])
+            raise ValueError(f"{place}: {bad.problem}") from None
+        held_size += held[-1].nbytes + _BATCH_OVERHEAD
+        if 2 * held_size >= size:
+            yield pa.concat_tables(held, promote_options="permissive")
+            held, held_size = [], 0
+    if held:
+        yield pa.concat_tables(held, promote_options="permissive")
+    yield pa.table({})
+
+
+def _convert(
+    selection: Selection, tag_types: dict[str, pa.DataType], batch: cells.Batch
+) -> pa.Table:
+    reader, n_features = selection.reader, len(selection.features)
+    if selection.strings:
+        if not cells.is_text(batch[0].type):
+            raise cells.BadCell(0, 0, f"the metric compares strings, not {batch[0].type} values")
+        values = reader.strings(batch[0]).cast(pa.large_string())
+        cells.refuse_gaps(values)
+    else:
+        matrix = reader.numbers(batch[:n_features], selection.features)
+        values = pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
+    converted = {_VALUES: values}
+    for position, (tag, kind) in enumerate(tag_types.items(), n_features):
+        column = batch[position]
+        if pa.types.is_floating(column.type):
+            column = floats_as_text(column)
+        try:
+            converted[tag] = reader.strings(column).cast(kind)
+        except pa.ArrowException:
+            raise cells.BadCell(0, position, f"{column.type} values cannot be {tag}s") from None
+        if tag == "id" or selection.needs_labels:
+            cells.refuse_gaps(converted[tag], position)
+    return pa.table(converted)
+
+
+def _piece_path(prefix: Path, start: int) -> Path:
+    return prefix.with_name(f"{prefix.name}-{start}.arrow")
+
+
+def _piece(prefix: Path, start: int) -> pa.RecordBatch:
+    with pa.memory_map(str(_piece_path(prefix, start))) as mapped:
+        reader = pa.ipc.open_file(mapped)
+        return reader.get_batch(0) if reader.num_record_batches else pa.record_batch({})
