@@ -27,7 +27,7 @@ examples:
 
 A job with -o that is interrupted continues when the same command is run again.
 """
-_FILES = ".npy, .parquet, a Parquet folder, .csv or .tsv (also .gz)"
+_FILES = ".npy, .parquet, a Parquet folder, or text: .csv, .tsv, .txt, ... (also .gz)"
 _SIGNALLED = 128  # a shell reports death by a signal as this plus the signal's number
 
 log = logging.getLogger("fastknn")
@@ -203,7 +203,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--label", metavar="COLUMN", required=True, help="the column of labels")
     add("--min-votes", metavar="L", type=int, help="with fewer votes the label is empty (doubt)")
     add("--exactly-k", action="store_true", help="sample among rows tied with the k-th nearest")
-    add("--seed", type=int, help="settles tied votes (default 0)")
+    add("--seed", type=int, help="breaks ties in a vote (default 0)")
     _add_shared_options(classify)
 
     command("demo", "show the library at work on built-in data")
@@ -234,12 +234,7 @@ def _add_shared_options(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("resources").add_argument
     add("--memory", metavar="SIZE", help="for the data, in each worker (default 4GB)")
-    add(
-        "--workers",
-        metavar="N",
-        type=int,
-        help="threads, in each worker (default, or -1: all CPUs)",
-    )
+    add("--workers", metavar="N", type=int, help="threads, in each worker (default: all CPUs)")
     add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, over shared storage")
     add("--shard", metavar="I/N", type=_shard, help="do part I (from 0) of N, for array jobs")
 

@@ -54,9 +54,8 @@ class Selection:
         parts += [f"{tag}: {listing([names[column]])}" for tag, column in self.tags.items()]
         if left_out := self.left_out:
             parts.append(f"{_counted(len(left_out), 'column')} left out: {listing(left_out)}")
-        log.info(
-            "read %s%s: %s", path, "" if self.reader.named else " (no names)", "; ".join(parts)
-        )
+        note = "" if self.reader.named else " (no names)"
+        log.info("read %s%s: %s", path, note, "; ".join(parts))
         if lines and "id" not in self.tags:
             first = ", ".join(f"line {line}" for line in lines)
             log.warning("warning: %s has empty lines that get no row number, first %s", path, first)

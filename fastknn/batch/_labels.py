@@ -35,13 +35,7 @@ class Classes:
                     keys = plain(labels)
                     writer.write_batch(pa.record_batch([labels, keys, _loosened(keys)], _SCHEMA))
         self._are_plain = all(batch["label"].equals(batch["key"]) for batch in self._batches())
-        self._are_numbers = False  # or bools, apart from any marks of a gap
-        for batch in self._batches():
-            numeric = matches(batch["key"], f"{NUMBER}|true|false")
-            has_words = matches(batch["key"].filter(pc.invert(numeric)), _GAP).false_count > 0
-            self._are_numbers = not has_words and (self._are_numbers or numeric.true_count > 0)
-            if has_words:
-                break
+        self._are_numbers = _are_numbers(batch["key"] for batch in self._batches())
 
     def refuse_gaps(self, columns: Selection) -> None:
         """Refuse a training label such as `NA`, if it stands among numbers or bools."""
@@ -117,6 +111,17 @@ class Classes:
     def _label_blocks(self, rows: Rows) -> Iterator[tuple[int, pa.Array]]:
         for block in rows.blocks(self._size, rows.tag_size + _BYTES_PER_LABEL):
             yield block.start, rows.tags("label", row_ids(block))
+
+
+def _are_numbers(batches: Iterator[pa.Array]) -> bool:
+    """Tell whether the keys are numbers or bools, apart from any marks of a gap."""
+    has_numbers = False
+    for keys in batches:
+        numeric = matches(keys, f"{NUMBER}|true|false")
+        if matches(keys.filter(pc.invert(numeric)), _GAP).false_count:
+            return False
+        has_numbers |= numeric.true_count > 0
+    return has_numbers
 
 
 def _keys(labels: pa.Array) -> pa.Array:

@@ -20,6 +20,8 @@ from ._readers import cells
 from ._readers.npy import NpyReader
 from ._readers.spelling import floats_as_text, plain
 
+TagTypes = dict[str, pa.DataType]
+
 _VALUES = "values"
 _BATCH_OVERHEAD = 1 << 9  # what a converted batch counts for, beside its values
 
@@ -36,7 +38,7 @@ class Rows(ABC):
     width: int  # for strings, their mean length
     dtype: np.dtype
     column_names: list[str] | None
-    tag_types: dict[str, pa.DataType]
+    tag_types: TagTypes
     tag_size: int  # mean bytes of a row's id and label
 
     @abstractmethod
@@ -122,13 +124,9 @@ def stage(
 ) -> Rows:
     """Make an input's rows available, continuing from the pieces that exist already."""
     reader, width = selection.reader, selection.width
-    whole = not selection.tags and selection.features == list(range(len(reader.names)))
-    if (
-        isinstance(reader, NpyReader)
-        and whole
-        and not selection.strings
-        and reader.dtype.kind != "U"
-    ):
+    is_whole = selection.features == list(range(len(reader.names)))
+    is_plain = is_whole and not selection.tags and not selection.strings
+    if is_plain and isinstance(reader, NpyReader) and reader.dtype.kind != "U":
         return _Mapped(reader.path, reader.n_rows, width, reader.dtype, None, {}, 0, reader)
 
     tag_types = {tag: reader.tag_type(column) for tag, column in selection.tags.items()}
@@ -159,9 +157,7 @@ def stage(
     )
 
 
-def _pieces(
-    selection: Selection, tag_types: dict[str, pa.DataType], start: int, size: int
-) -> Iterator[pa.Table]:
+def _pieces(selection: Selection, tag_types: TagTypes, start: int, size: int) -> Iterator[pa.Table]:
     """Yield the converted input from row `start` on, and then an empty table."""
     reader = selection.reader
     columns = [*selection.features, *selection.tags.values()]
@@ -184,9 +180,7 @@ def _pieces(
     yield pa.table({})
 
 
-def _convert(
-    selection: Selection, tag_types: dict[str, pa.DataType], batch: cells.Batch
-) -> pa.Table:
+def _convert(selection: Selection, tag_types: TagTypes, batch: cells.Batch) -> pa.Table:
     reader, n_features = selection.reader, len(selection.features)
     if selection.strings:
         if not cells.is_text(batch[0].type):

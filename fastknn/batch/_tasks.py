@@ -123,7 +123,8 @@ class Runner:
             advance(steps)
 
         if executor is None:
-            return run_blocks(lambda task: list(map(note, task())), tasks, threads)
+            run_blocks(lambda task: list(map(note, task())), tasks, threads)
+            return
         if hasattr(executor, "get_executor"):  # A Dask client's own futures are not Python's.
             executor = executor.get_executor(pure=False)
         futures = [executor.submit(run_task, task, checkpoint.folder) for task in tasks]

@@ -17,8 +17,7 @@ SHUFFLED = np.random.default_rng(1).permutation(N) * 7 + 100
 
 
 @pytest.fixture(autouse=True)
-def _in_tmp_path(tmp_path, monkeypatch, caplog):
-    monkeypatch.chdir(tmp_path)
+def _log_info(caplog):
     caplog.set_level(logging.INFO, "fastknn")
 
 
@@ -78,6 +77,7 @@ def test_spellings_vote_together_in_ties_across_blocks():
 
 def test_codes_fractions_and_letter_case_stay_apart():
     kinds = ["007", "7", "1.10", "1.1", "a", "A", "1", "true", "1,000", "1e-400", "0", "15e-1"]
+    kinds += ["\u00e9", "e\u0301", "x2", "x\u00b2"]
     kinds += ["9007199254740993", "9007199254740992", "NA"]
     train, n = labelled("train.csv", kinds), len(kinds)
     assert classify(train, train) == ((n, n, n, 0), kinds)
@@ -92,6 +92,8 @@ def test_codes_fractions_and_letter_case_stay_apart():
         ([True, False], ["TRUE", "FALSE"]),
         ([True, False], ["1", "0"]),
         (["Ärger", "joy"], ["äRGER", "Joy"]),
+        (["cr\u00e8me", "\ud55c"], ["CRE\u0300ME", "\u1112\u1161\u11ab"]),
+        (["sea lion", "5 kg"], ["sea\u00a0lion", "5\u202fkg"]),
     ],
 )
 def test_true_labels_meet_their_class(train, test, caplog):

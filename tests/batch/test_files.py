@@ -19,11 +19,6 @@ PLAIN = "x,y\n1.5,2\n-3,4.25\n10,0.5\n"
 BODY = PLAIN.removeprefix("x,y\n")
 
 
-@pytest.fixture(autouse=True)
-def _in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def write(content, name="in.csv"):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return name

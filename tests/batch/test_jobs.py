@@ -32,8 +32,7 @@ SMALL = {"memory": "30kB"}  # dozens of tiles
 
 
 @pytest.fixture(autouse=True)
-def _in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _without_fsync(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)  # thousands of tiny files
 
 

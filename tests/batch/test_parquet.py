@@ -17,11 +17,6 @@ from fastknn.batch._readers import row_groups
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
-@pytest.fixture(autouse=True)
-def _in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def write(name, **columns):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(pa.table(columns), name)

@@ -18,11 +18,6 @@ from fastknn.batch._readers.base import Reading
 FAR = 20_000  # rows, which take a file well past the lines that its layout is judged on
 
 
-@pytest.fixture(autouse=True)
-def _in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def opened(text, name="in.csv", **choices):
     Path(name).write_bytes(text.encode())
     return open_reader(Path(name), Reading(**choices))

@@ -41,7 +41,7 @@ class DelimitedReader(Reader):
 
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path, reading)
-        self._decimal = reading.decimal
+        self._decimal, self.skipped_lines = reading.decimal, []
         with self._open() as file:
             sample = _sample(file)
         self._layout = layout = find_layout(path, sample, reading)
