@@ -199,6 +199,8 @@ def _find_all(reader: Reader, names: list[str]) -> list[int]:
 
 def _no_such_column(reader: Reader, name: str) -> ValueError:
     unnamed = f": without a header, its columns are called 0 to {len(reader.names) - 1}"
+    if not isinstance(reader, NpyReader):
+        unnamed += "; pass --header if its first row holds names"
     others = f", only {listing(reader.names)}" if reader.named else unnamed
     return ValueError(f"{reader.path} has no column {name!r}{others}")
 

@@ -243,3 +243,10 @@ def test_an_empty_line_is_named_if_it_shifts_row_numbers(caplog):
     assert "line" not in caplog.text
     search("in.csv")
     assert "line 4" in caplog.text
+
+
+def test_a_header_of_numbers_that_passes_for_data_is_refused_with_the_remedy():
+    save("a.csv", {"400": [1.5, 3.5], "500": [2.5, 2.5]})
+    with pytest.raises(ValueError, match=r"no column '400'.* --header"):
+        search("a.csv", columns=["400"])
+    assert search("a.csv", columns=["400"], header=True)["distance"] == [2, 2]
