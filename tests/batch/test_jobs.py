@@ -443,7 +443,8 @@ def test_row_names_that_pandas_saved_again_are_no_features():
     assert_neighbors(np.array([1.0, 6.0, 1.0]), np.array([[2], [2], [0]]))
 
 
-def test_nan_from_a_metric_is_located_unless_it_is_of_a_row_and_itself():
+def test_nan_from_a_metric_is_located_unless_it_is_of_a_row_and_itself(monkeypatch):
+    monkeypatch.setattr("fastknn._metrics.callbacks._RATIOS", ())  # Let 0/0 through as NaN.
     rows = TIED[:300] + 1
     rows[250] = 0  # Bray-Curtis divides by the sum of both rows
     search_files(save("a.npy", rows), None, "out.parquet", metric="braycurtis", **SMALL)
