@@ -34,21 +34,21 @@ class Judge:
 
     def __init__(self, sample, work):
         self.sample, self.work = sample, work
-        self.numbers = np.unique(
+        self.query_ids = np.unique(
             np.linspace(0, len(sample.queries) - 1, CHECKED_QUERIES, dtype=int)
         )
 
     @cached_property
     def distances(self):
         data, work = self.sample.data, self.work
-        queries = [self.sample.queries[i] for i in self.numbers]
+        queries = [self.sample.queries[i] for i in self.query_ids]
         blocks = (data[start : start + 2048] for start in range(0, len(data), 2048))
         table = np.hstack([plain_distances(queries, b, work.metric, work.params) for b in blocks])
         table = table.astype(float)
         if work.keep_every:
             table[:, ~work.mask(len(data))] = np.inf
         if work.task == "knn_cv":
-            table[np.arange(len(queries)), self.numbers] = np.inf
+            table[np.arange(len(queries)), self.query_ids] = np.inf
         return table
 
     def accepts(self, answers):

@@ -1,7 +1,7 @@
 """One adapter for each library.
 
 An adapter takes (sample, work), builds its index and returns a function of the queries. That
-function answers with each query's row numbers, or with labels. Imports are local, so that a
+function answers with each query's row ids, or with labels. Imports are local, so that a
 process loads only the library that it times.
 """
 
@@ -12,7 +12,7 @@ from importlib import import_module
 
 import numpy as np
 
-from . import ours, programs
+from . import ours
 from .case import CLASSIFYING, ONE_CALL, OURS
 
 LEAF = 32  # Of 10 (the nanoflann family's default) to 64, 24 to 40 were fastest on our cases.
@@ -80,10 +80,8 @@ def faiss_flat(sample, work):
     else:
         metric, p = getattr(faiss, FAISS_METRICS[work.metric]), work.params.get("p", 0)
         if work.task in ONE_CALL:  # This spares FAISS its copy of the rows.
-            data = prepared(sample.data)
-            return lambda queries: faiss.knn(prepared(queries), data, neighbours(work), metric, p)[
-                1
-            ]
+            data, k = prepared(sample.data), neighbours(work)
+            return lambda queries: faiss.knn(prepared(queries), data, k, metric, p)[1]
         index = faiss.IndexFlat(d, metric)
         index.metric_arg = p
     index.add(prepared(sample.data))
@@ -206,13 +204,4 @@ ADAPTERS = {
     "napf": napf,
     "flannrust": flannrust,
     "rapidfuzz": rapidfuzz,
-} | {f"{OURS}:{method}": partial(ours.forced, method) for method in ours.METHODS}
-
-
-def staged(library, sample, work, folder):
-    """Do the untimed set-up, and return the function that builds."""
-    if work.task == "command":
-        return programs.command(library, sample, work, folder)
-    if library == "r-class":
-        return programs.r_class(sample, work, folder)
-    return partial(ADAPTERS[library], sample, work)
+}

@@ -1,14 +1,17 @@
-"""The adapter for fastknn: each task goes through the interface that a user would call."""
+"""The adapter for fastknn: each task goes through the interface that a user would call.
 
-from unittest import mock
+Imports of fastknn are local, so that a peer's process does not load it.
+"""
 
-METHODS = ("scan", "screen8", "screen16", "projection", "kd_tree", "ball_tree")
+from dataclasses import replace
 
 
-def forced(method, sample, work):
+def forced(name, sample, work):
+    """Search by the method of this name, whatever the planner would choose."""
+    from fastknn._kernel import kernel
 
-    with mock.patch("fastknn.plan.choose", lambda site, _, load: choose(site, [method], load)):
-        return adapter(sample, work)
+    (method,) = [each for each in kernel.METHODS if each.name == name]
+    return adapter(sample, replace(work, algorithm=method))
 
 
 def metric_options(work):

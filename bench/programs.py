@@ -14,6 +14,7 @@ import numpy as np
 
 from .case import OURS
 from .datasets import Sample
+from .libraries import ADAPTERS
 
 R_SERVER = """
 suppressMessages(library(class))
@@ -76,8 +77,6 @@ def command(library, sample, work, folder):
 def peer_script(library, folder):
     """What a user of a peer would write in place of our command, less the distances."""
     from pyarrow import parquet, table
-
-    from .libraries import ADAPTERS
 
     sample = Sample(np.load(folder / "data.npy"), np.load(folder / "queries.npy"))
     work = pickle.loads((folder / "work.pickle").read_bytes())

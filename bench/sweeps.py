@@ -5,10 +5,11 @@ from itertools import cycle
 
 import numpy as np
 
+from fastknn._kernel import kernel
+
 from . import datasets as ds
 from .case import CORES, OURS, case
 from .libraries import FAISS_METRICS
-from .ours import METHODS
 
 SECONDS = 0.05
 TABLES = {  # real data: rows that are left beside 2,000 queries, and columns
@@ -30,7 +31,8 @@ AUTO_SHAPES = {
 def auto_case(source, n, d, k):
     m = int(np.clip(2e9 / (n * max(d, 8)), 200, 2000))
     shape = (n, m, d) if source in (ds.normal, ds.clustered, ds.discrete) else (n, m)
-    peers = [f"{OURS}:{method}" for method in METHODS if method != "projection" or d >= 128]
+    metric = kernel.Euclidean(d)
+    peers = [f"{OURS}:{method.name}" for method in kernel.METHODS if method.supports(metric)]
     name = f"auto-{source.__name__}-{n}x{d}-k{k}"
     return case(name, source, shape, peers, 1 / 1.3, k=k, dtype="float64", seconds=SECONDS)
 
@@ -38,8 +40,8 @@ def auto_case(source, n, d, k):
 def auto_cases():
     shapes = [(n, d) for n, columns in AUTO_SHAPES.items() for d in columns]
     for turn, source in enumerate([ds.normal, ds.clustered, ds.discrete]):
-        for place, (n, d) in enumerate(shapes):  # Every shape meets every k, on some data.
-            yield auto_case(source, n, d, (1, 10, 100)[(turn + place) % 3])
+        for position, (n, d) in enumerate(shapes):  # Every shape meets every k, on some data.
+            yield auto_case(source, n, d, (1, 10, 100)[(turn + position) % 3])
     for source, shape in (TABLES | {ds.fashion: (20_000, 784)}).items():
         yield from (auto_case(source, *shape, k) for k in (1, 10, 100))
 

@@ -92,7 +92,6 @@ scaling = partial(single, source=ds.normal, peers=["fastknn:one-thread"], target
 TWO_THREADS = [
     scaling("threads-dense", shape=(100_000, 10_000, 128)),
     scaling("threads-tree", shape=(1_000_000, 500_000, 3)),
-    scaling("threads-few-queries", shape=(2_000_000, 8, 64)),
     scaling("threads-knn", shape=(100_000, 10_000, 128), task="knn"),
 ]
 

@@ -44,7 +44,7 @@ def test_speed(benchmark, workers, inputs, case, library):
     benchmark.pedantic(process.query, rounds=int(np.clip(seconds / firsts.min(), 1, MOST_ROUNDS)))
 
     sample = judge.sample
-    right, accuracy = library in OTHER_WORK or judge.accepts(process.answer(judge.numbers)), None
+    right, accuracy = library in OTHER_WORK or judge.accepts(process.answer(judge.query_ids)), None
     if case.work.task == "knn" and sample.query_labels is not None:
         answers = np.array(process.answer(range(len(sample.queries))))
         accuracy = np.mean(answers == sample.query_labels) if answers.ndim == 1 else None

@@ -5,11 +5,14 @@ import pickle
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from unittest import mock
 
-from .libraries import staged
+from . import ours, programs
+from .case import OURS
+from .libraries import ADAPTERS
 
 HELD_TO_AVX2 = {
     "OPENBLAS_CORETYPE": "Haswell",
@@ -35,13 +38,24 @@ def environment(package, level, workers):
     return settings
 
 
-class Stage:
+def set_up(library, sample, work, folder):
+    """Do the untimed work, and return the function that builds."""
+    if work.task == "command":
+        return programs.command(library, sample, work, folder)
+    if library == "r-class":
+        return programs.r_class(sample, work, folder)
+    if library in ADAPTERS:
+        return partial(ADAPTERS[library], sample, work)
+    return partial(ours.forced, library.removeprefix(f"{OURS}:"), sample, work)
+
+
+class Session:
     """What a worker process holds: one library, one piece of work and its latest answer."""
 
     def __init__(self, library, path, work):
         with path.open("rb") as file:
             sample = pickle.load(file)
-        self.work, self.builder = work, staged(library, sample, work, path.parent)
+        self.work, self.builder = work, set_up(library, sample, work, path.parent)
         queries = sample.queries
         singles = (queries[i : i + 1] for i in range(len(queries)))
         self.batches = list(singles) if work.one_by_one else [queries]
@@ -59,28 +73,28 @@ class Stage:
         self.answers = list(map(self.search, self.batches))
         return time.perf_counter() - start
 
-    def answer(self, numbers):
+    def answer(self, query_ids):
         if self.work.one_by_one:
-            return [self.answers[i][0] for i in numbers]
+            return [self.answers[i][0] for i in query_ids]
         (batch,) = self.answers
         batch = batch() if callable(batch) else batch  # A program's answer is still in its file.
-        return [batch[i] for i in numbers]
+        return [batch[i] for i in query_ids]
 
 
-stages = []
+sessions = []
 
 
 def enter(*arguments):
-    stages[:] = [Stage(*arguments)]
+    sessions[:] = [Session(*arguments)]
 
 
 def perform(method, *arguments):
-    return getattr(stages[0], method)(*arguments)
+    return getattr(sessions[0], method)(*arguments)
 
 
 def leave():
     """Free the data, then wait until the library's threads have stopped spinning."""
-    stages.clear()
+    sessions.clear()
     for _ in range(100):
         before = time.process_time()
         time.sleep(0.005)
@@ -109,8 +123,8 @@ class Worker:
         Worker.seconds_queried += seconds
         return seconds
 
-    def answer(self, numbers):
-        return self.run(perform, "answer", numbers)
+    def answer(self, query_ids):
+        return self.run(perform, "answer", query_ids)
 
     @staticmethod
     def clock():
