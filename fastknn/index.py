@@ -9,7 +9,6 @@ from ._data.arguments import check_integer, check_radius
 from ._data.results import Neighbors, RadiusNeighbors, negate
 from ._data.table import Array, Table
 from ._metrics.definition import MetricLike
-from ._metrics.registry import coordinate_positions
 from ._search.dataset import Dataset, Settings
 from ._search.query_batch import Options, QueryBatch, nearest
 
@@ -192,13 +191,9 @@ def load(path: str | os.PathLike[str], *, mmap: bool = False) -> Index:
 
 
 def _restore(rows: Array, saved: dict[str, Any]) -> Dataset:
-    columns = saved["columns"]
-    if saved["metric"] == "haversine" and coordinate_positions(columns or ()) == (1, 0):
-        rows, columns = rows[:, ::-1], columns[::-1]  # version 0.1 saved them as they came
     settings = Settings(saved["metric"], saved["params"], saved["algorithm"], saved["similarity"])
-    dataset = Dataset(rows, settings, is_saved=True)
-    dtype = np.dtype(saved.get("dtype") or dataset.table.dtype)
-    dataset.table = dataset.table._replace(columns=columns, dtype=dtype)
+    dtype = np.dtype(saved.get("dtype") or rows.dtype)
+    dataset = Dataset(rows, settings, saved_as=Table(rows, saved["columns"], dtype=dtype))
     dataset.build()
     return dataset
 

@@ -31,7 +31,7 @@ def number_rows(
 ) -> Table:
     """A table of numbers, not copied if it is fit to use. `like` is the data it must match.
 
-    `positions` may put the columns in order by their own names, whatever the data calls them.
+    `positions` finds the columns that a metric knows by name, however each side spells them.
     """
     columns = column_names(values)
     array = _to_array(values, name, columns)
@@ -48,8 +48,9 @@ def number_rows(
     if is_bare_row and hasattr(values, "iloc"):
         columns = row_labels(values)
     order = positions(columns) if positions and columns else None
-    if columns and order and len(order) == array.shape[1]:
-        array, columns = array.take(order, axis=1), [columns[at] for at in order]
+    if like and positions and order and len(order) == array.shape[1] == n_columns:
+        wanted = positions(like.columns or ()) or range(n_columns)
+        array, columns = array.take(np.take(order, np.argsort(wanted)), axis=1), like.columns
     elif like and columns:
         array, columns = align_columns(array, columns, like.columns, name)
     if like and array.shape[1] != n_columns:

@@ -23,6 +23,10 @@ class Table(NamedTuple):
     is_bare_row: bool = False  # given as one row, not as a table of one
     dtype: DType = np.dtype(object)  # in which the rows were given
 
+    @property
+    def n_columns(self) -> int:
+        return int(self.array.shape[1]) if self.array.ndim == 2 else 1
+
 
 class RowError(ValueError):
     """A bad cell, in parts, so that a caller who passed one block of a file can say where."""

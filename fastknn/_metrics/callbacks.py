@@ -60,8 +60,8 @@ def define_scipy(name: str) -> Definition:
     return Definition(partial(_build_scipy, name), params=tuple(known), is_compiled=False)
 
 
-def _build_scipy(name: str, data: Array, /, **params: Any) -> kernel.Metric:
-    cdist, n_columns = import_module("scipy.spatial.distance").cdist, data.shape[1]
+def _build_scipy(name: str, data: Table, /, **params: Any) -> kernel.Metric:
+    cdist, n_columns = import_module("scipy.spatial.distance").cdist, data.n_columns
     dtype = bool if name in _BOOLEAN_METRICS else float
     for keyword, value in params.items():
         refuse_masked(value, keyword)
@@ -102,7 +102,7 @@ def define_callable(
         return -values(queries, rows) if similarity else values(queries, rows)
 
     return Definition(
-        lambda rows, /, **_: kernel.Callback(rows[:1].size, keys, cost, block),
+        lambda rows, /, **_: kernel.Callback(rows.n_columns, keys, cost, block),
         convert=convert,
         tie_power=0,
         is_similarity=bool(similarity),

@@ -13,7 +13,7 @@ Blocks = Callable[[], Iterable[Array]]  # each call reads the rows again, a bloc
 
 
 class Definition(NamedTuple):
-    build: Callable[..., kernel.Metric]  # from the rows' array, and the parameters as keywords
+    build: Callable[..., kernel.Metric]  # from the rows' Table, and the parameters as keywords
     aliases: tuple[str, ...] = ()
     params: tuple[str, ...] = ()
     estimate: Callable[[Blocks], Params] | None = None  # the parameters, if none are given

@@ -6,26 +6,26 @@ from functools import partial
 import numpy as np
 
 from .._data.objects import read_numbers, read_strings
-from .._data.table import Array
+from .._data.table import Array, Table
 from .._kernel import kernel
 from . import algebra
 from .covariance import estimate_inverse_covariance, estimate_variances
 from .definition import Definition
 
 
-def _origin(data: Array) -> Array:
+def _origin(data: Table) -> Array:
     """A point amid the rows. It affects only the filters' precision."""
-    sample = np.sort(data[:: len(data) // 16 + 1], axis=0)
+    sample = np.sort(data.array[:: len(data.array) // 16 + 1], axis=0)
     return np.asarray(sample[len(sample) // 2])
 
 
-def _minkowski(data: Array, p: float = 2, w: Array | None = None) -> kernel.Metric:
+def _minkowski(data: Table, p: float = 2, w: Array | None = None) -> kernel.Metric:
     plain: dict[float, type[kernel.Metric]] = {
         1: kernel.Manhattan,
         2: kernel.Euclidean,
         np.inf: kernel.Chebyshev,
     }
-    n_columns = data.shape[1]
+    n_columns = data.n_columns
     if w is None and p in plain:
         return plain[p](n_columns)
     if w is None:
@@ -37,21 +37,26 @@ def _minkowski(data: Array, p: float = 2, w: Array | None = None) -> kernel.Metr
     return kernel.Minkowski(n_columns, p, w, factors, _origin(data))
 
 
-def _seuclidean(data: Array, V: Array) -> kernel.Metric:
+def _seuclidean(data: Table, V: Array) -> kernel.Metric:
     with np.errstate(over="ignore"):
-        return kernel.Minkowski(data.shape[1], 2, 1 / V, 1 / np.sqrt(V), _origin(data))
+        return kernel.Minkowski(data.n_columns, 2, 1 / V, 1 / np.sqrt(V), _origin(data))
 
 
-def _mahalanobis(data: Array, VI: Array) -> kernel.Metric:
+def _mahalanobis(data: Table, VI: Array) -> kernel.Metric:
     scaled, scales = algebra.unit_diagonal((VI + VI.T) / 2)
     values = np.linalg.eigvalsh(scaled)
     if not values[0] >= -1e-9 * values[-1] or values[-1] <= 0:
         raise ValueError("VI must be positive semi-definite, as an inverse covariance is")
-    return kernel.Mahalanobis(data.shape[1], algebra.cholesky(scaled) * scales, _origin(data))
+    return kernel.Mahalanobis(data.n_columns, algebra.cholesky(scaled) * scales, _origin(data))
 
 
-def _levenshtein(data: Array) -> kernel.Metric:
-    sample = data[:: len(data) // 256 + 1]
+def _haversine(data: Table) -> kernel.Metric:
+    latitude, _ = coordinate_positions(data.columns or ()) or (0, 1)
+    return kernel.Haversine(data.n_columns, latitude)
+
+
+def _levenshtein(data: Table) -> kernel.Metric:
+    sample = data.array[:: len(data.array) // 256 + 1]
     return kernel.Levenshtein(sum(map(len, sample)) / len(sample))
 
 
@@ -66,26 +71,26 @@ def coordinate_positions(names: Sequence[object]) -> tuple[int, int] | None:
 
 
 METRICS = {
-    "euclidean": Definition(lambda data: kernel.Euclidean(data.shape[1]), ("l2",)),
-    "sqeuclidean": Definition(lambda data: kernel.SquaredEuclidean(data.shape[1]), tie_power=1),
-    "cosine": Definition(lambda data: kernel.Cosine(data.shape[1])),
-    "correlation": Definition(lambda data: kernel.Correlation(data.shape[1])),
+    "euclidean": Definition(lambda data: kernel.Euclidean(data.n_columns), ("l2",)),
+    "sqeuclidean": Definition(lambda data: kernel.SquaredEuclidean(data.n_columns), tie_power=1),
+    "cosine": Definition(lambda data: kernel.Cosine(data.n_columns)),
+    "correlation": Definition(lambda data: kernel.Correlation(data.n_columns)),
     "inner_product": Definition(
-        lambda data: kernel.InnerProduct(data.shape[1]), tie_power=0, is_similarity=True
+        lambda data: kernel.InnerProduct(data.n_columns), tie_power=0, is_similarity=True
     ),
-    "manhattan": Definition(lambda data: kernel.Manhattan(data.shape[1]), ("l1", "cityblock")),
-    "chebyshev": Definition(lambda data: kernel.Chebyshev(data.shape[1]), ("infinity",)),
+    "manhattan": Definition(lambda data: kernel.Manhattan(data.n_columns), ("l1", "cityblock")),
+    "chebyshev": Definition(lambda data: kernel.Chebyshev(data.n_columns), ("infinity",)),
     "minkowski": Definition(_minkowski, ("p",), ("p", "w")),
     # SciPy's short names must lead here too, as SciPy would estimate V and VI from each block.
     "seuclidean": Definition(_seuclidean, ("s", "se"), ("V",), estimate_variances),
     "mahalanobis": Definition(_mahalanobis, ("mah", "mahal"), ("VI",), estimate_inverse_covariance),
     "haversine": Definition(
-        lambda data: kernel.Haversine(data.shape[1]),
+        _haversine,
         convert=partial(read_numbers, positions=coordinate_positions),
     ),
-    "hamming": Definition(lambda data: kernel.Hamming(data.shape[1])),
-    "jaccard": Definition(lambda data: kernel.Jaccard(data.shape[1])),
-    "hamming_packed": Definition(lambda data: kernel.PackedHamming(data.shape[1])),
+    "hamming": Definition(lambda data: kernel.Hamming(data.n_columns)),
+    "jaccard": Definition(lambda data: kernel.Jaccard(data.n_columns)),
+    "hamming_packed": Definition(lambda data: kernel.PackedHamming(data.n_columns)),
     "levenshtein": Definition(_levenshtein, convert=read_strings),
 }
 _FULL_NAMES = {alias: name for name, each in METRICS.items() for alias in each.aliases}

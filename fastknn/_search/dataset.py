@@ -59,7 +59,7 @@ class Dataset:
         names: What errors call the rows and the queries.
         copy: Keep the rows in memory that the caller cannot change.
         defers_check: Let the first search check the cells as it reads them. One must follow.
-        is_saved: The rows come from a saved index.
+        saved_as: For the rows of a saved index, the column names and dtype that they had.
     """
 
     def __init__(
@@ -71,21 +71,23 @@ class Dataset:
         *,
         copy: bool = False,
         defers_check: bool = False,
-        is_saved: bool = False,
+        saved_as: Table | None = None,
     ) -> None:
         (name, self.query_name), workers = names, check_workers(workers)
         given, definition = resolve(settings.metric, settings.params, settings.similarity, data)
         table = definition.convert(data, name, None)
         if not len(table.array):
             raise ValueError(f"{name} is empty: it has no rows")
+        if saved_as:
+            table = saved_as._replace(array=table.array)
         if copy:
             table = table._replace(array=own(table.array, data, workers))
         params = check_params(definition, settings.params, table, name)
-        self.definition, self.metric = definition, definition.build(table.array, **params)
+        self.definition, self.metric = definition, definition.build(table, **params)
         self.settings = Settings(given, params, settings.algorithm, definition.is_similarity)
         self._methods = allowed_methods(settings.algorithm, self.metric, given)
 
-        allows_any_longitude = is_saved and given == "haversine"  # as version 0.1 did
+        allows_any_longitude = saved_as and given == "haversine"  # as version 0.1 did
         domain = kernel.Metric(self.metric.n_columns) if allows_any_longitude else self.metric
         defers_check = defers_check and definition.is_compiled
         self.table, matrix = validate(domain, table, name, workers, defers_check)

@@ -82,7 +82,8 @@ def test_coordinates_are_taken_by_name_on_each_side(rng, frame):
     index = Index(frame({"LNG": east[:50], "Lat": north[:50]}), "haversine")
     index.add(frame({"long": east[50:], "lat": north[50:]}))
     for queries in (
-        places[:9],
+        places[:9, ::-1].copy(),
+        index.data[:9],
         frame({"Longitude": east[:9], "latitude": north[:9]}),
         frame({"lat": north[:9], "lon": east[:9]}),
     ):

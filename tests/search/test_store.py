@@ -164,8 +164,8 @@ def test_saved_coordinates_open_in_any_order_and_range(path):
     header = HEADER | {"metric": "haversine", "columns": ["lon", "lat"]}
     forge(path, header | {"arrays": [ARRAY | {"shape": [1, 2]}]}, rows=struct.pack("<2d", 9, 1))
     index = fastknn.load(path)
-    assert (index.data.tolist(), index.settings["columns"]) == ([[1, 9]], ["lat", "lon"])
-    assert index.query([0.75, 9 - 2 * np.pi]).distances == pytest.approx([0.25])
+    assert (index.data.tolist(), index.settings["columns"]) == ([[9, 1]], ["lon", "lat"])
+    assert index.query([9 - 2 * np.pi, 0.75]).distances == pytest.approx([0.25])
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ cdef class CallbackSearcher(Searcher):
         self.batch, self.is_divisible = metric.shape[0], True
 
     cdef int search(self, Context ctx, Collector* collectors, Py_ssize_t count) except -1 nogil:
+        cdef Py_ssize_t block
         with gil:
             stop, block = ctx.part_stop(self.n_rows), (<Callback> ctx.metric).shape[1]
             for start from ctx.part_start(self.n_rows) <= start < stop by block:

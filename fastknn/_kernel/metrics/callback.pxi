@@ -4,7 +4,7 @@
 cdef class Callback(Metric):
     """`keys_of(queries, rows)` gives the matrix of keys for two arrays of at most `shape` rows."""
     cdef object keys_of
-    cdef (Py_ssize_t, Py_ssize_t) shape
+    cdef tuple shape
 
     def __init__(self, Py_ssize_t n_columns, keys_of, double cost, shape):
         Metric.__init__(self, n_columns)
