@@ -151,9 +151,9 @@ cdef void withdraw_rows(Collector* collector, int64_t first_id, int64_t last_id)
     """Drop the rows in a range of ids, so that they can be offered again. The threshold stands."""
     cdef Py_ssize_t size = 0, i
     for i in range(collector.size):
-        collector.keys[size], collector.rows[size] = collector.keys[i], collector.rows[i]
-        size += not first_id <= collector.rows[i] <= last_id
-    collector.size, collector.threshold_row = size, INT64_MAX
+        collector.keys[size], collector.row_ids[size] = collector.keys[i], collector.row_ids[i]
+        size += not first_id <= collector.row_ids[i] <= last_id
+    collector.size, collector.threshold_id = size, INT64_MAX
     collector.n_tightened = collector.n_sorted = 0
 
 
