@@ -135,6 +135,7 @@ class Point(NamedTuple):
         costs = {
             method: method.estimate(problem, len(self.data), self.k)
             for method in kernel.METHODS
+            if method.algorithms
             if "auto" in method.algorithms and method.supports(problem.metric)
         }
         most = HOPELESS * min(cost.total(m) for cost in costs.values())

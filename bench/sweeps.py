@@ -32,7 +32,8 @@ def auto_case(source, n, d, k):
     m = int(np.clip(2e9 / (n * max(d, 8)), 200, 2000))
     shape = (n, m, d) if source in (ds.normal, ds.clustered, ds.discrete) else (n, m)
     metric = kernel.Euclidean(d)
-    peers = [f"{OURS}:{method.name}" for method in kernel.METHODS if method.supports(metric)]
+    methods = [each for each in kernel.METHODS if each.algorithms and each.supports(metric)]
+    peers = [f"{OURS}:{method.name}" for method in methods]
     name = f"auto-{source.__name__}-{n}x{d}-k{k}"
     return case(name, source, shape, peers, 1 / 1.3, k=k, dtype="float64", seconds=SECONDS)
 

@@ -4,8 +4,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
+import numpy as np
 import torch
 import triton
+
+from .._data.table import Array
 
 OLDEST_ARCHITECTURE = 8  # Ampere: Triton has no 8-bit matrix instructions for older cards.
 INTERPRETED_BYTES = 2**30  # the memory of the interpreter's imagined card
@@ -68,7 +71,7 @@ class Card:
         if self.is_interpreted:
             return INTERPRETED_BYTES
         cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-        return torch.cuda.mem_get_info()[0] + cached
+        return int(torch.cuda.mem_get_info()[0] + cached)
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device=self.device)
@@ -80,14 +83,15 @@ class Card:
     def upload(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(self.device, non_blocking=True)
 
-    def download(self, tensor: torch.Tensor) -> torch.Tensor:
+    def download(self, tensor: torch.Tensor) -> Array:
         """The copy is complete only after a later `checkpoint` has been waited for."""
-        return self.staging(*tensor.shape, dtype=tensor.dtype).copy_(tensor, non_blocking=True)
+        copy = self.staging(*tensor.shape, dtype=tensor.dtype).copy_(tensor, non_blocking=True)
+        return np.asarray(copy)
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that sleeps until the card has done all that it has been given so far."""
         if self.is_interpreted:
             return lambda: None
-        event = torch.cuda.Event(blocking=True)  # type: ignore[no-untyped-call]
+        event = torch.cuda.Event(blocking=True)
         event.record()
-        return event.synchronize
+        return lambda: event.synchronize()

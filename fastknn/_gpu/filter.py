@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
+from typing import cast
 
 import numpy as np
 import torch
@@ -75,12 +76,12 @@ class Filter:
         self, searcher: kernel.CudaSearcher, request: kernel.Request, position: int
     ) -> Batch:
         """The batch with this position. Any of the search's threads may ask."""
-        pipeline: Pipeline | None = request.shared.get(searcher)
-        if pipeline is None or not (batch := pipeline.ready(position)):
+        pipelines = cast(dict[kernel.Searcher, Pipeline], request.shared)
+        if searcher not in pipelines or not (batch := pipelines[searcher].ready(position)):
             with self.card.in_use():
-                if searcher not in request.shared:
-                    request.shared[searcher] = Pipeline(self, searcher, request)
-                batch = request.shared[searcher].advance(searcher, request, position)
+                if searcher not in pipelines:
+                    pipelines[searcher] = Pipeline(self, searcher, request)
+                batch = pipelines[searcher].advance(searcher, request, position)
         batch.wait()
         return batch
 
@@ -163,11 +164,15 @@ class Pipeline:
                 bounds[part, number], positions[part, number] = found
             del shard  # before the next one takes its memory
         final = torch.cat([some.cutoffs[: len(some.own_rows)] for some in queries])
-        arrays = [
-            card.download(each).numpy() for each in (final, bounds.flatten(1), positions.flatten(1))
-        ]
-        n_unrefined = len(ids) - int(is_zero.sum())
-        return Batch(start, *arrays, card.checkpoint(), n_unrefined, self._batches)
+        return Batch(
+            start,
+            card.download(final),
+            card.download(bounds.flatten(1)),
+            card.download(positions.flatten(1)),
+            card.checkpoint(),
+            len(ids) - int(is_zero.sum()),
+            self._batches,
+        )
 
     def _upload(
         self, searcher: kernel.CudaSearcher, request: kernel.Request, ids: Ints, cutoffs: Array

@@ -1,8 +1,8 @@
 """The Triton kernels of the GPU's filter. docs/proofs.md derives their bounds.
 
 They work on float32 points from the CPU's normalizer. A pair's *key* here is the distance between
-its two true points or, with IS_PRODUCT, their negated dot product. Each query has a *cutoff*, and the
-kernels never lose an eligible row whose key is within it. One stage of a search is
+its two true points or, with IS_PRODUCT, their negated dot product. Each query has a *cutoff*, and
+the kernels never lose an eligible row whose key is within it. One stage of a search is
 
     scan          multiplies 8-bit codes on the tensor cores, and notes the rows that pass as bits
     list_rows     turns those bits into each query's list of rows
@@ -31,26 +31,26 @@ BEYOND_ALL = tl.constexpr(2.0**44)
 
 
 @triton.jit
-def summing_error(n_axes):
+def summing_error(n_axes: tl.tensor) -> tl.tensor:
     """The most that a float32 sum over the axes is off by, as a share of its terms' magnitudes."""
     return (n_axes + 16) * 2.0**-23
 
 
 @triton.jit
 def quantize(
-    points,
-    notes,
-    order,
-    widest,
-    codes,
-    scales,
-    squares,
-    errors,
-    n_axes,
+    points: tl.tensor,
+    notes: tl.tensor,
+    order: tl.tensor,
+    widest: tl.tensor,
+    codes: tl.tensor,
+    scales: tl.tensor,
+    squares: tl.tensor,
+    errors: tl.tensor,
+    n_axes: tl.tensor,
     WIDTH: tl.constexpr,
     STEP: tl.constexpr,
     BLOCK: tl.constexpr,
-):
+) -> None:
     """Round `points[order]` to `scales` times int8 `codes`, padded with zeros to WIDTH.
 
     Also write each rounded point's squared length, and a bound on its distance from the true one.
@@ -76,7 +76,14 @@ def quantize(
 
 
 @triton.jit
-def least_product(cutoff, square, error, tile_term, tile_error, IS_PRODUCT: tl.constexpr):
+def least_product(
+    cutoff: tl.tensor,
+    square: tl.tensor,
+    error: tl.tensor,
+    tile_term: tl.tensor,
+    tile_error: tl.tensor,
+    IS_PRODUCT: tl.constexpr,
+) -> tl.tensor:
     """The least that the rounded points' product can be, for a row of the tile within the cutoff.
 
     `tile_term` is the least squared length in the tile or, for products, the greatest length.
@@ -90,24 +97,24 @@ def least_product(cutoff, square, error, tile_term, tile_error, IS_PRODUCT: tl.c
 
 @triton.jit(do_not_specialize=["first_tile", "last_tile", "room"])
 def scan(
-    query_codes,
-    query_scales,
-    query_squares,
-    query_errors,
-    cutoffs,
-    row_codes,
-    tile_terms,
-    eligible,
-    hits,
-    counts,
-    first_tile,
-    last_tile,
-    room,
+    query_codes: tl.tensor,
+    query_scales: tl.tensor,
+    query_squares: tl.tensor,
+    query_errors: tl.tensor,
+    cutoffs: tl.tensor,
+    row_codes: tl.tensor,
+    tile_terms: tl.tensor,
+    eligible: tl.tensor,
+    hits: tl.tensor,
+    counts: tl.tensor,
+    first_tile: tl.tensor,
+    last_tile: tl.tensor,
+    room: tl.tensor,
     IS_PRODUCT: tl.constexpr,
     WIDTH: tl.constexpr,
     STEP: tl.constexpr,
     BLOCK: tl.constexpr,
-):
+) -> None:
     """The grid is (blocks of queries, shares of the tiles).
 
     Each query has a list in `hits` for each share and word, with `room` entries: a tile's number
@@ -154,15 +161,25 @@ def scan(
 
 
 @triton.jit
-def count_bits(word):
+def count_bits(word: tl.tensor) -> tl.tensor:
     word -= word >> 1 & 0x55555555
     word = (word & 0x33333333) + (word >> 2 & 0x33333333)
     return (word + (word >> 4) & 0x0F0F0F0F) * 0x01010101 >> 24
 
 
 @triton.jit(do_not_specialize=["n_lists", "room", "capacity"])
-def list_rows(hits, counts, rows, starts, stops, n_lists, room, capacity, BLOCK: tl.constexpr):
-    """Append a query's hits to its `rows`, from its start. A stop past `capacity` is an overflow."""
+def list_rows(
+    hits: tl.tensor,
+    counts: tl.tensor,
+    rows: tl.tensor,
+    starts: tl.tensor,
+    stops: tl.tensor,
+    n_lists: tl.tensor,
+    room: tl.tensor,
+    capacity: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Append a query's hits to its `rows`, from its start. A stop past `capacity` overflows."""
     query = tl.program_id(0).to(tl.int64)
     stop = tl.load(starts + query)
     for first in range(0, n_lists, BLOCK):
@@ -188,27 +205,27 @@ def list_rows(hits, counts, rows, starts, stops, n_lists, room, capacity, BLOCK:
 
 @triton.jit(do_not_specialize=["capacity"])
 def bound_keys(
-    queries,
-    query_notes,
-    own_rows,
-    query_groups,
-    points,
-    notes,
-    order,
-    row_ids,
-    groups,
-    rows,
-    lows,
-    highs,
-    starts,
-    stops,
-    capacity,
-    n_axes,
+    queries: tl.tensor,
+    query_notes: tl.tensor,
+    own_rows: tl.tensor,
+    query_groups: tl.tensor,
+    points: tl.tensor,
+    notes: tl.tensor,
+    order: tl.tensor,
+    row_ids: tl.tensor,
+    groups: tl.tensor,
+    rows: tl.tensor,
+    lows: tl.tensor,
+    highs: tl.tensor,
+    starts: tl.tensor,
+    stops: tl.tensor,
+    capacity: tl.tensor,
+    n_axes: tl.tensor,
     IS_PRODUCT: tl.constexpr,
     STEP: tl.constexpr,
     BLOCK: tl.constexpr,
-):
-    """The grid is (queries, shares of their new rows). A row that the query must skip gets infinity."""
+) -> None:
+    """The grid is (queries, shares of their new rows). A row to be skipped gets infinity."""
     query = tl.program_id(0).to(tl.int64)
     start, stop = tl.load(starts + query), tl.load(stops + query)
     stop = tl.where(stop > capacity, 0, stop)
@@ -242,13 +259,15 @@ def bound_keys(
 
 
 @triton.jit
-def in_float_order(bits):
+def in_float_order(bits: tl.tensor) -> tl.tensor:
     """From a float's bits to its rank among all floats, and back."""
     return bits ^ (bits >> 31 & 0x7FFFFFFF)
 
 
 @triton.jit
-def key_of_rank(keys, size, rank, BLOCK: tl.constexpr):
+def key_of_rank(
+    keys: tl.tensor, size: tl.tensor, rank: tl.tensor, BLOCK: tl.constexpr
+) -> tl.tensor:
     """The `rank`-th lowest, by bisection. Each step moves one end of the range on to a key."""
     low, high = tl.full((), -(2**31), tl.int32), tl.full((), 2**31 - 1, tl.int32)
     while low < high:
@@ -266,7 +285,18 @@ def key_of_rank(keys, size, rank, BLOCK: tl.constexpr):
 
 
 @triton.jit(do_not_specialize=["rank", "capacity"])
-def select(rows, lows, highs, starts, stops, cutoffs, rank, stretch, capacity, BLOCK: tl.constexpr):
+def select(
+    rows: tl.tensor,
+    lows: tl.tensor,
+    highs: tl.tensor,
+    starts: tl.tensor,
+    stops: tl.tensor,
+    cutoffs: tl.tensor,
+    rank: tl.tensor,
+    stretch: tl.tensor,
+    capacity: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
     """Speculate that no key beyond the `rank`-th lowest is wanted, and compact the query's list.
 
     That key is raised by `stretch` of itself. `starts` gets the length.

@@ -148,10 +148,10 @@ class Dataset:
 
     def plan_for(self, seen: kernel.Plan, load: Workload, mask: Array | None) -> kernel.Plan:
         """A plan for the rows of `seen`, an earlier `plan`. Rows added since then are left out."""
-        if self.offload and self.offload.holds_rows and mask is not None:
-            # The card skips masked rows for nothing, while another plan would have to be sent to it.
-            if (plan := self._offloaded(seen, load)) is not seen:
-                return plan
+        # The card skips masked rows for nothing, while a plan for the rest would have to be sent.
+        is_on_card = mask is not None and self.offload and self.offload.holds_rows
+        if is_on_card and (plan := self._offloaded(seen, load)) is not seen:
+            return plan
         return self._offloaded(self._plan_on_cpu(seen, load, mask), load)
 
     def _offloaded(self, plan: kernel.Plan, load: Workload) -> kernel.Plan:

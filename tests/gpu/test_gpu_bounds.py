@@ -66,7 +66,7 @@ def test_a_codes_error_covers_its_distance_from_the_true_point(card, rng, kind, 
 @pytest.mark.parametrize("is_product", [False, True])
 @pytest.mark.parametrize("error", [0, 0.25])
 def test_the_scan_passes_a_row_that_may_lie_on_the_cutoff(card, rng, is_product, error):
-    """Row 0 is the one. With so many axes, a float32 rounding is more than a step of the product."""
+    """That is row 0. With so many axes, a float32 rounding exceeds a step of the product."""
     d, scales = 2048, rng.uniform(0.5, 1, 128).astype("f4").astype(float)
     rows, queries = rng.integers(120, 128, (2, 128, d))
     rows[1:] = -rows[0]
@@ -128,9 +128,11 @@ def test_the_kernels_compile_for_ampere_and_hopper_with_8_bit_matrix_instruction
         for architecture, is_product in (80, True), (90, False):
             for name in "quantize", "scan", "list_rows", "bound_keys", "select":
                 function = getattr(kernels, name)
-                values = dict(IS_PRODUCT=is_product, WIDTH=128, STEP=128, BLOCK=64 if name == "scan" else 8)
+                values = dict(IS_PRODUCT=is_product, WIDTH=128, STEP=128)
+                values["BLOCK"] = 64 if name == "scan" else 8
                 signature = {each: kind(each) for each in function.arg_names}
-                source = ASTSource(function, signature, {n: values[n] for n in signature if n in values})
+                constants = {each: values[each] for each in signature if each in values}
+                source = ASTSource(function, signature, constants)
                 ptx = triton.compile(source, target=GPUTarget("cuda", architecture, 32)).asm["ptx"]
                 print(*set(re.findall(r"(\\w*mma)\\S*\\.s32\\.s8\\.s8", ptx)))
     """

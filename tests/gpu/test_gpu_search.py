@@ -215,7 +215,7 @@ def test_a_missing_or_old_card_is_named(monkeypatch, device, cuda, n_cards, majo
 
 
 def test_an_unknown_device_or_a_missing_extra_is_named():
-    with pytest.raises(ValueError, match="device must be .* not 'gpu'"):
+    with pytest.raises(ValueError, match=r"device must be .* not 'gpu'"):
         Index([[1.0]], device="gpu")
     with pytest.raises(AssertionError, match=r"needs triton.*\[gpu\]"):
         run_python("import sys; sys.modules['triton'] = None; fastknn.Index([1], device='cuda')")

@@ -52,7 +52,8 @@ def inspect_each_quantizer(metric, rows, threshold_of=lambda keys: keys):
     problem.allows_one_block = False
     keys = exact_keys(problem, queries)
     thresholds = np.broadcast_to(threshold_of(keys), keys.shape)
-    searchers = {m.name: m.build(problem, row_ids) for m in kernel.METHODS if m.supports(compiled)}
+    methods = [each for each in kernel.METHODS if each.algorithms and each.supports(compiled)]
+    searchers = {method.name: method.build(problem, row_ids) for method in methods}
     quantized = {name: each for name, each in searchers.items() if hasattr(each, "panels")}
     assert quantized
     for name, searcher in quantized.items():
