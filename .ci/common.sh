@@ -28,6 +28,11 @@ install_build_tools() {
 print(*tomllib.load(open('pyproject.toml', 'rb'))['build-system']['requires'])" | xargs pip install -q
 }
 
+# Without a card, the GPU's tests run under Triton's interpreter.
+install_gpu_extra() {
+    pip install -q torch==2.13.0 triton
+}
+
 build_here() {
     new_environment
     install_build_tools

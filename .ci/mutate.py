@@ -6,7 +6,7 @@ One build holds them all: the variable MUTANT names the one that is switched on.
 import re
 from pathlib import Path
 
-KERNEL = Path("fastknn/_kernel")
+PACKAGE = Path("fastknn")
 NUMBER = r"2\.0\*\*-\d+"
 
 # The file, a pattern whose group is a right expression, and a wrong one for its place.
@@ -38,13 +38,27 @@ FAULTS = {
         "False",
     ),
     "tree-speculation": ("tree/searcher", r"return (proven_reach\(ctx, walk\) <= .*)", "True"),
+    # The names of the GPU's faults start with "gpu", so that its tests are run for them.
+    "gpu-test-slack": ("kernels.py", rf"TEST_SLACK = tl.constexpr\(({NUMBER})", "0.0"),
+    "gpu-point-slack": ("kernels.py", rf"POINT_SLACK = tl.constexpr\(({NUMBER})", "0.0"),
+    "gpu-underflow": ("kernels.py", rf"UNDERFLOW_SLACK = tl.constexpr\(({NUMBER})", "0.0"),
+    "gpu-float-sums": ("kernels.py", rf"\(n_axes \+ 16\) \* ({NUMBER})", "0.0"),
+    "gpu-residual": ("kernels.py", r"error = (tl.sqrt\(tl.sum\(residual, 1\)\))", "0.0"),
+    "gpu-code-errors": ("kernels.py", r"row, error \+ (tl.load\(.*?\))", "0.0"),
+    "gpu-tile-error": ("kernels.py", r"apart = cutoff \+ error \+ (tile_error)", "0.0"),
+    "gpu-product-blur": ("kernels.py", r"\+ (error) \* \(tile_term", "0.0"),
+    "gpu-query-error": ("kernels.py", r"(tl.load\(query_notes .*?\))", "0.0"),
+    "gpu-point-rounding": ("cuda_scan", r"error \+= (POINT_ERROR)", "0"),
+    "gpu-clamped-products": ("cuda_scan", r"elif (widest == WIDEST_COORDINATE)", "False"),
+    "gpu-speculation": ("cuda_scan", r">= (self.cutoff\(collector.threshold\))", "-INFINITY"),
+    "gpu-withdrawal": ("cuda_scan", r"size \+= (not first_id.*)", "True"),
     "tie-rule": ("select", r"\((id < other_id)\)", "id > other_id"),
     "tie-order": ("select", r"& (is_less_long\(.*?\))", "is_less_long(other_ids, ids)"),
 }
 
 
 def plant(file, pattern, wrap):
-    [path] = KERNEL.rglob(f"{file}.pxi")
+    [path] = PACKAGE.rglob(file if file.endswith(".py") else f"{file}.pxi")
     source = path.read_text()
     matches = list(re.finditer(pattern, source))
     if len(matches) != 1:
@@ -55,6 +69,7 @@ def plant(file, pattern, wrap):
 
 for number, (file, pattern, wrong) in enumerate(FAULTS.values(), 1):
     plant(file, pattern, f"(({wrong}) if MUTANT == {number} else ({{}}))")
-switch = f"cdef int MUTANT = {['none', *FAULTS]}.index(__import__('os').environ['MUTANT'])"
-plant("kernel", r'(include "isa/simd.pxi")', switch + "\n{}")
+switch = f"MUTANT = {['none', *FAULTS]}.index(__import__('os').environ['MUTANT'])"
+plant("kernel", r'(include "isa/simd.pxi")', f"cdef int {switch}\n{{}}")
+plant("kernels.py", r"\n(TILE = )", f"{switch}\n{{}}")
 print(*FAULTS)
