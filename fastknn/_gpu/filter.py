@@ -1,9 +1,8 @@
 """The filter that a CudaSearcher calls: it keeps the card a few batches ahead of the CPU."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count
 from typing import cast
 
 import numpy as np
@@ -54,23 +53,15 @@ class Filter:
         self, card: Card, searcher: kernel.CudaSearcher, data: kernel.Matrix, workers: int | None
     ) -> None:
         self.card, self.workers = card, workers
-        self._resident: list[Shard] | None = None
+        self.resident: Shard | None = None
         with card.in_use():
-            if searcher.n_rows * row_bytes(searcher.n_axes) <= RESIDENT_SHARE * card.free_bytes():
-                self._resident = list(self.shards(searcher, data, max(searcher.n_rows, 1)))
-                card.checkpoint()()  # Another thread may search on another stream.
+            n_bytes = searcher.n_rows * row_bytes(searcher.n_axes)
+            if 0 < n_bytes <= RESIDENT_SHARE * card.free_bytes():
+                self.resident = Shard(card, searcher, data, 0, searcher.n_rows, workers)
 
     @property
     def is_resident(self) -> bool:
-        return self._resident is not None
-
-    def shards(
-        self, searcher: kernel.CudaSearcher, data: kernel.Matrix, size: int
-    ) -> Iterator[Shard]:
-        if self._resident is not None:
-            return iter(self._resident)
-        starts = range(0, searcher.n_rows, size)
-        return (Shard(self.card, searcher, data, at, at + size, self.workers) for at in starts)
+        return self.resident is not None
 
     def candidates(
         self, searcher: kernel.CudaSearcher, request: kernel.Request, position: int
@@ -102,18 +93,7 @@ class Pipeline:
             searcher.is_product,
             None if groups is None else card.upload(torch.tensor(groups)),
         )
-        free, n_axes = card.free_bytes(), searcher.n_axes
-        self._shard_rows = int(SHARD_SHARE * free / row_bytes(n_axes)) // TILE * TILE
-        most = min(LISTS_SHARE * free / wanted.query_bytes, MOST_QUERIES)
-        if most < 1 or not (filter.is_resident or self._shard_rows):
-            raise card.out_of_memory()
-        most = min(most, max(MOST_PRODUCTS / (1 + searcher.n_rows * n_axes), QUERY_BLOCK))
-        self._launch_size = self._batch_size = int(most) // QUERY_BLOCK * QUERY_BLOCK or int(most)
-        if not filter.is_resident:
-            n_shards = math.ceil(searcher.n_rows / self._shard_rows)
-            query_bytes = row_bytes(n_axes) + 16 * wanted.width * n_shards
-            room = min(STREAMED_QUERIES_SHARE * free, MOST_STREAMED_BYTES)
-            self._batch_size = max(1, int(room / query_bytes))
+        self._shard_starts, self._launch_size, self._batch_size = _sizes(filter, searcher, wanted)
         self._batches: dict[int, Batch] = {}
         self._launched: set[int] = set()
 
@@ -146,23 +126,20 @@ class Pipeline:
         parts = [slice(at, at + self._launch_size) for at in range(0, len(ids), self._launch_size)]
         queries = [self._upload(searcher, request, ids[part], cutoffs[part]) for part in parts]
 
-        n_shards = 1 if self._filter.is_resident else math.ceil(searcher.n_rows / self._shard_rows)
-        shape = len(ids), n_shards, self._wanted.width
-        bounds, positions = (
-            card.empty(*shape).fill_(math.inf),
-            card.empty(*shape, dtype=torch.int32),
-        )
-        shards = self._filter.shards(searcher, request.data, self._shard_rows)
-        for number in count():
+        shape = len(ids), len(self._shard_starts), self._wanted.width
+        bounds, positions = card.empty(*shape), card.empty(*shape, dtype=torch.int32)
+        for number, first in enumerate(self._shard_starts):
             if request.is_cancelled:
                 raise kernel.Cancelled
-            if (shard := next(shards, None)) is None:
-                break
+            last, workers = first + self._shard_starts.step, self._filter.workers
+            shard = self._filter.resident or Shard(
+                card, searcher, request.data, first, last, workers
+            )
             eligible = shard.eligible_bits(self._mask)
             for part, some in zip(parts, queries, strict=True):
                 found = filter_shard(shard, eligible, some, self._wanted)
                 bounds[part, number], positions[part, number] = found
-            del shard  # before the next one takes its memory
+            del shard  # so that the next one can take its memory
         final = torch.cat([some.cutoffs[: len(some.own_rows)] for some in queries])
         return Batch(
             start,
@@ -195,3 +172,25 @@ class Pipeline:
             upload(ids.copy() if request.skips_own_row else np.full(len(ids), -1)),
             None if self._query_groups is None else upload(self._query_groups[ids]),
         )
+
+
+def _sizes(filter: Filter, searcher: kernel.CudaSearcher, wanted: Wanted) -> tuple[range, int, int]:
+    """Where the shards start, and how many queries make one launch and one batch."""
+    free, n_rows, point_bytes = (
+        filter.card.free_bytes(),
+        searcher.n_rows,
+        row_bytes(searcher.n_axes),
+    )
+    shard_rows = n_rows if filter.resident else int(SHARD_SHARE * free / point_bytes) // TILE * TILE
+    launch = int(min(LISTS_SHARE * free / wanted.query_bytes, MOST_QUERIES))
+    if not (launch and shard_rows):
+        raise filter.card.out_of_memory()
+    prompt = max(int(MOST_PRODUCTS / (1 + n_rows * searcher.n_axes)), QUERY_BLOCK)
+    launch = min(launch, prompt) // QUERY_BLOCK * QUERY_BLOCK or launch
+    starts = range(0, n_rows, shard_rows)
+    if filter.resident:
+        return starts, launch, launch
+    # Sending the rows again is dear, so as many queries as there is room for share each pass.
+    query_bytes = point_bytes + 8 * wanted.width * len(starts)
+    room = min(STREAMED_QUERIES_SHARE * free, MOST_STREAMED_BYTES)
+    return starts, launch, max(1, int(room / query_bytes))
