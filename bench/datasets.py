@@ -5,7 +5,7 @@ import importlib.util
 import os
 import warnings
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, wraps
 from importlib.resources import files
 from pathlib import Path
 
@@ -13,6 +13,7 @@ import numpy as np
 
 SHARE = Path("/usr/share")
 MLBENCH = Path("/usr/lib/R/site-library/mlbench/data")
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fastknn-bench"
 
 
 class MissingDataError(Exception):
@@ -109,6 +110,105 @@ def fashion(n, m):
         read("train-labels-idx1", 8)[:n],
         read("t10k-labels-idx1", 8)[:m],
     )
+
+
+def on_disk(make):
+    """Keep the array that `make()` returns in CACHE, since it is slow to make."""
+
+    @wraps(make)
+    def load():
+        path = CACHE / f"{make.__name__}.npy"
+        if not path.exists():
+            CACHE.mkdir(parents=True, exist_ok=True)
+            np.save(partial := path.with_suffix(f".{os.getpid()}.npy"), make())
+            partial.replace(path)
+        return np.load(path)
+
+    return load
+
+
+@on_disk
+def fashion_on_50_axes():
+    sample = fashion(60_000, 10_000)
+    images = np.vstack([sample.data, sample.queries]) - sample.data.mean(axis=0)
+    axes = np.linalg.eigh(images[:60_000].T @ images[:60_000]).eigenvectors[:, :-51:-1]
+    return (images @ axes).astype(np.float32)
+
+
+def fashion50(n, m):
+    """Fashion-MNIST on the 50 leading principal axes of its training images."""
+    table = fashion_on_50_axes()
+    return Sample(table[:60_000][:n], table[60_000:][:m])
+
+
+def gradient_histograms(patches):
+    """SIFT's descriptor (Lowe, 2004) of 16 × 16 gradients, given as complex numbers."""
+    turns = (np.angle(patches)[..., None] * (4 / np.pi) - np.arange(8, dtype="f4")) % 8
+    votes = np.abs(patches)[..., None] * np.maximum(np.abs(turns - 4) - 3, 0)
+    offsets = np.arange(16, dtype="f4") - 7.5
+    weights = np.maximum(1 - np.abs(offsets / 4 - np.arange(-1.5, 2, dtype="f4")[:, None]), 0)
+    weights *= np.exp(-(offsets**2) / 128)
+    cells = np.einsum("iy,jx,nyxo->nijo", weights, weights, votes, optimize=True).reshape(-1, 128)
+
+    def unit(rows):
+        return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-9)
+
+    return np.minimum(512 * unit(np.minimum(unit(cells), 0.2)), 255).astype(np.uint8)
+
+
+@on_disk
+def patch_descriptors():
+    sample, rng, parts = fashion(60_000, 10_000), np.random.default_rng(0), []
+    for images in np.split(np.vstack([sample.data, sample.queries]).reshape(-1, 28, 28), 280):
+        down, across = np.gradient(images.astype(np.float32), axis=(1, 2))
+        windows = np.lib.stride_tricks.sliding_window_view(across + 1j * down, (16, 16), (1, 2))
+        for top, left in (0, 0), (0, 7), (7, 0), (7, 7):
+            y, x = rng.integers(6, size=(2, len(images)))
+            parts.append(gradient_histograms(windows[np.arange(len(images)), top + y, left + x]))
+    return np.vstack(parts)
+
+
+def descriptors(n, m):
+    """280,000 SIFT-like descriptors of 128 columns: four patches of each Fashion-MNIST image."""
+    return split(patch_descriptors().astype(np.float32), n, m)
+
+
+def glosses():
+    """The 117,659 definitions in WordNet (Princeton University)."""
+    folder = installed(SHARE / "wordnet", "Debian's wordnet-base")
+    return [
+        line.partition(" | ")[2].strip()
+        for part in ("noun", "verb", "adj", "adv")
+        for line in (folder / f"data.{part}").read_text("utf-8").splitlines()
+        if not line.startswith(" ")  # The licence is indented.
+    ]
+
+
+@on_disk
+def gloss_embeddings():
+    from huggingface_hub import hf_hub_download
+    from onnxruntime import InferenceSession
+    from tokenizers import Tokenizer
+
+    name = "Xenova/all-MiniLM-L6-v2"
+    model = InferenceSession(hf_hub_download(name, "onnx/model_quantized.onnx"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
+    tokenizer.enable_truncation(24)
+    tokenizer.no_padding()
+    tokens = [each.ids for each in tokenizer.encode_batch(glosses())]
+    lengths, table = np.array([len(ids) for ids in tokens]), np.empty((len(tokens), 384), "f4")
+    for length in np.unique(lengths):  # Texts of one length need no padding.
+        alike = np.flatnonzero(lengths == length)
+        for rows in np.array_split(alike, len(alike) // 64 + 1):
+            ids = np.array([tokens[row] for row in rows])
+            inputs = {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}
+            table[rows] = model.run(None, inputs)[0].mean(axis=1)
+    return table
+
+
+def minilm(n, m):
+    """WordNet's definitions as sentence embeddings of 384 columns, by all-MiniLM-L6-v2."""
+    return split(gloss_embeddings(), n, m)
 
 
 def word_vectors(n, m):
