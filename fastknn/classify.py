@@ -39,6 +39,7 @@ def knn(
     query_groups: ArrayLike | None = None,
     workers: int | None = None,
     progress: bool = False,
+    device: str | None = None,
     **metric_params: Any,
 ) -> Any:
     """Give each row of `test` the majority label among its k nearest rows of `train`.
@@ -59,7 +60,8 @@ def knn(
     """
     _refuse_none(test)
     options = Options(mask, groups, query_groups, workers, progress)
-    batch = _batch(train, test, Settings(metric, metric_params, algorithm, similarity), options)
+    settings = Settings(metric, metric_params, algorithm, similarity, device)
+    batch = _batch(train, test, settings, options)
     prediction = _classify(batch, cl, random_state, k, l, use_all)
     return prediction if prob else prediction.labels
 
@@ -78,6 +80,7 @@ def knn1(
     query_groups: ArrayLike | None = None,
     workers: int | None = None,
     progress: bool = False,
+    device: str | None = None,
     **metric_params: Any,
 ) -> Array:
     """Give each row of `test` the label of its nearest row of `train`.
@@ -86,7 +89,8 @@ def knn1(
     """
     _refuse_none(test)
     options = Options(mask, groups, query_groups, workers, progress)
-    batch = _batch(train, test, Settings(metric, metric_params, algorithm, similarity), options)
+    settings = Settings(metric, metric_params, algorithm, similarity, device)
+    batch = _batch(train, test, settings, options)
     return _classify(batch, cl, random_state, knn1=True).labels
 
 
@@ -106,6 +110,7 @@ def knn_cv(
     groups: ArrayLike | None = None,
     workers: int | None = None,
     progress: bool = False,
+    device: str | None = None,
     **metric_params: Any,
 ) -> Any:
     """Classify each row of `train` by the others: leave-one-out cross-validation.
@@ -114,7 +119,8 @@ def knn_cv(
     The other arguments and the result are those of `knn`.
     """
     options = Options(mask, groups, None, workers, progress)
-    batch = _batch(train, None, Settings(metric, metric_params, algorithm, similarity), options)
+    settings = Settings(metric, metric_params, algorithm, similarity, device)
+    batch = _batch(train, None, settings, options)
     prediction = _classify(batch, cl, random_state, k, l, use_all)
     return prediction if prob else prediction.labels
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .table import Array, Floats, refuse_masked
+from .tensors import from_tensor
 
 
 def check_integer(value: Any, name: str, minimum: int = 1) -> int:
@@ -30,7 +31,7 @@ def check_workers(workers: Any) -> int | None:
 
 def check_radius(radius: Any, n_queries: int) -> Floats:
     refuse_masked(radius, "radius")
-    array = np.asarray(radius)
+    array = np.asarray(from_tensor(radius))
     if array.dtype.kind not in "iuf":
         raise TypeError(f"radius must be a number, or one for each query, not {radius!r:.60}")
     if array.ndim:

@@ -18,6 +18,7 @@ from .table import (
     refuse_cell,
     row_labels,
 )
+from .tensors import from_tensor
 
 Positions = Callable[[Sequence[Hashable]], Sequence[int] | None]
 
@@ -70,6 +71,7 @@ def _to_array(values: Any, name: str, columns: Names) -> Array:
     """An array that still holds every value as it was given."""
     if type(values) is np.ndarray and values.dtype != object:
         return values
+    values = from_tensor(values)
     if hasattr(values, "iter_rows") and any(dtype.is_temporal() for dtype in values.dtypes):
         raise TypeError(f"{name} must hold real numbers or bools, not dates or times")  # polars
     if hasattr(values, "toarray"):

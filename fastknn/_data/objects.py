@@ -9,6 +9,7 @@ import numpy as np
 from .._kernel.tally import object_array
 from .numbers import Positions, number_rows
 from .table import Array, Table, align_columns, column_names, refuse_masked, row_labels
+from .tensors import from_tensor
 
 _ROWS_TO_INSPECT = 99  # to tell what kind of rows these are
 _NUMBER = r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
@@ -54,7 +55,8 @@ def holds_strings(values: Any) -> bool:
         present = (item for item in values if not isinstance(item, float | None))
         return isinstance(next(present, None), str)
     return bool(
-        np.ndim(values) == 1 and holds_strings(np.asarray(values[:_ROWS_TO_INSPECT]).tolist())
+        np.ndim(values) == 1
+        and holds_strings(np.asarray(from_tensor(values[:_ROWS_TO_INSPECT])).tolist())
     )
 
 
@@ -65,7 +67,7 @@ def holds_numbers(values: Any) -> bool:
     if (names := column_names(values)) is not None:
         return all(holds_numbers(np.asarray(values[name])) for name in names)
     try:
-        array = np.asarray(values)
+        array = np.asarray(from_tensor(values))
     except ValueError:  # ragged
         return False
     return array.dtype.kind in "biuf" and array.ndim <= 2
@@ -90,7 +92,7 @@ def object_rows(values: Any, name: str, like: Table | None, strings: bool) -> Ta
         values = [values]
     elif not isinstance(values, Sequence):
         refuse_masked(values, name)
-        values = np.asarray(values)
+        values = np.asarray(from_tensor(values))
         values = values.astype(object) if values.dtype.kind in "UT" else values
     if like and isinstance(values, np.ndarray) and values.ndim == 2:
         values, columns = align_columns(values, columns, like.columns, name)
@@ -109,5 +111,5 @@ def _depth(value: Any) -> int:
         return 1 + (_depth(value[0]) if value else 0)
     if not hasattr(value, "__array__"):
         return 0
-    array = np.asarray(value)
+    array = np.asarray(from_tensor(value))
     return array.ndim + (_depth(array.flat[0]) if array.dtype == object and array.size else 0)

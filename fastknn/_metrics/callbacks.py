@@ -12,6 +12,7 @@ import numpy as np
 from .._data import objects
 from .._data.numbers import number_rows
 from .._data.table import Array, Floats, Table, refuse_masked
+from .._data.tensors import from_tensor
 from .._kernel import kernel
 from .definition import Definition, Params
 from .registry import METRICS
@@ -65,6 +66,7 @@ def _build_scipy(name: str, data: Table, /, **params: Any) -> kernel.Metric:
     dtype = bool if name in _BOOLEAN_METRICS else float
     for keyword, value in params.items():
         refuse_masked(value, keyword)
+        params[keyword] = from_tensor(value)
 
     def values(queries: Array, rows: Array) -> Array:
         found: Floats = cdist(queries.astype(dtype), rows.astype(dtype), name, **params)

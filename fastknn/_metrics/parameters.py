@@ -7,6 +7,7 @@ import numpy as np
 
 from .._data.numbers import EXACT_INTEGERS
 from .._data.table import Floats, Table, align_columns, column_names, refuse_masked, row_labels
+from .._data.tensors import from_tensor
 from .._kernel import kernel
 from .definition import Definition, Params
 from .domain import validate
@@ -47,7 +48,7 @@ def _check_param(name: str, value: Any, data: Table) -> float | Floats:
     if name == "p" and type(value) in (int, float) and SMALLEST_P <= value < EXACT_INTEGERS:
         return float(value)
     refuse_masked(value, name)
-    array, n_columns = np.array(value), data.array.shape[1]
+    array, n_columns = np.array(from_tensor(value)), data.array.shape[1]
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be numeric, not {value!r:.60}")
     shape = {"p": (), "VI": (n_columns, n_columns)}.get(name, (n_columns,))

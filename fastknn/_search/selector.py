@@ -8,6 +8,7 @@ import numpy as np
 from .._data.arguments import check_length
 from .._data.factorize import example_rows, factorize
 from .._data.table import Array, refuse_masked
+from .._data.tensors import from_tensor
 
 
 class RowSelector:
@@ -48,7 +49,7 @@ class RowSelector:
 
 def _check_mask(mask: Any, n_rows: int) -> Array:
     refuse_masked(mask, "mask")
-    array = np.array(mask, order="C")
+    array = np.array(from_tensor(mask), order="C")
     if array.dtype != bool:
         raise TypeError(f"mask must hold one bool for each row, not {array.dtype}")
     check_length(array, n_rows, "mask", "row")
@@ -76,7 +77,7 @@ def _group_codes(
 def _as_given(values: Any, name: str) -> Array:
     """In a list, NumPy would make text of numbers beside text, and round integers beside floats."""
     refuse_masked(values, name)
-    array = np.asarray(values)
+    array = np.asarray(values := from_tensor(values))
     is_cast = array.dtype.kind in "USf" and isinstance(values, list | tuple)
     return np.array(values, object) if is_cast else array
 

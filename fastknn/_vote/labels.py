@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .._data.factorize import Codes, example_rows, factorize
 from .._data.table import Array, Ints, is_masked_array
+from .._data.tensors import from_tensor
 from .._kernel.tally import first_missing, object_array
 
 SHORT_SERIES = 4096  # Up to this length, converting a whole series is quicker than picking from it.
@@ -40,7 +41,7 @@ class TrainingLabels:
     ) -> None:
         self._name = names[0]
         self._scalar_type: type | None = None
-        self._values = self._read(cl)
+        self._values = self._read(from_tensor(cl))
         if len(self._values) != n_rows:
             raise ValueError(
                 f"{names[0]} has {len(self._values)} labels, but {names[1]} has {n_rows} rows"

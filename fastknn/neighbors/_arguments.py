@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from .._data.table import Floats
+from .._data.tensors import from_tensor
 from .._metrics.covariance import invert_covariance
 from .._metrics.definition import MetricLike, Params
 from .._metrics.registry import METRICS, full_name
@@ -29,7 +30,7 @@ def index_arguments(
         return None
 
     name = full_name(_ALIASES.get(metric, metric))
-    params = {key: value for key, value in params.items() if value is not None}
+    params = {key: from_tensor(value) for key, value in params.items() if value is not None}
     if not params.keys() <= _PARAMETERS.get(name, set()):
         return None
     if metric == "minkowski":  # scikit-learn does not pass `p` on to the alias "p".

@@ -15,8 +15,10 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 
 from .._data.factorize import Codes, example_rows, factorize
 from .._data.table import Array, Floats, Ints, column_names
+from .._data.tensors import from_tensor
 from .._metrics.registry import coordinate_positions
 from .._search.dataset import Dataset, Settings
+from .._search.offload import check_device
 from .._search.query_batch import Options, QueryBatch, nearest
 from .._util.threads import default_workers
 from .._vote.driver import Found
@@ -45,6 +47,7 @@ class Indexed(Adapter):
     """
 
     index_: Index | None
+    device: str | None = None  # Pickles of version 0.1 lack it.
     _is_longitude_first = False  # This is about the user's rows. The index has the latitude first.
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -54,7 +57,7 @@ class Indexed(Adapter):
         """
         before = self.__dict__.copy()
         try:
-            super().fit(X, y)
+            super().fit(from_tensor(X), from_tensor(y))
         except BaseException:
             self.__dict__ = before
             raise
@@ -66,10 +69,11 @@ class Indexed(Adapter):
             X = training_rows(X) if getattr(X, "index_", None) is None else X.index_.data
         if sparse.issparse(y):
             raise TypeError("y is a sparse matrix; pass y.toarray()")
+        check_device(self.device)
         self.index_, self._is_longitude_first = None, False
         arguments = index_arguments(self.metric, self.p, self.metric_params, self.algorithm)
         if arguments is not None and is_dense(X):
-            self._fit_index(*self._validate_training(X, y), arguments)
+            self._fit_index(*self._validate_training(X, y), arguments._replace(device=self.device))
         elif self.metric in OWN_METRICS:
             raise ValueError(f"metric={self.metric!r} takes dense input and no metric_params")
         else:
@@ -136,6 +140,7 @@ class Indexed(Adapter):
             return None
         if self.effective_metric_ == "levenshtein":
             return as_strings(X)
+        X = from_tensor(X)
         rows = faithful(X, self._as_rows(X))
         if self.effective_metric_ != "haversine":
             return rows
@@ -154,8 +159,11 @@ class Indexed(Adapter):
     def _dataset_for(self, X: Any) -> Dataset | None:
         """Return the dataset in which to search for X, or None if the parent must search."""
         index: Index | None = getattr(self, "index_", None)
-        if index is None or not sparse.issparse(X):
-            return None if index is None else index._dataset
+        if index is None:
+            return None
+        if not sparse.issparse(X):
+            index._dataset.use_device(self.device)  # It may be new, and a pickled index has none.
+            return index._dataset
         if (algorithm := index.settings["algorithm"]).endswith("_tree"):
             raise ValueError(
                 f"{algorithm} does not work with sparse matrices; "
@@ -210,7 +218,7 @@ class KSearch(Indexed):
             options = Options(workers=self._workers())
             distances, indices = nearest(dataset, self._validate_queries(X), int(k), options)
         else:
-            return super().kneighbors(X, n_neighbors, return_distance)
+            return super().kneighbors(from_tensor(X), n_neighbors, return_distance)
         return (distances, indices) if return_distance else indices
 
     def _dataset_for_k(self, X: Any, k: Any) -> Dataset | None:
@@ -246,6 +254,7 @@ class RadiusSearch(Indexed):
         """
         dataset = self._dataset_for(X) if return_distance or not sort_results else None
         if dataset is None:
+            X, radius = from_tensor(X), from_tensor(radius)
             return super().radius_neighbors(X, radius, return_distance, sort_results)
         graph = self._distance_graph(self._batch(dataset, X), radius, sort_results)
         indices = ragged(graph.indices.astype(np.intp, copy=False), graph.indptr)
@@ -261,6 +270,7 @@ class RadiusSearch(Indexed):
         """Return `radius_neighbors` as a CSR matrix of ones, or of distances with zeros kept."""
         dataset = self._dataset_for(X) if mode in ("connectivity", "distance") else None
         if dataset is None:
+            X, radius = from_tensor(X), from_tensor(radius)
             return super().radius_neighbors_graph(X, radius, mode, sort_results)
         graph = self._distance_graph(
             self._batch(dataset, X), radius, sort_results and mode == "distance"
@@ -290,8 +300,16 @@ class RadiusSearch(Indexed):
             yield ids[run], voters or voters_within(batch, ids[run], radii[run], ordered=True)
 
 
+class Scored(Adapter):
+    """`score`, for targets that the parent could not read."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy of a classifier's predictions, or the R² of a regressor's."""
+        return float(super().score(X, from_tensor(y), from_tensor(sample_weight)))
+
+
 def _radii(radius: Any, batch: QueryBatch) -> Floats:
-    radii = np.asarray(radius, dtype=np.float64)
+    radii = np.asarray(from_tensor(radius), dtype=np.float64)
     if radii.shape not in ((), (batch.n_queries,)) or not (radii >= 0).all():
         raise ValueError("radius must be one number of 0 or more, or one such for each row of X")
     return np.full(batch.n_queries, radii)

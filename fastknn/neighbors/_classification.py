@@ -13,14 +13,16 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from .._data.factorize import Codes
 from .._data.table import Array, Floats, Ints
+from .._data.tensors import from_tensor
 from .._kernel.tally import Outcome, running_winners
 from .._metrics.definition import MetricLike, Params
 from .._search.query_batch import QueryBatch
 from .._vote.driver import Found, vote
 from .._vote.labels import with_doubt
 from .._vote.rule import RandomState, Rule, Voters, count, make_seed
-from ._base import KSearch, RadiusSearch, Searched
+from ._base import KSearch, RadiusSearch, Scored, Searched
 from ._compat import Interval, StrOptions, with_constraints
+from ._device import with_device
 from ._weights import Weights, k_weigher, radius_weigher
 
 # This is scikit-learn's wording, which callers match.
@@ -50,6 +52,7 @@ class KNeighborsClassifier(KSearch, neighbors.KNeighborsClassifier):
         doubt_label: What `predict` returns for doubt.
         random_state: Gives `fit` the seed of the random choices. The same int draws as it does in
             `knn`.
+        device: "cuda", or one such as "cuda:1", searches on a GPU. It changes only the time.
 
     The other parameters are scikit-learn's, except that `n_jobs=None` uses all threads.
     """
@@ -71,6 +74,7 @@ class KNeighborsClassifier(KSearch, neighbors.KNeighborsClassifier):
         min_votes: int = 0,
         doubt_label: Any = None,
         random_state: RandomState = None,
+        device: str | None = None,
     ) -> None:
         super().__init__(
             n_neighbors,
@@ -88,6 +92,7 @@ class KNeighborsClassifier(KSearch, neighbors.KNeighborsClassifier):
         self.min_votes = min_votes
         self.doubt_label = doubt_label
         self.random_state = random_state
+        self.device = device
 
     def _learn(self, X: Any, y: Any) -> None:
         if self.doubt_label is not None and np.ndim(self.doubt_label):
@@ -136,6 +141,7 @@ class KNeighborsClassifier(KSearch, neighbors.KNeighborsClassifier):
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return the accuracy of `predict`. A `doubt_label` that is no class counts as wrong."""
+        y, sample_weight = from_tensor(y), from_tensor(sample_weight)
         if not self.min_votes:
             return float(super().score(X, y, sample_weight))
         predicted = self.predict(X)
@@ -209,8 +215,9 @@ class KNeighborsClassifier(KSearch, neighbors.KNeighborsClassifier):
         return Searched(found, running_winners(self._targets[found.row_ids], weights))
 
 
+@with_device
 @with_constraints()
-class RadiusNeighborsClassifier(RadiusSearch, neighbors.RadiusNeighborsClassifier):
+class RadiusNeighborsClassifier(RadiusSearch, Scored, neighbors.RadiusNeighborsClassifier):
     """`sklearn.neighbors.RadiusNeighborsClassifier` on fastknn's search."""
 
     def predict_proba(self, X: Any) -> Any:

@@ -28,6 +28,8 @@ __all__ = [
 
 Estimator = TypeVar("Estimator", bound=BaseEstimator)
 
+_OWN_CHECKS = {"device": "no_validation"}  # The library's own check words the error.
+
 
 def with_constraints(**more: list[Any]) -> Callable[[type[Estimator]], type[Estimator]]:
     """Let a class's `fit` accept our own metrics, and check `more` parameters."""
@@ -35,7 +37,7 @@ def with_constraints(**more: list[Any]) -> Callable[[type[Estimator]], type[Esti
     def extend(kind: type[Estimator]) -> type[Estimator]:
         inherited = kind._parameter_constraints
         metrics = [*inherited["metric"], StrOptions(set(OWN_METRICS))]
-        kind._parameter_constraints = {**inherited, "metric": metrics, **more}
+        kind._parameter_constraints = {**inherited, "metric": metrics, **_OWN_CHECKS, **more}
         return kind
 
     return extend

@@ -7,21 +7,24 @@ import numpy as np
 from scipy import sparse
 from sklearn import neighbors
 
-from ._base import KSearch, RadiusSearch
+from ._base import KSearch, RadiusSearch, Scored
 from ._compat import with_constraints
+from ._device import with_device
 from ._weights import radius_weigher
 
 # This is scikit-learn's wording, which callers filter on.
 NO_NEIGHBORS = "One or more samples have no neighbors within specified radius; predicting NaN."
 
 
+@with_device
 @with_constraints()
-class KNeighborsRegressor(KSearch, neighbors.KNeighborsRegressor):
+class KNeighborsRegressor(KSearch, Scored, neighbors.KNeighborsRegressor):
     """`sklearn.neighbors.KNeighborsRegressor` on fastknn's search."""
 
 
+@with_device
 @with_constraints()
-class RadiusNeighborsRegressor(RadiusSearch, neighbors.RadiusNeighborsRegressor):
+class RadiusNeighborsRegressor(RadiusSearch, Scored, neighbors.RadiusNeighborsRegressor):
     """`sklearn.neighbors.RadiusNeighborsRegressor` on fastknn's search."""
 
     def _learn(self, X: Any, y: Any) -> None:

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._data.arguments import check_integer
 from .._data.table import Floats
+from .._data.tensors import from_tensor
 from .._metrics.definition import MetricLike, Params
 from .._vote.rule import RandomState
 from ._classification import KNeighborsClassifier, accuracy
@@ -50,9 +51,11 @@ class TunedK(BaseEstimator):
     metric: MetricLike = "minkowski"
     metric_params: Params | None = None
     n_jobs: int | None = None
+    device: str | None = None
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Score each k in `n_neighbors` and fit the best. `groups` goes to the splitter `cv`."""
+        X, y, groups = map(from_tensor, (X, y, groups))
         ks = self._checked_ks()
         model = self._model().fit(X, y)  # This comes first, so that errors refer to the whole of X.
         scorer = self._scorer(model)
@@ -102,6 +105,7 @@ class TunedK(BaseEstimator):
     def _best(self) -> Model:
         if not hasattr(self, "best_estimator_"):
             check_is_fitted(self, "best_estimator_")
+        self.best_estimator_.device = self.device  # It may have been set since the fit.
         return self.best_estimator_
 
     def _checked_ks(self) -> list[int]:

@@ -4,30 +4,42 @@ from typing import Any
 
 from sklearn import neighbors
 from sklearn.base import BaseEstimator
+from sklearn.utils.metaestimators import available_if
 
+from .._data.tensors import from_tensor
 from .._metrics.definition import MetricLike, Params
 from ._base import KSearch, RadiusSearch
 from ._compat import training_rows, with_constraints
+from ._device import with_device
 
 
+@with_device
 @with_constraints()
 class NearestNeighbors(KSearch, RadiusSearch, neighbors.NearestNeighbors):
     """`sklearn.neighbors.NearestNeighbors` on fastknn's search."""
 
 
+@with_device
 @with_constraints()
 class KNeighborsTransformer(KSearch, neighbors.KNeighborsTransformer):
     """`sklearn.neighbors.KNeighborsTransformer` on fastknn's search."""
 
 
+@with_device
 @with_constraints()
 class RadiusNeighborsTransformer(RadiusSearch, neighbors.RadiusNeighborsTransformer):
     """`sklearn.neighbors.RadiusNeighborsTransformer` on fastknn's search."""
 
 
+@with_device
 @with_constraints()
 class LocalOutlierFactor(KSearch, neighbors.LocalOutlierFactor):
     """`sklearn.neighbors.LocalOutlierFactor` on fastknn's search."""
+
+    @available_if(lambda self: super().score_samples)
+    def score_samples(self, X: Any) -> Any:
+        """Return the opposite of each row's local outlier factor. It needs `novelty=True`."""
+        return super().score_samples(from_tensor(X))
 
 
 def kneighbors_graph(
@@ -40,11 +52,12 @@ def kneighbors_graph(
     metric_params: Params | None = None,
     include_self: bool | str = False,
     n_jobs: int | None = None,
+    device: str | None = None,
 ) -> Any:
     """`sklearn.neighbors.kneighbors_graph` on fastknn's search."""
     settings = {"metric": metric, "p": p, "metric_params": metric_params, "n_jobs": n_jobs}
     if not isinstance(X, BaseEstimator):
-        X = NearestNeighbors(n_neighbors=n_neighbors, **settings).fit(X)
+        X = NearestNeighbors(n_neighbors=n_neighbors, device=device, **settings).fit(X)
     return X.kneighbors_graph(_queries(X, mode, include_self, settings), n_neighbors, mode)
 
 
@@ -58,11 +71,12 @@ def radius_neighbors_graph(
     metric_params: Params | None = None,
     include_self: bool | str = False,
     n_jobs: int | None = None,
+    device: str | None = None,
 ) -> Any:
     """`sklearn.neighbors.radius_neighbors_graph` on fastknn's search."""
     settings = {"metric": metric, "p": p, "metric_params": metric_params, "n_jobs": n_jobs}
     if not isinstance(X, BaseEstimator):
-        X = NearestNeighbors(radius=radius, **settings).fit(X)
+        X = NearestNeighbors(radius=radius, device=device, **settings).fit(X)
     return X.radius_neighbors_graph(_queries(X, mode, include_self, settings), radius, mode)
 
 
