@@ -80,7 +80,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(argv))
     if argv is None and "scheduler" not in arguments:  # Dask compares its machines' libraries
         sys.meta_path.insert(0, _WithoutPandas())
-        atexit.register(gc.freeze)  # spares the exit a collection of every module's objects
+        if "device" not in arguments:  # Triton would report its frozen objects as leaks
+            atexit.register(gc.freeze)  # spares the exit a collection of every module's objects
     try:
         with _messages_on_stderr(quiet := arguments.pop("quiet", False)), _stopping_on_sigterm():
             _run(arguments, progress=not quiet)
@@ -235,6 +236,7 @@ def _add_shared_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("resources").add_argument
     add("--memory", metavar="SIZE", help="for the data, in each worker (default 4GB)")
     add("--workers", metavar="N", type=int, help="threads, in each worker (default: all CPUs)")
+    add("--device", metavar="NAME", help="cuda, or one such as cuda:1, uses a GPU in each worker")
     add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, over shared storage")
     add("--shard", metavar="I/N", type=_shard, help="do part I (from 0) of N, for array jobs")
 

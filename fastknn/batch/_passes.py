@@ -26,6 +26,7 @@ class Job(NamedTuple):
     settings: Settings
     memory: int
     workers: int | None
+    device: str | None  # It is kept out of `settings`, as only the workers need have it.
 
     @property
     def n_eligible(self) -> int:
@@ -43,7 +44,9 @@ class ReferenceBlock:
         self.rows, self._job = rows, job
         with job.reference.locating_errors(rows):
             self._dataset = Dataset(job.reference.values(rows), job.settings, workers=job.workers)
-        self._dataset.expect(Workload(n_queries, k, None, job.workers))
+        self._dataset.use_device(job.device)
+        # One tile might not repay sending the rows to a card, so all of them are weighed together.
+        self._dataset.plan_for(self._dataset.plan, Workload(n_queries, k, None, job.workers), None)
 
     def holds_own_rows(self, query_rows: range) -> bool:
         overlap = query_rows.start < self.rows.stop and self.rows.start < query_rows.stop

@@ -99,8 +99,10 @@ class Runner:
             log.info("continuing: %d of %d blocks are done already", reused, total)
         size = len(chains)
         if self.executor is not None and chains:
-            # A task needs enough queries to repay its index: more if a tree makes them quick.
-            enough = len(grid.reference[0]) // (2 * self.job.reference.width)
+            # A task needs enough queries to repay its index: more if a tree makes them quick. A
+            # card makes them as quick as a tree on two columns does.
+            width = 2 if self.job.device else self.job.reference.width
+            enough = len(grid.reference[0]) // (2 * width)
             size = 1 + enough // max(1, len(grid.queries[0]))
         with progress_bar(total, self.bars, "blocks", current.title, reused) as advance:
             for step in range(max(lengths, default=0)):

@@ -13,6 +13,7 @@ from ..._data.arguments import check_workers
 from ..._metrics.definition import Definition
 from ..._metrics.registry import METRICS
 from ..._search.dataset import Dataset, Settings
+from ..._search.offload import check_device
 from ..._util.progress import progress_bar
 from .._checkpoint import Arrays, Checkpoint, open_checkpoint
 from .._columns import Selection, select
@@ -73,9 +74,11 @@ def run_job(
 def _load(
     checkpoint: Checkpoint, selections: list[Selection], options: JobOptions, bars: bool
 ) -> Job:
-    metric, params, memory = options.metric_name, dict(options.metric_params), options.memory_bytes
+    metric, params, memory = options.metric_name, options.params, options.memory_bytes
     if params or metric not in METRICS:  # A slip is refused before hours of reading.
         _check_metric(selections[0], Settings(metric, params))
+    if (device := check_device(options.device)) and options.executor is None:
+        Dataset([[0]], Settings(device=device))  # So is a missing card, if this machine needs one.
     size = piece_size(memory)
 
     def load(role: str, selection: Selection) -> Rows:
@@ -91,8 +94,8 @@ def _load(
         refuse_counters(selections[0].reader, selections[0].features, reference.count, values)
     queries = load("queries", selections[1]) if selections[1:] else reference
     settings = Settings(metric, params or _estimate_params(checkpoint, reference, metric, memory))
-    workers = check_workers(options.workers)
-    return Job(checkpoint, reference, queries, queries is reference, settings, memory, workers)
+    resources = memory, check_workers(options.workers), device
+    return Job(checkpoint, reference, queries, queries is reference, settings, *resources)
 
 
 def _check_metric(reference: Selection, settings: Settings) -> Definition:

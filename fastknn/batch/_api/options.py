@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..._data.arguments import check_integer, check_workers
+from ..._data.tensors import from_tensor
 from ..._metrics.definition import Params
 from ..._metrics.registry import full_name
+from ..._search.offload import check_device
 from .._readers.base import Reading
 
 
@@ -30,6 +32,7 @@ class JobOptions:
     verbatim: bool = False
     memory: int | str = "4GB"
     workers: int | None = None
+    device: str | None = None
     executor: Executor | None = None
     shard: tuple[int, int] | None = None
     progress: bool = False
@@ -37,6 +40,7 @@ class JobOptions:
     def __post_init__(self) -> None:
         check_integer(self.k, "k")
         check_workers(self.workers)
+        check_device(self.device)
         if not isinstance(self.metric, str | None):
             raise TypeError("metric must be a name: a rerun cannot tell if a callable has changed")
         if isinstance(self.columns, str):
@@ -57,6 +61,10 @@ class JobOptions:
         return full_name(self.metric or "euclidean")
 
     @property
+    def params(self) -> Params:
+        return {name: from_tensor(value) for name, value in self.metric_params.items()}
+
+    @property
     def memory_bytes(self) -> int:
         if not isinstance(self.memory, str):
             return check_integer(self.memory, "memory")
@@ -68,7 +76,7 @@ class JobOptions:
     @property
     def identity(self) -> tuple[object, ...]:
         """With `reading`, all that a run must share with the run that it continues."""
-        params = {name: np.asarray(value).tolist() for name, value in self.metric_params.items()}
+        params = {name: np.asarray(value).tolist() for name, value in self.params.items()}
         return int(self.k), self.metric_name, sorted(params.items()), self.memory_bytes
 
     def reading(self, label: str | None) -> Reading:
