@@ -36,7 +36,7 @@ class RadiusNeighborsTransformer(RadiusSearch, neighbors.RadiusNeighborsTransfor
 class LocalOutlierFactor(KSearch, neighbors.LocalOutlierFactor):
     """`sklearn.neighbors.LocalOutlierFactor` on fastknn's search."""
 
-    @available_if(lambda self: super().score_samples)
+    @available_if(lambda self: self.novelty)  # type: ignore[untyped-decorator]
     def score_samples(self, X: Any) -> Any:
         """Return the opposite of each row's local outlier factor. It needs `novelty=True`."""
         return super().score_samples(from_tensor(X))
