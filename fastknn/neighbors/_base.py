@@ -27,7 +27,7 @@ from .._vote.ties import voter_runs, voters_within
 from ..index import Index
 from ._arguments import OWN_METRICS, index_arguments
 from ._compat import Adapter, NeighborsBase, training_rows
-from ._validation import as_strings, faithful, is_dense
+from ._validation import as_strings, faithful, is_dense, is_plain
 from ._weights import ragged
 
 
@@ -114,9 +114,13 @@ class Indexed(Adapter):
         labels = y[example_rows(codes)]
         if 2 * len(labels) > len(y):
             self._fit_parent_without_rows(len(y), y)  # It warns that this looks like regression.
+            return
+        if y.dtype.kind in "iubU":  # It has no objection to these, but is slow to find that out.
+            self._fit_parent_without_targets(len(y))
+            self.classes_, self.outputs_2d_ = np.sort(labels), False
         else:
             self._fit_parent_without_rows(len(y), np.tile(labels, 2))
-            self._targets = self._targets.astype(np.int32).take(codes)
+        self._targets = self.classes_.searchsorted(labels).astype(np.int32).take(codes)
 
     def _validate_training(self, X: Any, y: Any) -> tuple[Any, Any]:
         is_supervised = get_tags(self).target_tags.required
@@ -129,7 +133,12 @@ class Indexed(Adapter):
                 check_consistent_length(rows, y)
             return rows, y
         # The index looks for NaN and infinity itself, in a pass that it makes anyway.
-        if is_supervised:
+        if is_plain(X, 2, "fiub") and (
+            not is_supervised or (is_plain(y, 1, "iub") and len(y) == len(X))
+        ):
+            self.__dict__.pop("feature_names_in_", None)
+            rows, self.n_features_in_ = X, X.shape[1]
+        elif is_supervised:
             rows, y = validate_data(self, X, y, multi_output=True, ensure_all_finite=False)
         else:
             rows = validate_data(self, X, ensure_all_finite=False)
@@ -149,10 +158,9 @@ class Indexed(Adapter):
         return rows[:, ::-1] if is_longitude_first else rows
 
     def _as_rows(self, X: Any) -> Any:
-        # `validate_data` takes several times as long as a small search, so plain input skips it.
         if list(getattr(X, "columns", ())) == list(getattr(self, "feature_names_in_", ())):
             rows = np.asarray(X)
-            if rows.dtype.kind in "fiub" and rows.shape[1:] == (self.n_features_in_,) and len(rows):
+            if is_plain(rows, 2, "fiub") and rows.shape[1] == self.n_features_in_:
                 return rows
         return validate_data(self, X, reset=False, ensure_all_finite=False)
 
@@ -161,7 +169,7 @@ class Indexed(Adapter):
         index: Index | None = getattr(self, "index_", None)
         if index is None:
             return None
-        if not sparse.issparse(X):
+        if type(X) is np.ndarray or not sparse.issparse(X):
             index._dataset.use_device(self.device)  # It may be new, and a pickled index has none.
             return index._dataset
         if (algorithm := index.settings["algorithm"]).endswith("_tree"):

@@ -212,7 +212,7 @@ class KNeighborsClassifier(KSearch, neighbors.KNeighborsClassifier):
             return Searched(found)
         weigh = k_weigher(self.weights)
         weights = weigh(Voters.from_table(found.keys, found.row_ids)) if weigh else None
-        return Searched(found, running_winners(self._targets[found.row_ids], weights))
+        return Searched(found, running_winners(self._targets.take(found.row_ids), weights))
 
 
 @with_device

@@ -105,9 +105,19 @@ class Adapter(BaseEstimator):
         vars(fitted).update(_fit_X=None, _fit_method="brute", _tree=None, n_samples_fit_=n_rows)
         super()._fit(fitted, y)
 
+    def _fit_parent_without_targets(self, n_rows: int) -> None:
+        """Let the parent check and keep the metric alone, as it does for an unsupervised class."""
+        view = _Unsupervised()
+        view.__dict__ = self.__dict__
+        view._fit_parent_without_rows(n_rows, None)
+
     def _has_built_tree(self) -> bool:
         return getattr(self, "_tree", None) is not None and isinstance(self._fit_X, np.ndarray)
 
     def _use_brute_force(self) -> None:
         """The parent's trees miss neighbours if a proximity breaks the triangle inequality."""
         self._fit_method, self._tree = "brute", None
+
+
+class _Unsupervised(Adapter, NearestNeighbors):
+    pass

@@ -2,11 +2,12 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.stats import rankdata
+from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import LeaveOneOut, check_cv
@@ -73,14 +74,14 @@ class TunedK(BaseEstimator):
         best = int(np.nanargmax(means))
         self.n_neighbors_, self.best_score_ = ks[best], float(means[best])
         self.best_estimator_: Model = model.set_params(n_neighbors=ks[best])
-        ranks = rankdata(np.where(np.isnan(means), np.inf, -means), "min")
+        losses = np.where(np.isnan(means), np.inf, -means)
         self.cv_results_ = {
             "param_n_neighbors": np.array(ks),
             "params": [{"n_neighbors": k} for k in ks],
             **{f"split{fold}_test_score": column for fold, column in enumerate(scores.T)},
             "mean_test_score": means,
             "std_test_score": scores.std(axis=1),
-            "rank_test_score": ranks.astype(int),
+            "rank_test_score": np.sort(losses).searchsorted(losses) + 1,
         }
         for name in _COPIED_ATTRIBUTES:
             self.__dict__.pop(name, None)
@@ -135,11 +136,16 @@ class TunedK(BaseEstimator):
         X = X if hasattr(X, "shape") or self.metric == "levenshtein" else np.asarray(X)
         for train, test in check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y, groups):
             known = safe_indexing(X, train, axis=1) if self.metric == "precomputed" else X
-            fitted = self._model().fit(safe_indexing(known, train), y[train])
-            yield fitted, safe_indexing(known, test), y[test]
+            with config_context(skip_parameter_validation=True):  # `model` has passed it.
+                fitted = copy(model).fit(_take(known, train), y[train])
+            yield fitted, _take(known, test), y[test]
 
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self._model())
+
+
+def _take(X: Any, row_ids: Any) -> Any:
+    return X[row_ids] if type(X) is np.ndarray else safe_indexing(X, row_ids)
 
 
 def _score_each(model: Model, X: Any, y: Any, ks: list[int], scorer: Scorer) -> Floats:

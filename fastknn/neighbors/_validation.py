@@ -19,6 +19,12 @@ def is_dense(X: Any) -> bool:
     return not hasattr(getattr(X, "sparse", None), "to_coo")
 
 
+def is_plain(values: Any, ndim: int, kinds: str) -> bool:
+    """Whether this may skip `validate_data`, which takes longer than a small search or fit."""
+    is_array = type(values) is np.ndarray
+    return is_array and values.ndim == ndim and values.dtype.kind in kinds and values.size > 0
+
+
 def faithful(X: Any, rows: Array) -> Array:
     """Return the rows converted from X, unless that dropped a mask or rounded huge integers."""
     huge = rows is not X and rows.dtype == np.float64 and max(rows.max(), -rows.min()) >= 2**53
