@@ -8,6 +8,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+CHECKED_APART = {"umap", "scanpy", "openTSNE"}  # `.ci/graphs` installs them
 
 
 @pytest.mark.parametrize(
@@ -22,7 +23,11 @@ def test_examples_run(page, tmp_path, monkeypatch):
     text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
     for block in EXAMPLE.finditer(text):
         blank_lines = "\n" * text.count("\n", 0, block.start(1))  # for true line numbers
-        exec(compile(blank_lines + block[1], page, "exec"), namespace)
+        try:
+            exec(compile(blank_lines + block[1], page, "exec"), namespace)
+        except ModuleNotFoundError as error:
+            if error.name not in CHECKED_APART:
+                raise
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
