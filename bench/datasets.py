@@ -188,14 +188,13 @@ def glosses():
 def gloss_embeddings():
     from huggingface_hub import hf_hub_download
     from onnxruntime import InferenceSession
-    from tokenizers import Tokenizer
+    from tokenizers import Tokenizer, Truncation
 
     name = "Xenova/all-MiniLM-L6-v2"
     model = InferenceSession(hf_hub_download(name, "onnx/model_quantized.onnx"))
     tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
-    tokenizer.enable_truncation(24)
-    tokenizer.no_padding()
-    tokens = [each.ids for each in tokenizer.encode_batch(glosses())]
+    tokenizer.truncation, tokenizer.padding = Truncation(24), None
+    tokens = [each.ids for each in tokenizer.compile().encode_batch(glosses())]
     lengths, table = np.array([len(ids) for ids in tokens]), np.empty((len(tokens), 384), "f4")
     for length in np.unique(lengths):  # Texts of one length need no padding.
         alike = np.flatnonzero(lengths == length)
