@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
@@ -46,16 +46,17 @@ class Card:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """All work on the card is started inside this."""
+        """All work on the card is started inside this, on one stream whatever the thread."""
         try:
-            with (
-                _launching,
-                nullcontext() if self.is_interpreted else torch.cuda.device(self.device),
-            ):
+            with _launching, ExitStack() as stack:
+                if self.is_interpreted:  # It computes with NumPy, which warns of infinities.
+                    stack.enter_context(np.errstate(all="ignore"))
+                else:
+                    stack.enter_context(torch.cuda.device(self.device))
+                    stack.enter_context(torch.cuda.stream(torch.cuda.default_stream()))
                 yield
-        except (
-            RuntimeError
-        ) as error:  # PyTorch's allocator, its driver and Triton each have a kind.
+        except RuntimeError as error:
+            # PyTorch's allocator, the driver and Triton each raise a type of their own.
             if "out of memory" not in str(error):
                 raise
             raise self.out_of_memory() from None

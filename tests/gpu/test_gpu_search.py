@@ -66,7 +66,7 @@ def test_a_large_offset_costs_the_card_nothing(no_fallback, rng):
 def test_products_beyond_the_range_of_the_filter(rng, huge):
     rows = awkward.normal(rng, 200, 3)
     rows[huge] = np.array([[1e30, -1e20, 0], [1e20, -1e30, 0]])[: len(huge)]
-    check(rng, rows, 9, 1, "inner_product")
+    check(rng, rows, 5, 1, "inner_product")
 
 
 @pytest.mark.parametrize("metric", ["cosine", "inner_product"])
@@ -89,13 +89,12 @@ def test_masks_groups_and_own_rows(no_fallback, rng):
     oracle.check_nearest(fastknn.search(data[:9], k=3, mask=~mask[:9], device="cuda"), table, 3)
 
 
-@pytest.mark.parametrize(("limit", "value"), [("capacity", 140), ("width", 6), ("hits", -1023)])
+@pytest.mark.parametrize(("limit", "value"), [("capacity", 140), ("width", 6), ("room", 1)])
 def test_queries_whose_lists_overflow_go_to_the_cpu(rng, monkeypatch, limit, value):
-    if limit == "hits":
-        monkeypatch.setattr(
-            stages, "SPARE_HITS", 1 - stages.Wanted.capacity.fget(SimpleNamespace(k=5)) // 4
-        )
+    if limit == "room":  # in each of four lists of hits
+        share = stages.Wanted(5, 0, False, None).capacity // 4
         monkeypatch.setattr(stages, "SCANS_PER_PROCESSOR", 0)
+        monkeypatch.setattr(stages, "SPARE_HITS", value - share)
     else:
         monkeypatch.setattr(stages.Wanted, limit, value)
     rows = awkward.normal(rng, 2004, 3)
@@ -219,3 +218,20 @@ def test_an_unknown_device_or_a_missing_extra_is_named():
         Index([[1.0]], device="gpu")
     with pytest.raises(AssertionError, match=r"needs triton.*\[gpu\]"):
         run_python("import sys; sys.modules['triton'] = None; fastknn.Index([1], device='cuda')")
+
+
+def test_ctrl_c_stops_a_long_search_on_a_card():
+    if Card("cuda").is_interpreted:
+        pytest.skip("needs a card")
+    printed = run_python("""
+        import os, signal, threading
+        rows = np.random.default_rng(0).random((2_000_000, 128), np.float32)
+        index = fastknn.Index(rows, copy=False, device="cuda")
+        index.query(rows[:1000], 2)
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            index.query(None, 2)
+        except KeyboardInterrupt:
+            print(index.query(rows[:1000], 1).indices.ravel().tolist() == list(range(1000)))
+    """)
+    assert printed.split() == ["True"]
