@@ -18,7 +18,7 @@ NORMALIZE_CELL_COST = 0.5  # in rough nanoseconds
 QUANTIZE_BLOCK = 32
 
 
-class Points(NamedTuple):
+class CardPoints(NamedTuple):
     cells: torch.Tensor
     notes: torch.Tensor  # for each point, its widest coordinate and its error
 
@@ -47,9 +47,9 @@ def round_up(count: int, step: int) -> int:
 
 def upload_points(
     card: Card, searcher: kernel.CudaSearcher, matrix: kernel.Matrix, ids: Ints, workers: int | None
-) -> Points:
+) -> CardPoints:
     n_axes = searcher.n_axes
-    points = Points(card.empty(len(ids), n_axes), card.empty(len(ids), 2))
+    points = CardPoints(card.empty(len(ids), n_axes), card.empty(len(ids), 2))
     step = max(1, STAGING_CELLS // n_axes)
     for start in range(0, len(ids), step):
         some = np.ascontiguousarray(ids[start : start + step], np.int64)
@@ -61,7 +61,7 @@ def upload_points(
     return points
 
 
-def quantize(card: Card, points: Points, order: torch.Tensor, widest: torch.Tensor) -> Codes:
+def quantize(card: Card, points: CardPoints, order: torch.Tensor, widest: torch.Tensor) -> Codes:
     """Round the points in this order, each on a scale that suits coordinates up to `widest`."""
     count, n_axes = len(order), points.cells.shape[1]
     width = code_width(n_axes)

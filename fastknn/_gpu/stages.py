@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from . import kernels
-from .points import Codes, Points, axis_step
+from .points import CardPoints, Codes, axis_step
 from .shard import WORDS, Shard
 
 # The shapes that were fastest on an H100.
@@ -48,7 +48,7 @@ class Wanted(NamedTuple):
 class Queries(NamedTuple):
     """The codes and the cutoffs are padded to whole blocks."""
 
-    points: Points
+    points: CardPoints
     codes: Codes
     cutoffs: torch.Tensor  # which each stage lowers
     own_rows: torch.Tensor  # the id of the row that each must skip, or -1

@@ -10,7 +10,7 @@ from harness import method_named, run_python
 
 from fastknn._gpu import kernels
 from fastknn._gpu.card import Card
-from fastknn._gpu.points import Points, quantize, upload_points
+from fastknn._gpu.points import CardPoints, quantize, upload_points
 from fastknn._kernel import kernel
 from fastknn._util.threads import parallel_for
 
@@ -25,7 +25,7 @@ def on(card, array, dtype=None):
 
 
 def exact_points(card, cells):
-    return Points(on(card, cells, np.float32), card.empty(len(cells), 2).zero_())
+    return CardPoints(on(card, cells, np.float32), card.empty(len(cells), 2).zero_())
 
 
 def doubles(tensor):
