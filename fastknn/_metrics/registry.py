@@ -50,9 +50,10 @@ def _mahalanobis(data: Table, VI: Array) -> kernel.Metric:
     return kernel.Mahalanobis(data.n_columns, algebra.cholesky(scaled) * scales, _origin(data))
 
 
-def _haversine(data: Table) -> kernel.Metric:
-    latitude, _ = coordinate_positions(data.columns or ()) or (0, 1)
-    return kernel.Haversine(data.n_columns, latitude)
+def _latitude_column(data: Table) -> int:
+    if data.n_columns != 2:
+        raise ValueError(f"this metric needs latitude and longitude, not {data.n_columns} columns")
+    return (coordinate_positions(data.columns or ()) or (0, 1))[0]
 
 
 def _levenshtein(data: Table) -> kernel.Metric:
@@ -70,6 +71,8 @@ def coordinate_positions(names: Sequence[object]) -> tuple[int, int] | None:
     return (latitudes[0], longitudes[0]) if len(latitudes) == len(longitudes) == 1 else None
 
 
+_read_places = partial(read_numbers, positions=coordinate_positions)
+
 METRICS = {
     "euclidean": Definition(lambda data: kernel.Euclidean(data.n_columns), ("l2",)),
     "sqeuclidean": Definition(lambda data: kernel.SquaredEuclidean(data.n_columns), tie_power=1),
@@ -85,14 +88,15 @@ METRICS = {
     "seuclidean": Definition(_seuclidean, ("s", "se"), ("V",), estimate_variances),
     "mahalanobis": Definition(_mahalanobis, ("mah", "mahal"), ("VI",), estimate_inverse_covariance),
     "haversine": Definition(
-        _haversine,
-        convert=partial(read_numbers, positions=coordinate_positions),
+        lambda data: kernel.Haversine(2, _latitude_column(data)), convert=_read_places
     ),
+    "geo": Definition(lambda data: kernel.Geo(2, _latitude_column(data)), convert=_read_places),
     "hamming": Definition(lambda data: kernel.Hamming(data.n_columns)),
     "jaccard": Definition(lambda data: kernel.Jaccard(data.n_columns)),
     "hamming_packed": Definition(lambda data: kernel.PackedHamming(data.n_columns)),
     "levenshtein": Definition(_levenshtein, convert=read_strings),
 }
+PLACE_METRICS = ("haversine", "geo")  # Their rows are a latitude and a longitude.
 _FULL_NAMES = {alias: name for name, each in METRICS.items() for alias in each.aliases}
 
 

@@ -11,7 +11,7 @@ from .._metrics.definition import MetricLike, Params
 from .._metrics.registry import METRICS, full_name
 from .._search.dataset import Settings
 
-OWN_METRICS = ("levenshtein", "hamming_packed", "jensenshannon")  # scikit-learn lacks these.
+OWN_METRICS = ("levenshtein", "hamming_packed", "jensenshannon", "geo")  # scikit-learn lacks these.
 _PARENT_METRICS = ("precomputed", "nan_euclidean")  # The index lacks these.
 _PARAMETERS = {"minkowski": {"p", "w"}, "seuclidean": {"V"}, "mahalanobis": {"V", "VI"}}
 _ALIASES = {"sokalmichener": "rogerstanimoto"}  # SciPy 1.17 knows it only by the second name.

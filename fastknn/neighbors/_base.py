@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 from .._data.factorize import Codes, example_rows, factorize
 from .._data.table import Array, Floats, Ints, column_names
 from .._data.tensors import from_tensor
-from .._metrics.registry import coordinate_positions
+from .._metrics.registry import PLACE_METRICS, coordinate_positions
 from .._search.dataset import Dataset, Settings
 from .._search.offload import check_device
 from .._search.query_batch import Options, QueryBatch, nearest
@@ -100,7 +100,7 @@ class Indexed(Adapter):
 
     def _names_longitude_first(self) -> bool:
         names = getattr(self, "feature_names_in_", ())
-        return self.metric == "haversine" and coordinate_positions(names) == (1, 0)
+        return self.metric in PLACE_METRICS and coordinate_positions(names) == (1, 0)
 
     def _indexed_rows(self) -> Array | None:
         index: Index | None = getattr(self, "index_", None)
@@ -150,12 +150,10 @@ class Indexed(Adapter):
         if self.effective_metric_ == "levenshtein":
             return as_strings(X)
         X = from_tensor(X)
+        if self.effective_metric_ in PLACE_METRICS and coordinate_positions(column_names(X) or ()):
+            return X  # The index takes its columns by name, however they are spelled.
         rows = faithful(X, self._as_rows(X))
-        if self.effective_metric_ != "haversine":
-            return rows
-        positions = coordinate_positions(column_names(X) or ())
-        is_longitude_first = positions == (1, 0) if positions else self._is_longitude_first
-        return rows[:, ::-1] if is_longitude_first else rows
+        return rows[:, ::-1] if self._is_longitude_first else rows
 
     def _as_rows(self, X: Any) -> Any:
         if list(getattr(X, "columns", ())) == list(getattr(self, "feature_names_in_", ())):

@@ -41,7 +41,7 @@ def spots(rng, n, d, steps):
     return places + np.spacing(places) * rng.integers(-steps, steps, (n, d))
 
 
-@pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis", "haversine", "cosine"])
+@pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis", "haversine", "geo", "cosine"])
 @pytest.mark.parametrize("steps", [3, 1000])
 def test_neighbours_as_close_as_the_rounding_of_a_transform(level, rng, metric, steps):
     rows = spots(rng, 640, 2, steps) / 4

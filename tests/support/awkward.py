@@ -137,12 +137,14 @@ def rows_for(rng, metric, kind, n, d, largest=None):
     """Rows that the metric accepts, scaled if asked so that the largest cell is `largest`."""
     if metric == "levenshtein":
         return strings(rng, n, longest=d)
-    rows = KINDS[kind](rng, n, 2 if metric == "haversine" else d)
+    rows = KINDS[kind](rng, n, 2 if metric in ("haversine", "geo") else d)
     if metric == "hamming_packed":
         return np.fmod(np.abs(rows * 37), 256).astype(np.uint8)
     if largest and rows.any():
         with np.errstate(under="ignore"):
             rows = rows / np.abs(rows).max() * largest
+    if metric == "geo":
+        return np.degrees(on_globe(rng, rows))
     return on_globe(rng, rows) if metric == "haversine" else rows
 
 

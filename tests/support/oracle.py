@@ -56,11 +56,17 @@ def centred(rows):
     return rows - rows.mean(axis=1, keepdims=True)
 
 
-def haversine(query, rows):
-    scaled, power = near_one(np.sin((rows - query) / 2))
+def haversine(query, rows, gaps=None):
+    scaled, power = near_one(np.sin((rows - query if gaps is None else gaps) / 2))
     north, east = scaled.T**2
     square = np.maximum(north + np.cos(query[0]) * np.cos(rows[:, 0]) * east, 0)
     return 2 * np.arcsin(np.minimum(np.ldexp(np.sqrt(square), power), 1))
+
+
+def geo(query, rows):
+    gaps = rows - query
+    gaps -= 360 * np.round(gaps / 360)
+    return 6371.0088 * haversine(np.radians(query), np.radians(rows), np.radians(gaps))
 
 
 def jaccard(query, rows):
@@ -100,13 +106,14 @@ FORMULAS = {
     "seuclidean": lambda q, x, V: minkowski(x - q, 2, 1 / V),
     "mahalanobis": lambda q, x, VI: mahalanobis(x - q, VI),
     "haversine": haversine,
+    "geo": geo,
     "hamming": lambda q, x: (x != q).sum(axis=1) / len(q),
     "jaccard": jaccard,
     "hamming_packed": differing_bits,
     "levenshtein": levenshtein,
 }
 # For these the formula above fixes the value, but not its last bits.
-ROUNDED = {"cosine", "correlation", "minkowski", "seuclidean", "mahalanobis", "haversine"}
+ROUNDED = {"cosine", "correlation", "minkowski", "seuclidean", "mahalanobis", "haversine", "geo"}
 
 
 def keys(queries, data, metric="euclidean", **params):
@@ -131,6 +138,8 @@ def check_close(found, table, metric, n_columns):
         slack += 1e-13
     if metric == "haversine":
         slack += 1e-7 * (table > 3.14)  # The arcsine is steep at the antipodes.
+    if metric == "geo":
+        slack += 1e-3 * (table > 20_000) + 1e6 * SMALLEST
     assert (np.abs(found - table) <= slack).all(), f"off by {np.abs(found - table).max()}"
 
 

@@ -65,6 +65,9 @@ def test_formulas_agree_with_other_libraries(rng, metric):
                 theirs = [[measure(a, b) for b in rows] for a in rows]
             case "haversine":
                 theirs = pytest.importorskip("sklearn.metrics.pairwise").haversine_distances(rows)
+            case "geo":
+                angles = pytest.importorskip("sklearn.metrics.pairwise").haversine_distances
+                theirs = 6371.0088 * angles(np.radians(rows))
             case "jaccard":  # Since 1.15 SciPy makes the cells bools by itself.
                 theirs = cdist(rows != 0, rows != 0, metric)
             case "inner_product":
@@ -74,7 +77,7 @@ def test_formulas_agree_with_other_libraries(rng, metric):
                 theirs = cdist(bits, bits, "cityblock")
             case _:
                 theirs = cdist(rows, rows, metric.replace("manhattan", "cityblock"), **params)
-        slack = 1e-7 if metric == "haversine" else 1e-13
+        slack = {"haversine": 1e-7, "geo": 1e-3}.get(metric, 1e-13)
         assert_allclose(oracle.keys(rows, rows, metric, **params), theirs, 1e-12, slack)
 
 
