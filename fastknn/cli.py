@@ -14,20 +14,22 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import fastknn
+from fastknn._metrics.registry import METRICS
 from fastknn._util.extras import require
 
 if TYPE_CHECKING:
-    from fastknn.batch import Summary
+    from fastknn.batch import Fit, Summary
 
 _EXAMPLES = """\
 examples:
   fastknn search items.parquet wanted.parquet -k 10 --id sku -o nearest.parquet
   fastknn search vectors.npy -k 5 --metric cosine --memory 1GB -o graph.csv
   fastknn classify train.csv test.csv --label species -k 3
+  fastknn regress sold.csv for_sale.csv --target price -k 5
 
 A job with -o that is interrupted continues when the same command is run again.
 """
-_FILES = ".npy, .parquet, a Parquet folder, or text: .csv, .tsv, .txt, ... (also .gz)"
+_FILES = ".npy, .parquet or a folder, .arrow, .feather, or text (also .gz): .csv, .tsv, .jsonl, ..."
 _SIGNALLED = 128  # a shell reports death by a signal as this plus the signal's number
 
 log = logging.getLogger("fastknn")
@@ -110,13 +112,13 @@ def _run(arguments: dict[str, Any], progress: bool) -> None:
 
     if "p" in arguments:
         arguments["metric_params"] = {"p": arguments.pop("p")}
-    function = batch.search_files if command == "search" else batch.classify_files
+    function = getattr(batch, f"{command}_files")
     with _cluster(arguments.pop("scheduler", None)) as executor:
         summary = function(**arguments, executor=executor, progress=progress)
     if summary is None:
         log.info("shard done; when all are, run the command without --shard to join them")
     elif summary.known or summary.doubtful:
-        log.info(_score(summary))
+        log.info(_fit(summary) if command == "regress" else _score(summary))
 
 
 def _score(summary: "Summary") -> str:
@@ -125,6 +127,12 @@ def _score(summary: "Summary") -> str:
         ("doubt", summary.doubtful, summary.queries),
     ]
     return ", ".join(f"{name} {n / of:.2%} ({n} of {of})" for name, n, of in shares if of)
+
+
+def _fit(fit: "Fit") -> str:
+    scores = [f"R² {fit.r2:.4f}, RMSE {fit.rmse:.6g} (on {fit.known} rows)"] * bool(fit.known)
+    doubt = [f"no value for {fit.doubtful} of {fit.queries}"] * bool(fit.doubtful)
+    return ", ".join(scores + doubt)
 
 
 def _one_line(error: Exception) -> str:
@@ -193,6 +201,12 @@ def _parser() -> argparse.ArgumentParser:
     search = command("search", "write each query's nearest rows: query, rank, neighbor, distance")
     search.add_argument("reference", metavar="REFERENCE", help=_FILES)
     search.add_argument("queries", metavar="QUERIES", nargs="?", help="default: each row in turn")
+    search.add_argument(
+        "--radius",
+        metavar="R",
+        type=float,
+        help="every row within R, or with -k the nearest k of them",
+    )
     _add_shared_options(search)
 
     classify = command(
@@ -207,6 +221,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=int, help="breaks ties in a vote (default 0)")
     _add_shared_options(classify)
 
+    regress = command("regress", "give each test row the mean target of its nearest: query, value")
+    add = regress.add_argument
+    add("train", metavar="TRAIN", help=_FILES)
+    add("test", metavar="TEST", nargs="?", help="default: each row in turn")
+    add("--target", metavar="COLUMN", required=True, help="the column of numbers to predict")
+    _add_shared_options(regress)
+
     command("demo", "show the library at work on built-in data")
     return parser
 
@@ -214,12 +235,15 @@ def _parser() -> argparse.ArgumentParser:
 def _add_shared_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-k", type=int, help="number of neighbours (default 1)")
-    add("--metric", metavar="M", help="euclidean (default), cosine, manhattan, levenshtein, ...")
+    add(
+        "--metric", metavar="M", help=f"{', '.join(METRICS)}, or one of SciPy's (default euclidean)"
+    )
     add("-p", type=float, help="the power of --metric minkowski")
 
     inputs = parser.add_argument_group("input")
     add = inputs.add_argument
     add("--id", metavar="COLUMN", help="names the rows in the output (default: numbers from 0)")
+    add("--query-id", metavar="COLUMN", help="the id column of the second file (default: --id)")
     add("--columns", metavar="A,B", type=_names, help="the features (default: the other columns)")
     either = inputs.add_mutually_exclusive_group().add_argument
     either("--header", action="store_true", help="a CSV's first row names its columns")
@@ -229,6 +253,7 @@ def _add_shared_options(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("output").add_argument
     add("-o", "--output", metavar="OUT", help=".parquet or .csv (default: CSV on stdout)")
+    add("--keep", metavar="A,B", type=_names, help="add these columns, as neighbor_A and query_A")
     add("--overwrite", action="store_true", help="replace OUT if it exists")
     add("--verbatim", action="store_true", help="do not guard CSV text that looks like a formula")
     add("--quiet", action="store_true", help="print only errors and warnings on stderr")

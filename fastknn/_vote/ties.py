@@ -35,17 +35,17 @@ def voters_within(
 
 
 def voter_runs(
-    batch: QueryBatch, query_ids: Ints, radius: Floats, ordered: bool
+    batch: QueryBatch, query_ids: Ints, radius: Floats, ordered: bool, most: int | None = None
 ) -> Iterator[tuple[slice, Voters | None]]:
     """Yield runs of the queries, with their voters. One with too many comes alone, with None."""
-    start, step = 0, 4096
+    start, step, most = 0, 4096, most or MAX_VOTERS
     while start < len(query_ids):
         length = min(step, len(query_ids) - start)
         run = slice(start, start + length)
         try:
-            voters = voters_within(batch, query_ids[run], radius[run], ordered, MAX_VOTERS)
+            voters = voters_within(batch, query_ids[run], radius[run], ordered, most)
             # The next run aims to fill two thirds of the room.
-            step = max(1, length * MAX_VOTERS // (3 * max(len(voters.keys), length) // 2))
+            step = max(1, length * most // (3 * max(len(voters.keys), length) // 2))
         except MemoryError:
             voters, step = None, max(1, length // 16)
         if voters or length == 1:

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,15 +46,25 @@ class Checkpoint:
         return self._path(name).exists()
 
     def save(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
-        with atomic_write(self._path(name)) as file:
-            np.savez(file, **arrays)  # type: ignore[arg-type]
+        self.save_each(name, arrays.items())
+
+    def save_each(self, name: str, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
+        """Save arrays under their keys as they come, since together they may not fit the memory."""
+        with atomic_write(self._path(name)) as file, zipfile.ZipFile(file, "w") as archive:
+            for key, array in arrays:
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
 
     def load(self, name: str, *keys: str) -> Arrays:
         """Return the arrays called `keys`, or all of them."""
+        return dict(self.load_each(name, *keys))
+
+    def load_each(self, name: str, *keys: str) -> Iterator[tuple[str, np.ndarray]]:
         path = self._path(name)
         try:
             with path.open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
-                return {key: saved[key] for key in keys or saved}
+                for key in keys or saved:
+                    yield key, saved[key]
         except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
             raise OSError(f"{path} is damaged; delete it and run the job again") from None
 

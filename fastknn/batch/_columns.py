@@ -1,4 +1,4 @@
-"""Decide which columns of the two inputs are features, ids and labels."""
+"""Decide which columns of the two inputs are features, ids, labels and other tags."""
 
 import logging
 from collections import defaultdict
@@ -22,9 +22,9 @@ class Selection:
 
     reader: Reader
     features: list[int]
-    tags: dict[str, int]  # the "id" and "label" columns, where there are any
+    tags: dict[str, int]  # those of `Reading.tags` that the file has
     strings: bool  # the one feature is a string
-    needs_labels: bool = False  # a training row must have one; a test row need not
+    needs_truth: bool = False  # a training row must have its label or target; a test row need not
 
     @property
     def vector_width(self) -> int | None:
@@ -51,7 +51,10 @@ class Selection:
         features = listing([names[column] for column in self.features])
         vectors = "" if self.vector_width is None else "the vectors in "
         parts = [_counted(n_rows, "row"), f"{_counted(self.width, 'feature')}: {vectors}{features}"]
-        parts += [f"{tag}: {listing([names[column]])}" for tag, column in self.tags.items()]
+        uses = defaultdict(list)
+        for tag, column in self.tags.items():
+            uses[tag.partition(" ")[0]].append(names[column])
+        parts += [f"{use}: {listing(columns)}" for use, columns in uses.items()]
         if left_out := self.left_out:
             parts.append(f"{_counted(len(left_out), 'column')} left out: {listing(left_out)}")
         note = "" if self.reader.named else " (no names)"
@@ -68,19 +71,31 @@ def select(paths: list[Path], reading: Reading, coordinates: bool = False) -> li
     """
     reader = open_reader(paths[0], reading)
     by_name = _select_coordinates(reader, reading) if coordinates else None
-    reference = replace(by_name or _select(reader, reading), needs_labels=True)
-    if reading.label is not None and "label" not in reference.tags:
-        raise _no_such_column(reference.reader, reading.label)
+    reference = replace(by_name or _select(reader, reading), needs_truth=True)
+    has_two_ids = reading.other_id is not None
+    _require(reference, reading, "label", "target", "by", *["id"] * has_two_ids)
     selections = [reference]
     for path in paths[1:]:
         names = reference.reader.names if reference.reader.named else ()
-        reader = open_reader(path, replace(reading, known_names=names, known_width=reference.width))
-        by_name = _select_coordinates(reader, reading, reference) if coordinates else None
-        selections.append(by_name or _select_queries(reader, reading, reference))
-    # One of the files may lack the ids, and then has row numbers.
-    if reading.id is not None and not any("id" in selection.tags for selection in selections):
-        raise _no_such_column(reference.reader, reading.id)
+        own = replace(reading, known_names=names, known_width=reference.width)
+        if has_two_ids:
+            own = replace(own, id=reading.other_id, other_id=reading.id)
+        reader = open_reader(path, own)
+        by_name = _select_coordinates(reader, own, reference) if coordinates else None
+        selections.append(by_name or _select_queries(reader, own, reference, has_two_ids))
+        _require(selections[1], own, "by", *["id"] * has_two_ids)
+    # One of the files may lack a kept column, or the ids: it then has row numbers.
+    for tag, name in reading.tags.items():
+        if not any(tag in selection.tags for selection in selections):
+            raise _no_such_column(reference.reader, name)
     return selections
+
+
+def _require(selection: Selection, reading: Reading, *tags: str) -> None:
+    """Refuse a file that lacks the column of one of these tags, if it is asked for."""
+    for tag in tags:
+        if tag in reading.tags and tag not in selection.tags:
+            raise _no_such_column(selection.reader, reading.tags[tag])
 
 
 def _select_coordinates(
@@ -103,12 +118,14 @@ def _select_coordinates(
     return None
 
 
-def _select_queries(reader: Reader, reading: Reading, reference: Selection) -> Selection:
+def _select_queries(
+    reader: Reader, reading: Reading, reference: Selection, has_own_id: bool
+) -> Selection:
     """Select the reference's features, in its order: by name if both files have names."""
-    if reader.named:
+    if reader.named or has_own_id:
         selection = _select(reader, reading, reference)
     elif len(reader.names) == len(reference.reader.names) and reference.vector_width is None:
-        selection = replace(reference, reader=reader, needs_labels=False)
+        selection = replace(reference, reader=reader, needs_truth=False)
     else:
         selection = Selection(reader, list(range(len(reader.names))), {}, reading.strings)
 
@@ -129,13 +146,14 @@ def _select_queries(reader: Reader, reading: Reading, reference: Selection) -> S
 
 
 def _select(reader: Reader, reading: Reading, reference: Selection | None = None) -> Selection:
-    asked = {"id": reading.id, "label": reading.label}
     present = set(map(canonical, reader.names))
     tags = {
         tag: _find_all(reader, [name])[0]
-        for tag, name in asked.items()
-        if name is not None and canonical(name) in present
+        for tag, name in reading.tags.items()
+        if canonical(name) in present
     }
+    if "target" in tags and reader.vector_width(tags["target"]) is not None:
+        raise ValueError(f"{reader.path}: the target {reading.target!r} holds vectors")
     if reading.columns is not None:
         features = _find_all(reader, list(reading.columns))
         if len(set(features)) < len(features):
@@ -143,12 +161,17 @@ def _select(reader: Reader, reading: Reading, reference: Selection | None = None
         if tags.get("label") in features:
             raise ValueError(f"the label column {reading.label!r} cannot be a feature too")
     else:
-        untagged = [column for column in range(len(reader.names)) if column not in tags.values()]
+        taken = {
+            canonical(name)
+            for name in (*reading.tags.values(), reading.other_id)
+            if name is not None
+        }
+        untagged = [at for at, name in enumerate(reader.names) if canonical(name) not in taken]
         features = _without_row_names(reader, untagged, reading, reference)
         _check_names(reader, features)
 
     if not features:
-        has_others = len(tags) < len(reader.names)
+        has_others = len(set(tags.values())) < len(reader.names)
         remedy = "; if any is a feature, name it with --columns" if has_others else ""
         raise ValueError(f"{reader.path} has no features, only {listing(reader.names)}{remedy}")
     is_vector = (reader.vector_width(column) is not None for column in features)

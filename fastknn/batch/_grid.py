@@ -25,6 +25,7 @@ _ROWS_PER_NEIGHBOR = 256  # times 4 for each column: what a query costs in a tre
 _QUICK_BUILD_CELLS, _QUICK_BUILD_ROWS = 1 << 26, 1 << 22
 _FEWEST_QUERIES, _FEWEST_NEIGHBORS = 1 << 8, 1 << 15  # in a block; fewer would starve the kernel
 _MOST_QUERIES = 1 << 17
+_FEWEST_PAIRS, _MOST_PAIRS = 1 << 8, 1 << 19
 _SPARE_DISK = 1 << 25
 
 
@@ -54,10 +55,14 @@ class Grid:
     reference: Split  # rows into blocks
     spans: Split  # reference blocks into spans
     most_entries: int  # of the tally for one block of queries
+    most_pairs: int  # that a search by radius holds at once
 
 
-def plan_grid(reference: Rows, queries: Rows, metric: str, capacity: int, memory: int) -> Grid:
-    """`capacity` is the number of neighbours held for each query."""
+def plan_grid(
+    reference: Rows, queries: Rows, metric: str, capacity: int | None, memory: int
+) -> Grid:
+    """`capacity` is the number of neighbours held for each query, or None if that has no bound."""
+    is_unbounded, capacity = capacity is None, capacity or 1
     n, m, width = reference.count, queries.count, reference.width
     neighbor_size = _BYTES_PER_NEIGHBOR + 4 * (reference.tag_size + queries.tag_size)
     query_size = _row_size(queries) + capacity * neighbor_size
@@ -66,6 +71,8 @@ def plan_grid(reference: Rows, queries: Rows, metric: str, capacity: int, memory
     cells = (min(n, in_trees) if metric == "euclidean" else n) * m * width
     per_tile = _CELLS_PER_QUANTIZED_TILE if metric in _QUANTIZED else _CELLS_PER_TILE
     chains = max(min(cells / per_tile, _ENOUGH_TILES), min(cells / _CELLS_PER_CHAIN, _MOST_CHAINS))
+    if is_unbounded:  # The output may then be most of the work, however quick the search.
+        chains = max(chains, min(m // _FEWEST_QUERIES, _ENOUGH_TILES))
     chains = max(1, int(chains))
 
     most = min(_rows_in(memory, _QUERY_SHARE, query_size), _MOST_QUERIES)
@@ -79,7 +86,8 @@ def plan_grid(reference: Rows, queries: Rows, metric: str, capacity: int, memory
     spans = max(1, min(cuts, disk // max(1, 16 * m * capacity)))
     entry_size = _BYTES_PER_ENTRY + 4 * reference.tag_size
     entries = max(int(_QUERY_SHARE * memory // entry_size), _FEWEST_ENTRIES)
-    return Grid(Split(m, query_blocks), Split(n, blocks), Split(blocks, spans), entries)
+    pairs = min(max(int(_QUERY_SHARE * memory // neighbor_size), _FEWEST_PAIRS), _MOST_PAIRS)
+    return Grid(Split(m, query_blocks), Split(n, blocks), Split(blocks, spans), entries, pairs)
 
 
 def split_reference(reference: Rows, memory: int) -> Split:

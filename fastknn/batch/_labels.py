@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from .._util.atomic import atomic_write
@@ -16,6 +17,8 @@ log = logging.getLogger(__package__)
 
 _GAP = r"na|#?n/a|<na>|nan|null|\?"
 _SCHEMA = pa.schema(dict.fromkeys(["label", "key", "loose_key"], pa.large_string()))
+_FRACTION = r"[-+]?(\d*[.,]\d*[1-9]\d*(e[-+]?\d+)?|\d+e-\d+)"
+_ROWS_JUDGED, _FEWEST_FRACTIONS = 10_000, 10  # a few grades such as 2.5 may well be classes
 _BYTES_PER_LABEL = 32  # beside its text, while it is gathered and hashed
 
 
@@ -111,6 +114,17 @@ class Classes:
     def _label_blocks(self, rows: Rows) -> Iterator[tuple[int, pa.Array]]:
         for block in rows.blocks(self._size, rows.tag_size + _BYTES_PER_LABEL):
             yield block.start, rows.tags("label", row_ids(block))
+
+
+def refuse_measurements(training: Rows, name: str) -> None:
+    """Refuse labels that are mostly distinct fractions. Nearly every vote would be a tie."""
+    labels = training.tags("label", np.arange(min(training.count, _ROWS_JUDGED)))
+    fractions = matches(plain(labels.unique()), _FRACTION).true_count
+    if fractions >= _FEWEST_FRACTIONS and 2 * fractions > len(labels):
+        raise ValueError(
+            f"{training.path}, column {name!r} holds mostly distinct fractions, which are no "
+            "classes; to predict a number, use regress with --target"
+        )
 
 
 def _are_numbers(batches: Iterator[pa.Array]) -> bool:

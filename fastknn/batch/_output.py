@@ -1,8 +1,9 @@
 """Results as CSV or Parquet. Each block of queries is formatted apart, and the parts are joined."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,11 +14,13 @@ import pyarrow.parquet as pq
 from .._util.atomic import atomic_write
 from ._readers import compute as pc
 from ._readers.folders import files_of
-from ._readers.spelling import NUMBER, matches
+from ._readers.spelling import NUMBER, TEXT, matches
 
 _FORMULA = r"^([\t\r\n]|\s*[-+=@\x{FF0B}\x{FF0D}\x{FF1D}\x{FF20}])"  # with the full-width signs
 _HARMLESS = rf"{NUMBER}|[-+]+|[=@]"  # a number, or signs with nothing to act on
 _NEEDS_QUOTES = r'[",;\t\r\n]|^$'  # an empty label is not doubt
+
+Columns = Sequence[pa.Array | np.ndarray]  # some lines of output; a column may be a dictionary
 
 
 @dataclass(frozen=True)
@@ -52,14 +55,18 @@ class Destination:
         if path.exists() and not self.overwrite:
             raise FileExistsError(f"{path} exists; pass --overwrite to replace it")
 
-    def format(self, table: pa.RecordBatch) -> np.ndarray:
-        """Return the bytes of one part."""
+    def format(self, columns: Columns, schema: pa.Schema) -> np.ndarray:
+        """Return the bytes of some lines."""
+        arrays = [pa.array(each) if isinstance(each, np.ndarray) else each for each in columns]
         if self.is_parquet:
-            return np.frombuffer(table.serialize(), np.uint8)
-        fields = [self._field(column) for column in table.columns]
-        comma, newline, nothing = pa.array([",", "\n", ""], pa.large_string())
-        fields[-1] = pc.binary_join_element_wise(fields[-1], nothing, newline)
-        lines = pc.binary_join_element_wise(*fields, comma, null_handling="replace")
+            arrays = [
+                a.dictionary_decode() if pa.types.is_dictionary(a.type) else a for a in arrays
+            ]
+            return np.frombuffer(pa.record_batch(arrays, schema=schema).serialize(), np.uint8)
+        fields = list(map(self._field, arrays))
+        comma, newline, nothing = pa.array([",", "\n", ""], TEXT)
+        join = partial(pc.binary_join_element_wise, null_handling="replace")
+        lines = join(*fields[:-1], join(fields[-1], newline, nothing), comma)
         _, offsets, text = lines.buffers()
         return np.frombuffer(text, np.uint8)[: np.frombuffer(offsets, np.int64)[len(lines)]]
 
@@ -79,13 +86,17 @@ class Destination:
                 for part in parts:
                     writer.write_batch(pa.ipc.read_record_batch(pa.py_buffer(part), schema))
         else:
-            file.write(",".join(schema.names).encode() + b"\n")
+            file.write(
+                ",".join(self._field(pa.array(schema.names, TEXT)).to_pylist()).encode() + b"\n"
+            )
             file.writelines(part.data for part in parts)
 
     def _field(self, column: pa.Array) -> pa.Array:
         """Format a CSV column. Arrow's own writer would quote every id and label."""
-        if column.type != pa.large_string():
-            return column.cast(pa.large_string())
+        if pa.types.is_dictionary(column.type):
+            return self._field(column.dictionary).take(column.indices)
+        if column.type != TEXT:
+            return column.cast(TEXT)
         if not self.verbatim:
             formula = pc.match_substring_regex(column, _FORMULA)
             if pc.any(formula).as_py():
@@ -94,7 +105,7 @@ class Destination:
         special = pc.match_substring_regex(column, _NEEDS_QUOTES)
         if not pc.any(special).as_py():
             return column
-        quote, nothing = pa.array(['"', ""], pa.large_string())
+        quote, nothing = pa.array(['"', ""], TEXT)
         doubled = pc.replace_substring(column, '"', '""')
         return pc.if_else(
             special, pc.binary_join_element_wise(quote, doubled, quote, nothing), column

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import ClassVar, NamedTuple
@@ -32,7 +33,7 @@ class Job(NamedTuple):
     def n_eligible(self) -> int:
         return self.reference.count - self.skips_own_row
 
-    def grid(self, capacity: int) -> Grid:
+    def grid(self, capacity: int | None) -> Grid:
         metric = str(self.settings.metric)
         return plan_grid(self.reference, self.queries, metric, capacity, self.memory)
 
@@ -48,6 +49,11 @@ class ReferenceBlock:
         # One tile might not repay sending the rows to a card, so all of them are weighed together.
         self._dataset.plan_for(self._dataset.plan, Workload(n_queries, k, None, job.workers), None)
 
+    @property
+    def may_meet_own_rows(self) -> bool:
+        """Whether a query may be measured against itself: SciPy's metrics may then give NaN."""
+        return self._job.settings.metric in METRICS
+
     def holds_own_rows(self, query_rows: range) -> bool:
         overlap = query_rows.start < self.rows.stop and self.rows.start < query_rows.stop
         return self._job.skips_own_row and overlap
@@ -61,6 +67,15 @@ class ReferenceBlock:
         with job.queries.locating_errors(query_rows):
             queries = job.queries.values(query_rows)
             return QueryBatch(self._dataset, queries, Options(None, groups, own, job.workers))
+
+    @contextmanager
+    def locating_pairs(self, query_rows: range) -> Iterator[None]:
+        """Say where a tile starts, in an error that counts a query and a row within it."""
+        try:
+            yield
+        except ValueError as error:
+            origin = f"query {query_rows.start} and row {self.rows.start}"
+            raise ValueError(f"{error} (counting from {origin})") from None
 
     @cached_property
     def label_codes(self) -> np.ndarray:
@@ -132,14 +147,11 @@ class NearestPass(Pass):
     def search(self, block: ReferenceBlock, query_block: int) -> Arrays:
         queries = self.grid.queries[query_block]
         # Finding one more neighbour and dropping the row itself is up to 1.5 times as fast as
-        # skipping it. Only our own metrics allow that: SciPy may give NaN for a row and itself.
-        spare = int(block.holds_own_rows(queries) and self.job.settings.metric in METRICS)
+        # skipping it.
+        spare = int(block.holds_own_rows(queries) and block.may_meet_own_rows)
         batch = block.query_batch(queries, skip_own_rows=not spare)
-        try:
+        with block.locating_pairs(queries):
             keys, ids = batch.nearest(self.k + spare, self.capacity + spare, self.tolerance)
-        except ValueError as error:
-            origin = f"query {queries.start} and row {block.rows.start}"
-            raise ValueError(f"{error} (counting from {origin})") from None
         if block.rows.start:
             np.add(ids, block.rows.start, out=ids, where=ids >= 0)
         if spare:

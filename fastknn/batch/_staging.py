@@ -17,8 +17,9 @@ from .._data.table import RowError
 from .._util.atomic import atomic_write
 from ._columns import Selection
 from ._readers import cells
+from ._readers.base import KEPT
 from ._readers.npy import NpyReader
-from ._readers.spelling import floats_as_text, plain
+from ._readers.spelling import TEXT, floats_as_text, plain
 
 TagTypes = dict[str, pa.DataType]
 
@@ -28,7 +29,7 @@ _BATCH_OVERHEAD = 1 << 9  # what a converted batch counts for, beside its values
 
 @dataclass(frozen=True)
 class Rows(ABC):
-    """An input's features, and its *tags*: its "id" and "label" columns, where it has them.
+    """An input's features, and its *tags*: the columns of `Reading.tags` that it has.
 
     It holds no rows itself, so it pickles small, and any thread or process may read from it.
     """
@@ -39,19 +40,36 @@ class Rows(ABC):
     dtype: np.dtype
     column_names: list[str] | None
     tag_types: TagTypes
-    tag_size: int  # mean bytes of a row's id and label
+    tag_size: int  # mean bytes of a row's tags
 
     @abstractmethod
     def values(self, rows: range) -> np.ndarray:
         """Return the features of consecutive rows, as a `Dataset` takes them."""
 
     def tags(self, tag: str, rows: np.ndarray) -> pa.Array:
-        """Return the "id" or "label" of any rows. A file without ids has row numbers."""
+        """Return a tag of any rows. A file without ids has row numbers."""
         return pa.array(rows)
+
+    def repeated_tags(self, tag: str, rows: np.ndarray) -> pa.Array:
+        """Like `tags`, but as a dictionary if rows repeat, so that each is formatted once."""
+        if len(rows) and len(span := range(rows.min(), rows.max() + 1)) < len(rows):
+            return pa.DictionaryArray.from_arrays(rows - span.start, self.tags(tag, row_ids(span)))
+        return self.tags(tag, rows)
 
     @property
     def id_type(self) -> pa.DataType:
         return self.tag_types.get("id", pa.int64())
+
+    def kept_types(self, role: str) -> TagTypes:
+        """Return the kept columns by their names in the output, such as `query_name`."""
+        return {f"{role}_{tag.removeprefix(KEPT)}": self.tag_types[tag] for tag in self._kept}
+
+    def kept(self, rows: np.ndarray) -> list[pa.Array]:
+        return [self.repeated_tags(tag, rows) for tag in self._kept]
+
+    @property
+    def _kept(self) -> list[str]:
+        return [tag for tag in self.tag_types if tag.startswith(KEPT)]
 
     def label_codes(self, rows: np.ndarray) -> np.ndarray:
         """Factorize the labels of some rows by class. The codes agree only within one call."""
@@ -129,7 +147,7 @@ def stage(
     if is_plain and isinstance(reader, NpyReader) and reader.dtype.kind != "U":
         return _Mapped(reader.path, reader.n_rows, width, reader.dtype, None, {}, 0, reader)
 
-    tag_types = {tag: reader.tag_type(column) for tag, column in selection.tags.items()}
+    tag_types = {tag: _tag_type(selection, tag) for tag in selection.tags}
     reader.scratch = prefix.parent
     starts, dtype, tag_size = [0], np.dtype(object if selection.strings else np.uint8), 0
     unwritten = None
@@ -155,6 +173,13 @@ def stage(
     return _Staged(
         reader.path, starts[-1], width, dtype, names, tag_types, tag_size, prefix, np.array(starts)
     )
+
+
+def _tag_type(selection: Selection, tag: str) -> pa.DataType:
+    reader, column = selection.reader, selection.tags[tag]
+    if tag == "target":
+        return pa.float64()
+    return reader.kept_type(column) if tag.startswith(KEPT) else reader.tag_type(column)
 
 
 def _pieces(selection: Selection, tag_types: TagTypes, start: int, size: int) -> Iterator[pa.Table]:
@@ -192,16 +217,28 @@ def _convert(selection: Selection, tag_types: TagTypes, batch: cells.Batch) -> p
         values = pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
     converted = {_VALUES: values}
     for position, (tag, kind) in enumerate(tag_types.items(), n_features):
-        column = batch[position]
-        if pa.types.is_floating(column.type):
-            column = floats_as_text(column)
         try:
-            converted[tag] = reader.strings(column).cast(kind)
-        except pa.ArrowException:
-            raise cells.BadCell(0, position, f"{column.type} values cannot be {tag}s") from None
-        if tag == "id" or selection.needs_labels:
-            cells.refuse_gaps(converted[tag], position)
+            converted[tag] = _convert_tag(selection, tag, kind, batch[position])
+        except cells.BadCell as bad:
+            raise cells.BadCell(bad.row, position, bad.problem) from None
     return pa.table(converted)
+
+
+def _convert_tag(selection: Selection, tag: str, kind: pa.DataType, column: pa.Array) -> pa.Array:
+    reader, may_lack = selection.reader, tag in ("label", "target") and not selection.needs_truth
+    if tag == "target":
+        values = reader.numbers([column], [selection.tags[tag]], gaps=may_lack)
+        return pa.array(values.ravel().astype(np.float64))
+    if pa.types.is_floating(column.type) and kind == TEXT:
+        column = floats_as_text(column)
+    try:
+        column = reader.strings(column).cast(kind)
+    except pa.ArrowException:
+        use = {"id": "ids", "label": "labels", "by": "groups"}.get(tag, "kept")
+        raise cells.BadCell(0, 0, f"{column.type} values cannot be {use}") from None
+    if not (may_lack or tag.startswith(KEPT)):
+        cells.refuse_gaps(column)
+    return column
 
 
 def _piece_path(prefix: Path, start: int) -> Path:

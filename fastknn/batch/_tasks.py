@@ -2,11 +2,11 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, as_completed
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,22 +16,19 @@ import pyarrow as pa
 from .._util.progress import Report, progress_bar
 from .._util.threads import default_workers, run_blocks
 from ._grid import BLOCKS_FORMATTED_AT_ONCE
-from ._output import Destination
+from ._output import Columns, Destination
 from ._passes import Job, Pass
 
 log = logging.getLogger(__package__)
 
 
-class Summary(NamedTuple):
-    """Counts of queries: all, those with a true label, those given it, and those in doubt."""
+class Answer(NamedTuple):
+    """A block's lines of output, some at a time, and the numbers that the verb sums up."""
 
-    queries: int
-    known: int
-    correct: int
-    doubtful: int
+    lines: Iterable[Columns]
+    totals: Sequence[float] = ()
 
 
-Answer = tuple[list[pa.Array | np.ndarray], Summary]  # a block's columns of output, and its counts
 Chain = tuple[int, int]  # a block of queries and a span of the reference
 Task = Callable[[], Iterator[int]]  # yields the steps that it has done, for the progress bar
 
@@ -72,27 +69,29 @@ class Runner:
                 self._execute(tasks, advance, min(threads, BLOCKS_FORMATTED_AT_ONCE))
             chains = self._unformatted(chains)
 
-    def join(self) -> Summary:
-        """Write the output from its parts, and add up their counts."""
-        n_blocks, counts = self.verb.passes[0].grid.queries.parts, np.zeros(4, np.int64)
+    def join(self) -> list[list[float]]:
+        """Write the output from its parts, and return the totals of each."""
+        n_blocks, totals = self.verb.passes[0].grid.queries.parts, []
 
         def parts(advance: Report) -> Iterator[np.ndarray]:
             for block in range(n_blocks):
-                part = self.job.checkpoint.load(f"part-{block}")
-                counts[:] += part["summary"]
-                yield part["bytes"]
+                for key, array in self.job.checkpoint.load_each(f"part-{block}"):
+                    if key == "totals":
+                        totals.append(array.tolist())
+                    else:
+                        yield array
                 advance(1)
 
         with progress_bar(n_blocks, self.bars, "blocks", "write") as advance:
             self.output.write(self.verb.schema, parts(advance), self.job.checkpoint.folder)
-        return Summary(*counts.tolist())
+        return totals
 
     def _unformatted(self, chains: list[Chain]) -> list[Chain]:
-        return [chain for chain in chains if not self.job.checkpoint.has(f"part-{chain[0]}")]
+        return [each for each in chains if not self.job.checkpoint.has(f"part-{each[0]}")]
 
     def _run_pass(self, current: Pass, chains: list[Chain]) -> None:
         """Go in rounds, each taking every chain a step further, so that an index serves many."""
-        grid, done = current.grid, {chain: current.tiles_done(*chain) for chain in chains}
+        grid, done = current.grid, {each: current.tiles_done(*each) for each in chains}
         lengths = [len(grid.spans[span]) for _, span in chains]
         total, reused = sum(lengths), sum(done.values())
         if reused:
@@ -148,7 +147,8 @@ def run_task(task: Task, folder: Path) -> int:
 
 def _format(verb: Verb, output: Destination, block: int, passes_done: int) -> Iterator[int]:
     if answer := verb.answer(block, passes_done):
-        part = output.format(pa.record_batch(answer[0], schema=verb.schema))
-        arrays = {"bytes": part, "summary": np.array(answer[1])}
-        verb.passes[0].job.checkpoint.save(f"part-{block}", arrays)
+        filled = (columns for columns in answer.lines if len(columns[0]))
+        parts = ((str(n), output.format(columns, verb.schema)) for n, columns in enumerate(filled))
+        arrays = chain([("totals", np.array(answer.totals))], parts)
+        verb.passes[0].job.checkpoint.save_each(f"part-{block}", arrays)
     yield 1

@@ -12,13 +12,14 @@ from ..._vote.driver import Found, vote
 from ..._vote.rule import Rule, make_seed, warn_if_short
 from .._columns import Selection
 from .._grid import piece_size
-from .._labels import Classes
+from .._labels import Classes, refuse_measurements
 from .._passes import Job, NearestPass
 from .._staging import row_ids
-from .._tasks import Answer, Summary, Verb
+from .._tasks import Answer, Verb
 from .._ties import TiePass
-from .driver import PathLike, run_job
+from .driver import PathLike, prediction_schema, run_job
 from .options import JobOptions
+from .summary import Summary, add_up
 
 
 def classify_files(
@@ -41,8 +42,9 @@ def classify_files(
     seed, shared = make_seed(check_integer(seed, "seed", minimum=0)), JobOptions(**options)
 
     def make_verb(job: Job, columns: Selection, metric: Definition) -> Verb:
-        warn_if_short(shared.k, job.n_eligible, stacklevel=4)
-        k = min(shared.k, job.reference.count)
+        refuse_measurements(job.reference, str(label))
+        warn_if_short(shared.k_or_one, job.n_eligible, stacklevel=4)
+        k = min(shared.k_or_one, job.reference.count)
         rule = Rule(k, metric.tie_power, seed, min(least, k + 1), not exactly_k)
         classes = Classes(job.reference, job.checkpoint.folder, piece_size(job.memory))
         classes.refuse_gaps(columns)
@@ -50,11 +52,11 @@ def classify_files(
             classes.warn_of_unknown(job.queries)
         nearest = NearestPass(job, job.grid(rule.capacity), k, rule.capacity, rule.tolerance)
         ties = TiePass(job, nearest.grid, k)
-        types = {"label": job.reference.tag_types["label"], "prob": pa.float64()}
-        schema = pa.schema({"query": job.queries.id_type, **types})
+        schema = prediction_schema(job, label=job.reference.tag_types["label"], prob=pa.float64())
         return Verb(schema, [nearest, ties], partial(_answer, nearest, ties, rule, classes))
 
-    return run_job((train, test, output), shared, make_verb, str(label), (least, exactly_k, seed))
+    reading, choices = shared.reading(label=str(label)), (least, exactly_k, seed)
+    return add_up(run_job((train, test, output), shared, make_verb, reading, choices))
 
 
 def _answer(
@@ -75,5 +77,5 @@ def _answer(
     known = right = 0
     if "label" in job.queries.tag_types:
         known, right = classes.score(labels, job.queries.tags("label", queries))
-    columns = [job.queries.tags("id", queries), labels, outcome.prob]
-    return columns, Summary(len(queries), known, right, labels.null_count)
+    columns = [job.queries.tags("id", queries), labels, outcome.prob, *job.queries.kept(queries)]
+    return Answer([columns], Summary(len(queries), known, right, labels.null_count))

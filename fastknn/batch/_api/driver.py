@@ -20,9 +20,10 @@ from .._columns import Selection, select
 from .._grid import piece_size, split_reference
 from .._output import Destination
 from .._passes import Job
+from .._readers.base import Reading
 from .._row_names import refuse_counters
 from .._staging import Rows, stage
-from .._tasks import Runner, Summary, Verb
+from .._tasks import Runner, Verb
 from .._watch import Fingerprint
 from .options import JobOptions
 
@@ -33,13 +34,14 @@ def run_job(
     files: tuple[PathLike, PathLike | None, PathLike | None],
     options: JobOptions,
     make_verb: Callable[[Job, Selection, Definition], Verb],
-    label: str | None = None,
+    reading: Reading,
     choices: tuple[object, ...] = (),
-) -> Summary | None:
+) -> list[list[float]] | None:
     """Read the reference and the queries, run a verb on them, and write the output.
 
     `make_verb` gets the job, the reference's columns and the metric. `choices` are the verb's own
-    options, which a run must share with the run that it continues.
+    options, which a run must share with the run that it continues. The result is the totals of each
+    block's `Answer`, or None from a shard.
     """
     inputs = [Path(path) for path in files[:2] if path is not None]
     if "://" in str(files[2]):
@@ -48,7 +50,8 @@ def run_job(
     output = Destination(path, options.overwrite, options.verbatim)
     if path is None and options.shard is not None:
         raise ValueError("a shard needs an output file (-o), beside which it leaves its parts")
-    reading = options.reading(label)
+    if options.query_id is not None and files[1] is None:
+        raise ValueError("--query-id names a column of the second file; with one file, use --id")
     selections = select(inputs, reading, coordinates=options.metric_name == "haversine")
     output.check(inputs)
     # Arrow's version counts because it decides where pieces end.
@@ -66,9 +69,9 @@ def run_job(
         if options.shard is not None:
             return None
         output.check(inputs)  # The output may have appeared meanwhile.
-        summary = runner.join()
+        totals = runner.join()
         checkpoint.remove(with_leftovers=True)
-    return summary
+    return totals
 
 
 def _load(
@@ -116,3 +119,19 @@ def _estimate_params(checkpoint: Checkpoint, rows: Rows, metric: str, memory: in
     if not checkpoint.has("params"):
         checkpoint.save("params", estimate(lambda: map(checked, split_reference(rows, memory))))
     return checkpoint.load("params")
+
+
+def require_neighbors(job: Job, k: int) -> None:
+    if k > job.n_eligible:
+        raise ValueError(
+            f"k={k} exceeds the {job.n_eligible} rows available in {job.reference.path}"
+        )
+
+
+def prediction_schema(job: Job, **types: pa.DataType) -> pa.Schema:
+    """Return the columns of a verb that writes one line for each query, and names no neighbour."""
+    kept = job.queries.kept_types("query")
+    if lost := job.reference.kept_types("query").keys() - kept:
+        name = min(lost).removeprefix("query_")
+        raise ValueError(f"{job.queries.path} has no column {name!r}; only its columns can be kept")
+    return pa.schema({"query": job.queries.id_type, **types, **kept})

@@ -1,4 +1,4 @@
-"""The options that `search_files` and `classify_files` share."""
+"""The options that all verbs share."""
 
 import codecs
 import re
@@ -20,10 +20,12 @@ from .._readers.base import Reading
 class JobOptions:
     """Public as `Options`. Each is the command's option of that name: see docs/batch.md."""
 
-    k: int = 1
+    k: int | None = None
     metric: str | None = None
     metric_params: Params = field(default_factory=dict)
     id: str | None = None
+    query_id: str | None = None
+    keep: Sequence[str] = ()
     columns: Sequence[str] | None = None
     header: bool | None = None
     encoding: str = "utf-8"
@@ -38,13 +40,14 @@ class JobOptions:
     progress: bool = False
 
     def __post_init__(self) -> None:
-        check_integer(self.k, "k")
+        check_integer(self.k_or_one, "k")
         check_workers(self.workers)
         check_device(self.device)
         if not isinstance(self.metric, str | None):
             raise TypeError("metric must be a name: a rerun cannot tell if a callable has changed")
-        if isinstance(self.columns, str):
-            raise TypeError("columns must be a list of names, not one string")
+        for name, names in (("columns", self.columns), ("keep", self.keep)):
+            if isinstance(names, str):
+                raise TypeError(f"{name} must be a list of names, not one string")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}")
         try:
@@ -55,6 +58,10 @@ class JobOptions:
             number, shards = self.shard
             if check_integer(number, "shard", minimum=0) >= check_integer(shards, "shard count"):
                 raise ValueError(f"shard {number}/{shards} is not from 0 to {shards - 1}")
+
+    @property
+    def k_or_one(self) -> int:
+        return 1 if self.k is None else self.k
 
     @property
     def metric_name(self) -> str:
@@ -77,15 +84,23 @@ class JobOptions:
     def identity(self) -> tuple[object, ...]:
         """With `reading`, all that a run must share with the run that it continues."""
         params = {name: np.asarray(value).tolist() for name, value in self.params.items()}
-        return int(self.k), self.metric_name, sorted(params.items()), self.memory_bytes
+        return int(self.k_or_one), self.metric_name, sorted(params.items()), self.memory_bytes
 
-    def reading(self, label: str | None) -> Reading:
+    def reading(self, label: str | None = None, target: str | None = None) -> Reading:
         return Reading(
-            id=None if self.id is None else str(self.id),
+            id=_name(self.id),
+            other_id=_name(self.query_id),
             label=label,
+            target=target,
+            keep=tuple(str(name).strip() for name in self.keep),
             columns=None if self.columns is None else tuple(map(str, self.columns)),
             header=self.header,
             encoding=codecs.lookup(self.encoding).name,
             decimal=self.decimal,
             strings=self.metric_name == "levenshtein",
         )
+
+
+def _name(column: object) -> str | None:
+    """A column of a file without names may be given as a number."""
+    return None if column is None else str(column)

@@ -3,12 +3,20 @@
 import re
 from pathlib import Path
 
+from .arrow import ArrowReader
 from .base import Reader, Reading
 from .delimited import DelimitedReader
+from .json_lines import JsonLinesReader
 from .npy import NpyReader
 from .parquet import ParquetReader
 
-READERS: tuple[type[Reader], ...] = (NpyReader, ParquetReader, DelimitedReader)
+READERS: tuple[type[Reader], ...] = (
+    NpyReader,
+    ParquetReader,
+    ArrowReader,
+    JsonLinesReader,
+    DelimitedReader,
+)
 _URL = re.compile(r"[a-z][a-z0-9+]+:/", re.IGNORECASE)  # A Path keeps one slash of the two.
 
 

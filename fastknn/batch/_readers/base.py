@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -12,9 +13,13 @@ import pyarrow as pa
 
 from . import cells
 from .cells import Batch
+from .spelling import TEXT
 
 # The last two are what pandas and readr call an unnamed first column.
 _ROW_NAME = re.compile(r"id|index|unnamed: 0(\.\d+)*|\.\.\.1")
+
+KEPT = "keep "  # The tag of a kept column is this, and then its name.
+LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
 @dataclass(frozen=True)
@@ -22,7 +27,11 @@ class Reading:
     """The user's choices about how to read a file, and what is known of it beforehand."""
 
     id: str | None = None
+    other_id: str | None = None  # the other file's id column, if it has another name
     label: str | None = None
+    target: str | None = None
+    by: str | None = None
+    keep: Sequence[str] = ()
     columns: Sequence[str] | None = None
     header: bool | None = None
     encoding: str = "utf-8"
@@ -30,6 +39,13 @@ class Reading:
     strings: bool = False  # the one feature is a string
     known_names: Sequence[str] = ()  # for the queries, the reference's column names
     known_width: int | None = None  # for the queries, the number of the reference's features
+
+    @property
+    def tags(self) -> dict[str, str]:
+        """The name of the column that is asked for under each *tag*: a use other than measuring."""
+        asked = {"id": self.id, "label": self.label, "target": self.target, "by": self.by}
+        given = {tag: name for tag, name in asked.items() if name is not None}
+        return given | {KEPT + name: name for name in self.keep}
 
 
 def canonical(name: str) -> str:
@@ -46,8 +62,8 @@ def is_row_name(name: str, position: int) -> bool:
 class Reader(ABC):
     """An input file, read from top to bottom in bounded memory.
 
-    A subclass finds `names` when it is made, and gives `batches`. The other methods suit any
-    format whose cells have types. Columns are referred to by their position in `names`.
+    A subclass finds `names` when it is made, and gives `batches` and `types`. The other methods
+    suit any format whose cells have types. Columns are referred to by their position in `names`.
     """
 
     suffixes: ClassVar[tuple[str, ...]]
@@ -59,6 +75,7 @@ class Reader(ABC):
 
     def __init__(self, path: Path, reading: Reading) -> None:
         self.path, self.reading = path, reading
+        self._vector_widths: dict[int, int] = {}
 
     @abstractmethod
     def batches(self, columns: list[int], start: int, size: int) -> Iterator[tuple[int, Batch]]:
@@ -67,18 +84,49 @@ class Reader(ABC):
         Batches are always cut at the same rows. Those before row `start` may be left out.
         """
 
+    @abstractmethod
+    def types(self, column: int) -> set[pa.DataType]:
+        """Return the types that a column has in any batches."""
+
     def vector_width(self, column: int) -> int | None:
         """Return the length of the vectors in a list column, and None for any other column."""
-        return None
+        if not any(isinstance(kind, LIST_TYPES) for kind in self.types(column)):
+            return None
+        if column not in self._vector_widths:
+            first = next(self.batches([column], 0, size=1), None)
+            vector = first[1][0][0].as_py() if first else None
+            self._vector_widths[column] = len(vector) if isinstance(vector, list) else 0
+        return self._vector_widths[column]
 
     def tag_type(self, column: int) -> pa.DataType:
-        """Return the type in which a column is kept as ids or labels."""
-        return pa.large_string()
+        """Return the type in which a column is held as ids or labels."""
+        kinds = self.types(column) - {pa.null()}
+        fits = pa.uint64() not in kinds or all(map(pa.types.is_unsigned_integer, kinds))
+        if not (kinds and fits and all(map(pa.types.is_integer, kinds))):
+            return TEXT
+        schemas = [pa.schema({"tag": kind}) for kind in kinds]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
 
-    def numbers(self, batch: Batch, columns: list[int]) -> np.ndarray:
-        """Convert feature columns to a matrix, or raise `cells.BadCell`."""
-        width = self.vector_width(columns[0])
-        return cells.from_columns(batch) if width is None else cells.from_vectors(batch[0], width)
+    def kept_type(self, column: int) -> pa.DataType:
+        """Return the type in which a column goes to the output: its own, if it has a plain one."""
+        kind, *others = self.types(column) - {pa.null()} or {TEXT}
+        is_plain = pa.types.is_primitive(kind) or pa.types.is_decimal(kind)
+        return kind if is_plain and not others else self.tag_type(column)
+
+    def numbers(self, batch: Batch, columns: list[int], gaps: bool = False) -> np.ndarray:
+        """Convert columns to a matrix, or raise `cells.BadCell`. With `gaps`, a gap becomes NaN."""
+        convert = partial(self._values, columns=columns, gaps=gaps)
+        if (width := self.vector_width(columns[0])) is None:
+            return cells.from_columns(batch, convert)
+        return cells.from_vectors(self._vectors(batch[0]), width, convert)
+
+    def _values(self, array: pa.Array, columns: list[int], gaps: bool) -> np.ndarray:
+        """Convert cells of these columns, or the elements of their vectors."""
+        return cells.typed_values(array, gaps)
+
+    def _vectors(self, array: pa.Array) -> pa.Array:
+        """Return a column of vectors as lists."""
+        return array
 
     def strings(self, array: pa.Array) -> pa.Array:
         """Return a column of ids, labels or strings with nulls for its gaps."""

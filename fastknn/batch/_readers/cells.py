@@ -9,6 +9,7 @@ from . import compute as pc
 from .spelling import EXACT_INTEGERS
 
 Batch = list[pa.Array]  # some rows, as one array for each column
+Convert = Callable[[pa.Array], np.ndarray]
 
 _NARROW_TYPES = (pa.float16(), pa.float32(), pa.uint8(), pa.bool_())  # kept narrow, as in an Index
 _REMEDY = "store it as numbers, or leave it out of --columns"
@@ -37,7 +38,7 @@ def refuse_gaps(array: pa.Array, column: int = 0) -> None:
         raise BadCell(first_true(array.is_null()), column, "the value is missing")
 
 
-def at_once(batch: Batch, convert: Callable[[pa.Array], np.ndarray]) -> np.ndarray:
+def _at_once(batch: Batch, convert: Convert) -> np.ndarray:
     """Convert columns of one type in one call, since a wide table's batches have few rows."""
     try:
         values = convert(pa.concat_arrays(batch))
@@ -47,22 +48,23 @@ def at_once(batch: Batch, convert: Callable[[pa.Array], np.ndarray]) -> np.ndarr
     return np.ascontiguousarray(values.reshape(len(batch), -1).T)
 
 
-def from_columns(columns: Batch) -> np.ndarray:
-    """Convert typed columns."""
+def from_columns(columns: Batch, convert: Convert) -> np.ndarray:
     if all(column.type == columns[0].type for column in columns):
-        return at_once(columns, _typed_values)
+        return _at_once(columns, convert)
     values = []
     for position, column in enumerate(columns):
         try:
-            values.append(_typed_values(column))
+            values.append(convert(column))
         except BadCell as bad:
             raise BadCell(bad.row, position, bad.problem) from None
     return np.ascontiguousarray(np.stack(values).T)
 
 
-def from_vectors(vectors: pa.Array, width: int) -> np.ndarray:
+def from_vectors(vectors: pa.Array, width: int, convert: Convert) -> np.ndarray:
     """Convert a list column."""
     refuse_gaps(vectors)
+    if not pa.types.is_nested(vectors.type):
+        raise BadCell(0, 0, "the column holds vectors in some rows, and other values in others")
     if not width:
         raise BadCell(0, 0, "the vector is empty")
     lengths = pc.list_value_length(vectors).to_numpy()
@@ -70,15 +72,17 @@ def from_vectors(vectors: pa.Array, width: int) -> np.ndarray:
         row = int(np.argmax(lengths != width))
         raise BadCell(row, 0, f"the vector has {lengths[row]} values, but the first has {width}")
     try:
-        return _typed_values(vectors.flatten()).reshape(len(vectors), width)
+        return convert(vectors.flatten()).reshape(len(vectors), width)
     except BadCell as bad:
         row, element = divmod(bad.row, width)
         raise BadCell(row, 0, f"at element {element}, {bad.problem}") from None
 
 
-def _typed_values(array: pa.Array) -> np.ndarray:
+def typed_values(array: pa.Array, gaps: bool = False) -> np.ndarray:
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
+    if gaps and (is_gap := array.is_null(nan_is_null=True)).true_count:
+        return around_gaps(array, is_gap, typed_values)
     refuse_gaps(array)
     kind = array.type
     if kind in _NARROW_TYPES:
@@ -93,6 +97,17 @@ def _typed_values(array: pa.Array) -> np.ndarray:
         raise BadCell(0, 0, f"a {kind} is not a number; {_REMEDY}")
     refuse_inexact(values, array)
     return np.asarray(values)
+
+
+def around_gaps(array: pa.Array, is_gap: pa.Array, convert: Convert) -> np.ndarray:
+    """Convert the cells that are no gaps, and put NaN for those that are."""
+    values = np.full(len(array), np.nan)
+    if len(present := np.flatnonzero(~is_gap.to_numpy(zero_copy_only=False))):
+        try:
+            values[present] = convert(array.take(present))
+        except BadCell as bad:
+            raise BadCell(int(present[bad.row]), 0, bad.problem) from None
+    return values
 
 
 def refuse_inexact(values: np.ndarray, source: pa.Array) -> None:

@@ -8,11 +8,9 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import reduce
 from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -21,9 +19,10 @@ import pyarrow.csv
 from . import compute as pc
 from . import numerals
 from .base import Reader, Reading
-from .cells import Batch, at_once, first_true
+from .cells import Batch, first_true
 from .layout import find_layout
 from .records import LINES, SPACES, Record, fitted, has_stray_quote, records
+from .text import open_text
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".psv", ".dat", ".data", ".train", ".test")
 _SAMPLE_LINES, _SAMPLE_LETTERS = 30, 1 << 16  # the layout is judged on about this much
@@ -42,7 +41,7 @@ class DelimitedReader(Reader):
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path, reading)
         self._decimal, self.skipped_lines = reading.decimal, []
-        with self._open() as file:
+        with open_text(path, reading.encoding) as file:
             sample = _sample(file)
         self._layout = layout = find_layout(path, sample, reading)
         self._line_length = sum(map(len, sample)) // len(sample)
@@ -65,12 +64,23 @@ class DelimitedReader(Reader):
                 f"{self.place(row - 1)} looks like totals; remove it, or move it up if it is data"
             )
 
-    def numbers(self, batch: Batch, columns: list[int]) -> np.ndarray:
-        def parse(text: pa.Array) -> np.ndarray:
-            decimal = self._decimal or self._find_decimal(text, columns)
-            return numerals.parse(text, decimal, "" if self.reading.columns else _CHOOSE_COLUMNS)
+    def types(self, column: int) -> set[pa.DataType]:
+        return {pa.string()}
 
-        return at_once(batch, parse)
+    def vector_width(self, column: int) -> int | None:
+        first_row = self._layout.first_row
+        if self.reading.strings or not (first_row and numerals.is_vector(first_row[column])):
+            return None
+        return len(re.split(r"\s*,\s*|\s+", first_row[column].strip("[] \r\n")))
+
+    def _values(self, array: pa.Array, columns: list[int], gaps: bool) -> np.ndarray:
+        if self.vector_width(columns[0]):
+            return numerals.parse(pc.ascii_trim_whitespace(array), ".", "", gaps)
+        decimal = self._decimal or self._find_decimal(array, columns)
+        return numerals.parse(array, decimal, "" if self.reading.columns else _CHOOSE_COLUMNS, gaps)
+
+    def _vectors(self, array: pa.Array) -> pa.Array:
+        return numerals.split_vectors(array)
 
     def strings(self, array: pa.Array) -> pa.Array:
         array = pc.utf8_trim_whitespace(array)
@@ -78,7 +88,7 @@ class DelimitedReader(Reader):
 
     def line_of(self, row: int) -> int | None:
         layout = self._layout
-        with self._open(layout.top_lines) as file:
+        with open_text(self.path, self.reading.encoding, layout.top_lines) as file:
             found = records(file, layout.delimiter, layout.top_lines + 1)
             return next(islice((r.first_line for r in found if not r.is_blank), row, None), None)
 
@@ -102,7 +112,7 @@ class DelimitedReader(Reader):
         letters = min(size, max(_BLOCK_LETTERS, _BLOCK_LINES * self._line_length))
         row, line = 0, layout.top_lines + 1
         blanks: list[int] = []
-        with self._open(layout.top_lines) as file:
+        with open_text(self.path, self.reading.encoding, layout.top_lines) as file:
             while text := file.read(letters) + file.readline():
                 data = (text if text.endswith(("\n", "\r")) else text + "\n").encode()
                 end, shifting = line + _count_lines(data), len(blanks)
@@ -160,7 +170,7 @@ class DelimitedReader(Reader):
         cells = fitted(record.cells, layout.width, layout.delimiter)
         if has_stray_quote(record, layout.delimiter):
             fault = "opens a quote that does not close at the end of a cell"
-        elif layout.width == 1 and record.last_line > record.first_line:
+        elif layout.width == 1 and record.last_line > record.first_line and not record.has_values:
             fault = (
                 f"has a quote that runs on to line {record.last_line}; name the file .txt if each "
                 "line is a string, or else give it a column of ids"
@@ -174,24 +184,6 @@ class DelimitedReader(Reader):
                 f"{self.names[column]!r}: it has {len(cells)} cells, not {layout.width}"
             )
         raise ValueError(f"{self.path}, row {row} (line {record.first_line}) {fault}")
-
-    @contextmanager
-    def _open(self, lines_to_skip: int = 0) -> Iterator[TextIO]:
-        encoding = self.reading.encoding
-        codec = "utf-8-sig" if encoding == "utf-8" else encoding
-        compression = "gzip" if self.path.suffix.lower() == ".gz" else None
-        try:
-            stream = pa.input_stream(self.path, compression)
-            with io.TextIOWrapper(stream, codec, newline="") as file:
-                for _ in range(lines_to_skip):
-                    file.readline()
-                yield file
-        except UnicodeError:
-            raise ValueError(
-                f"{self.path} is not {encoding} text; name its encoding with --encoding"
-            ) from None
-        except OSError as error:
-            raise ValueError(f"{self.path} cannot be read: {error}") from None
 
 
 def _sample(lines: Iterable[str]) -> list[str]:

@@ -76,7 +76,7 @@ def _is_one_column(path: Path, lines: list[str], mark: str, reading: Reading) ->
     example = next((row.text.strip() for row in rows[top:] if len(row.cells) > 1), None)
     if example is None or not all(_ONE_NUMBER[mark].fullmatch(r.text.strip()) for r in rows[top:]):
         return False
-    features, has_tags = reading.known_width, reading.id is not None or reading.label is not None
+    features, has_tags = reading.known_width, bool(reading.tags)
     if features > 1 if features else has_tags or len(reading.columns or ()) > 1:
         return False
     if mark == SPACES:

@@ -21,6 +21,7 @@ class Layout(NamedTuple):
     columns: list[int]  # the cells that are columns; the others have no name and no values
     names: list[str] | None  # of the columns
     top_lines: int  # of titles, comments and the header
+    first_row: list[str]  # a cell for each column, if there is a row
 
 
 def find_layout(path: Path, lines: list[str], reading: Reading) -> Layout:
@@ -62,7 +63,8 @@ def find_layout(path: Path, lines: list[str], reading: Reading) -> Layout:
             "numbers separated by commas, semicolons, tabs, spaces or |"
         )
     names = [(header.cells + [""] * width)[i] for i in columns] if header else None
-    return Layout(delimiter, width, columns, names, top_lines)
+    first_row = [(table[0].cells + [""] * width)[i] for i in columns] if table else []
+    return Layout(delimiter, width, columns, names, top_lines, first_row)
 
 
 def _commented_header(comments: list[str], reading: Reading) -> tuple[int, str] | None:
@@ -177,5 +179,5 @@ def _is_one_name_short(header: Record, table: list[Record], width: int) -> bool:
 
 
 def _asked(reading: Reading) -> set[str]:
-    names = (reading.id, reading.label, *(reading.columns or ()))
+    names = (*reading.tags.values(), *(reading.columns or ()))
     return {canonical(name) for name in names if name}

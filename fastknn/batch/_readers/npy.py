@@ -59,5 +59,8 @@ class NpyReader(Reader):
             rows = self.rows(first, first + step).astype(self.dtype.newbyteorder("="), copy=False)
             yield first, [pa.array(rows[:, column]) for column in columns]
 
+    def types(self, column: int) -> set[pa.DataType]:
+        return {pa.from_numpy_dtype(self.dtype)}
+
     def tag_type(self, column: int) -> pa.DataType:
         return {"i": pa.int64(), "u": pa.uint64()}.get(self.dtype.kind, pa.large_string())

@@ -7,20 +7,44 @@ import numpy as np
 import pyarrow as pa
 
 from . import compute as pc
-from .cells import BadCell, first_true, refuse_inexact
+from .cells import BadCell, around_gaps, first_true, refuse_gaps, refuse_inexact
+from .spelling import NUMBER, matches
 
 BOOLEANS = ("false", "true")
 _GAP = re.compile(r"\?|nan?|#?n/a|null|#.*[!?]", re.IGNORECASE)
 # Anything meant as a number, well formed or not: a bad one must be refused, not taken for a name.
 _NUMBER = re.compile(r"[-+\u2212]?([.,]?\d[\d.,\s]*(e[-+]?\d+)?|inf(inity)?)", re.IGNORECASE)
+_VECTOR = re.compile(rf"\[\s*{NUMBER}([,\s][^\[\]]*)?\]")
 # These two are for Arrow. The first captures the last mark in a number.
 _MARKED = r"^\s*[-+−]?[\d.,]*(?P<mark>[.,])\d*(?:[eE][-+]?\d+)?\s*$"  # noqa: RUF001
 _MAYBE_THOUSANDS = r"^\s*[-+−]?[1-9]\d{0,2}[%s]\d{3}\s*$"  # noqa: RUF001
 
 
 def is_value(cell: str) -> bool:
-    """Tell whether a cell is a number, a boolean or the mark of a gap, rather than a name."""
-    return bool(_NUMBER.fullmatch(cell) or _GAP.fullmatch(cell)) or cell.lower() in BOOLEANS
+    """Tell whether a cell is a number, a vector, a boolean or the mark of a gap, and no name."""
+    is_number = _NUMBER.fullmatch(cell) or cell.lower() in BOOLEANS
+    return bool(is_number or _GAP.fullmatch(cell) or is_vector(cell))
+
+
+def is_vector(cell: str) -> bool:
+    return bool(_VECTOR.fullmatch(cell))
+
+
+def are_gaps(text: pa.Array) -> pa.Array:
+    return pc.or_(text.is_null(), matches(text, rf"\s*({_GAP.pattern})?\s*"))
+
+
+def split_vectors(text: pa.Array) -> pa.Array:
+    """Return lists of numerals, from cells such as `[1, 2]` or, as NumPy prints them, `[1 2]`."""
+    refuse_gaps(text)
+    text = pc.ascii_trim_whitespace(text)
+    if (bare := pc.invert(pc.and_(pc.starts_with(text, "["), pc.ends_with(text, "]")))).true_count:
+        cell = text[row := first_true(bare)].as_py()
+        raise BadCell(row, 0, f"{cell!r:.60} is not a vector in [ and ]")
+    inner = pc.ascii_trim(text, "[] \r\n")
+    if "..." in (first := inner[0].as_py()):
+        raise BadCell(0, 0, "the vector was shortened with '...' when it was saved; save it again")
+    return pc.split_pattern(inner, ",") if "," in first else pc.ascii_split_whitespace(inner)
 
 
 def has_marks(text: pa.Array) -> bool:
@@ -58,11 +82,15 @@ def refuse_doubtful(text: pa.Array, grouping: str) -> None:
         )
 
 
-def parse(text: pa.Array, decimal: str, advice: str) -> np.ndarray:
+def parse(text: pa.Array, decimal: str, advice: str, gaps: bool = False) -> np.ndarray:
     """Convert numerals whose decimal mark is `decimal`. True and false are 1 and 0.
 
-    `advice` ends the message about a cell that is nothing like a number.
+    `advice` ends the message about a cell that is nothing like a number. With `gaps`, a gap
+    is NaN.
     """
+    if gaps:
+        return around_gaps(text, are_gaps(text), lambda filled: parse(filled, decimal, advice))
+    refuse_gaps(text)
     numerals = text
     if decimal == ",":  # a point must then fail: it may be a thousands separator
         numerals = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from .base import Reader, Reading, canonical
+from .base import LIST_TYPES, Reader, Reading, canonical
 from .cells import Batch
 from .folders import files_of, partitions_of, refuse_logged_tables
 from .row_groups import READ_BUFFER, read_columns
@@ -17,7 +17,6 @@ from .row_groups import READ_BUFFER, read_columns
 Key = tuple[str, int]  # a column's canonical name, and how many earlier columns have it too
 Partitions = dict[str, str | None]
 
-_LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _UNNAMED_INDEX = "__index_level_0__"
 
 
@@ -107,7 +106,6 @@ class ParquetReader(Reader):
                 if name != _UNNAMED_INDEX or name not in own.ranges:  # nearly every frame has one
                     names.setdefault(key, name)
         self._keys, self.names, self.index_names = list(names), list(names.values()), index_names
-        self._vector_widths: dict[int, int] = {}
 
     def batches(self, columns: list[int], start: int, size: int) -> Iterator[tuple[int, Batch]]:
         for column in columns:
@@ -125,21 +123,8 @@ class ParquetReader(Reader):
                         yield row + rows.start, [read[name] for name in names]
                 row += own.n_rows
 
-    def vector_width(self, column: int) -> int | None:
-        if not any(isinstance(kind, _LIST_TYPES) for kind in self._types(column).values()):
-            return None
-        if column not in self._vector_widths:
-            first = next(self.batches([column], 0, size=1), None)
-            self._vector_widths[column] = len(first[1][0][0].as_py() or ()) if first else 0
-        return self._vector_widths[column]
-
-    def tag_type(self, column: int) -> pa.DataType:
-        kinds = set(self._types(column).values()) - {pa.null()}
-        fits = pa.uint64() not in kinds or all(map(pa.types.is_unsigned_integer, kinds))
-        if not (kinds and fits and all(map(pa.types.is_integer, kinds))):
-            return pa.large_string()
-        schemas = [pa.schema({"tag": kind}) for kind in kinds]
-        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    def types(self, column: int) -> set[pa.DataType]:
+        return set(self._types(column).values())
 
     def _types(self, column: int) -> dict[Path, pa.DataType]:
         """Return a column's type in each of the examples that has it."""
@@ -154,6 +139,6 @@ class ParquetReader(Reader):
         for file in self._examples:
             if file not in types:
                 raise ValueError(f"{first} has a column {name!r} that {file} lacks")
-            if isinstance(types[file], _LIST_TYPES) != isinstance(kind, _LIST_TYPES):
+            if isinstance(types[file], LIST_TYPES) != isinstance(kind, LIST_TYPES):
                 other = f"{types[file]} in {file}"
                 raise ValueError(f"column {name!r} is {kind} in {first}, but {other}")

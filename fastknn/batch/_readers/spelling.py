@@ -6,7 +6,8 @@ import pyarrow as pa
 from . import compute as pc
 
 EXACT_INTEGERS = 2.0**53
-NO_TEXT = pa.nulls(0, pa.large_string())
+TEXT = pa.large_string()
+NO_TEXT = pa.nulls(0, TEXT)
 NUMBER = r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?"
 
 # A leading zero marks a code, such as 007. Three zeros after a comma may be a thousand.
@@ -15,7 +16,7 @@ _SCIENTIFIC = r"^[-+]?(0|[1-9]\d*)(\.\d*)?[eE][-+]?\d\d?$"
 
 
 def as_text(cells: pa.Array) -> pa.Array:
-    return cells.cast(pa.large_string())
+    return cells.cast(TEXT)
 
 
 def matches(cells: pa.Array, pattern: str) -> pa.Array:
