@@ -7,6 +7,7 @@ import numpy as np
 
 from ._data.arguments import check_integer, check_radius
 from ._data.results import Neighbors, RadiusNeighbors, negate
+from ._data.sparse_rows import SparseRows
 from ._data.table import Array, Table
 from ._metrics.definition import MetricLike
 from ._search.dataset import Dataset, Settings
@@ -19,7 +20,7 @@ class Index:
     """Rows, prepared for exact nearest-neighbour search.
 
     Args:
-        data: A table of numbers, a sequence of strings, or any objects for a callable metric.
+        data: Dense or sparse numbers, a sequence of strings, or any objects for a callable metric.
         metric: A name or a callable `f(a, b)`. None is Euclidean, or Levenshtein for strings.
         algorithm: "auto", "brute", "kd_tree" or "ball_tree". It changes only the time.
         copy: False uses a suitable array or memory map in place; it must then not change.
@@ -60,7 +61,7 @@ class Index:
     def __repr__(self) -> str:
         table, settings = self._dataset.table, self._dataset.settings
         metric = getattr(settings.metric, "__name__", settings.metric)
-        columns = f" x {table.array.shape[1]:,} {table.dtype}" if table.array.ndim == 2 else " rows"
+        columns = f" x {table.n_columns:,} {table.dtype}" if table.is_numeric else " rows"
         method = f", method={self.method!r}" if self._dataset.plan.searchers else ""
         return (
             f"<fastknn.Index of {len(self):,}{columns}, "
@@ -68,12 +69,15 @@ class Index:
         )
 
     @property
-    def data(self) -> Array:
+    def data(self) -> Any:
         """The rows, read-only, in the dtype that they came in or that added rows have needed.
 
-        If they are stored in another, the first use makes a copy, which is kept.
+        If they are stored in another, the first use makes a copy, which is kept. Sparse rows come
+        as a new `csr_array` each time.
         """
         table, converted = self._dataset.table, self._converted
+        if isinstance(table.array, SparseRows):
+            return table.array.to_csr(table.dtype)
         if converted is None or converted[0] is not table:
             self._converted = converted = table, table.array.astype(table.dtype, copy=False)
         view = converted[1].view()
@@ -182,8 +186,9 @@ class Index:
 
     def _contents(self) -> tuple[Array, dict[str, Any]]:
         table = self._dataset.table
-        dtype = table.dtype.name if table.array.ndim == 2 else None
-        return table.array, self.settings | {"dtype": dtype}
+        dtype = table.dtype.name if table.is_numeric else None
+        rows = self.data if isinstance(table.array, SparseRows) else table.array
+        return rows, self.settings | {"dtype": dtype}
 
 
 def load(path: str | os.PathLike[str], *, mmap: bool = False, device: str | None = None) -> Index:
@@ -244,7 +249,7 @@ def knearest(
     """The numbers of the k rows of `data` nearest to `vec`, or of all rows if there are fewer."""
     k, settings = check_integer(k, "k"), Settings(metric, metric_params, algorithm, similarity)
     dataset = Dataset(data, settings, ("data", "vec"), workers, defers_check=True)
-    is_numbers = dataset.table.array.ndim == 2 and vec is not None
+    is_numbers = dataset.table.is_numeric and vec is not None
     batch = QueryBatch(dataset, vec if is_numbers else [vec], Options(mask, workers=workers))
     if batch.n_queries != 1:
         raise ValueError(f"vec must be one row, not {batch.n_queries}; `search` takes many")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ._data.arguments import check_integer
-from ._data.table import Array, Floats, Names
+from ._data.table import Array, Floats, Names, is_sparse
 from ._search.dataset import Dataset, Settings
 from ._search.query_batch import Options, QueryBatch
 from ._util.extras import require
@@ -34,6 +34,8 @@ def plot_neighbors(
     k = check_integer(k, "k")
     if query is None:
         raise TypeError("query must be one row of numbers, not None")
+    if is_sparse(data):
+        raise TypeError("data is a sparse matrix, which cannot be drawn; pass data.toarray()")
     dataset = Dataset(data, Settings("euclidean"), ("data", "query"))
     batch, table = QueryBatch(dataset, query, Options()), dataset.table
     if batch.n_queries != 1:

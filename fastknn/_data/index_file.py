@@ -6,30 +6,35 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._util.atomic import atomic_write
-from .table import Array
+from .table import Array, is_sparse
 
-VERSION = 1
+VERSION = 2
 _MAGIC = b"\x89fastknn"
 _PREFIX = struct.Struct("<8sQQ")  # magic, version, bytes of JSON
 _CHECKSUM = struct.Struct("<I")
 _ALIGNMENT = 64
-_DTYPES = ("<f8", "<f4", "|u1")
+_DTYPES = ("<f8", "<f4", "|u1", "<f2", "|i1", "<i4", "<i8", "|b1")
+# What version 1 can hold. A file that needs no more has that version, for older readers.
+_FIRST_DTYPES = _DTYPES[:3]
+_FIRST_SETTINGS = ("metric", "algorithm", "similarity", "columns", "dtype")
 _BYTES_AT_ONCE = 1 << 24  # bounds the copy made of strided rows, and the wait for Ctrl-C
-_ROWS = "rows"  # every other array is a parameter of the metric
+_ROWS, _INDICES, _INDPTR = "rows", "indices", "indptr"
+_SETTING = "settings."  # begins the name of an array that is a setting, not a parameter
 
 
-def write(path: str | os.PathLike[str], data: Array, settings: dict[str, Any]) -> None:
-    """Save an index's rows and settings, atomically."""
-    header, arrays = _describe(data, settings)
+def write(path: str | os.PathLike[str], data: Any, settings: dict[str, Any]) -> None:
+    """Save an index's rows and settings, atomically. A setting is JSON, or an array."""
+    version, header, arrays = _describe(data, settings)
     with atomic_write(Path(path)) as file:
         checksum = 0
-        for chunk in _chunks(header, arrays):
+        for chunk in _chunks(version, header, arrays):
             file.write(chunk)
             checksum = zlib.crc32(chunk, checksum)
         file.write(_CHECKSUM.pack(checksum))
@@ -48,7 +53,7 @@ def read(path: str | os.PathLike[str], mmap: bool) -> tuple[Array, dict[str, Any
     _, version, header_size = _PREFIX.unpack(prefix)
     if version > VERSION:
         raise ValueError(
-            f"{path} has format version {version} and this fastknn reads version {VERSION}: "
+            f"{path} has format version {version} and this fastknn reads up to {VERSION}: "
             "it was saved by a newer fastknn, or is damaged"
         )
     body, trailer = content[: -_CHECKSUM.size], content[-_CHECKSUM.size :]
@@ -63,8 +68,8 @@ def read(path: str | os.PathLike[str], mmap: bool) -> tuple[Array, dict[str, Any
         raise ValueError(f"{path} is damaged: {error!r}") from None
 
 
-def _describe(data: Array, settings: dict[str, Any]) -> tuple[bytes, list[Array]]:
-    """Split an index into the JSON header and the arrays that follow it."""
+def _describe(data: Any, settings: dict[str, Any]) -> tuple[int, bytes, list[Array]]:
+    """The version that an index needs, its JSON header, and the arrays that follow that."""
     if not isinstance(settings["metric"], str):
         raise TypeError(
             "a callable metric, or rows of arbitrary objects, cannot be saved: use pickle"
@@ -73,8 +78,22 @@ def _describe(data: Array, settings: dict[str, Any]) -> tuple[bytes, list[Array]
         raise TypeError("an index can be saved only if its column names are strings or numbers")
     params = {name: value for name, value in settings["params"].items() if value is not None}
     arrays = {name: np.asarray(value, np.float64) for name, value in params.items()}
-    header: dict[str, Any] = {key: settings[key] for key in settings if key != "params"}
-    if data.dtype == object:  # under a named metric, these are strings
+    header = {key: settings[key] for key in _FIRST_SETTINGS}
+    later = {
+        key: value
+        for key, value in settings.items()
+        if key not in (*_FIRST_SETTINGS, "params") and value is not None
+    }
+    for key, value in later.items():
+        if isinstance(value, np.ndarray):
+            arrays[_SETTING + key] = value
+        else:
+            header[key] = value
+    if is_sparse(data):
+        header["sparse_columns"] = data.shape[1]
+        values = data.data.astype(np.result_type(data.dtype, np.float32), copy=False)
+        arrays |= {_ROWS: values, _INDICES: data.indices, _INDPTR: data.indptr}
+    elif data.dtype == object:  # under a named metric, these are strings
         header["strings"] = data.tolist()
     else:
         arrays[_ROWS] = data
@@ -84,12 +103,13 @@ def _describe(data: Array, settings: dict[str, Any]) -> tuple[bytes, list[Array]
     ]
     # JSON's \u escapes would fuse two lone surrogates into one letter.
     text = json.dumps(header, ensure_ascii=False, separators=(",", ":"))
-    return text.encode("utf-8", "surrogatepass"), list(arrays.values())
+    is_first = not later and all(each["dtype"] in _FIRST_DTYPES for each in header["arrays"])
+    return 1 if is_first else VERSION, text.encode("utf-8", "surrogatepass"), list(arrays.values())
 
 
-def _chunks(header: bytes, arrays: list[Array]) -> Iterator[bytes]:
+def _chunks(version: int, header: bytes, arrays: list[Array]) -> Iterator[bytes]:
     """Yield the file's bytes up to the checksum."""
-    yield _PREFIX.pack(_MAGIC, VERSION, len(header))
+    yield _PREFIX.pack(_MAGIC, version, len(header))
     yield header
     position = _PREFIX.size + len(header)
     for array in map(np.atleast_1d, arrays):
@@ -106,7 +126,7 @@ def _parse(body: Array, header_size: int) -> tuple[Array, dict[str, Any]]:
     position = _PREFIX.size + header_size
     header = json.loads(body[_PREFIX.size : position].tobytes().decode("utf-8", "surrogatepass"))
     arrays = {}
-    for entry in header["arrays"]:
+    for entry in header.pop("arrays"):
         if entry["dtype"] not in _DTYPES or min(entry["shape"], default=0) < 0:
             raise ValueError(f"unsupported array {entry}")
         start = position + -position % _ALIGNMENT
@@ -114,12 +134,25 @@ def _parse(body: Array, header_size: int) -> tuple[Array, dict[str, Any]]:
         arrays[entry["name"]] = body[start:position].view(entry["dtype"]).reshape(entry["shape"])
     if position != len(body):
         raise ValueError(f"the header describes {position} bytes, not {len(body)}")
-    data = np.array(header["strings"], dtype=object) if "strings" in header else arrays.pop(_ROWS)
+    data = _take_rows(header, arrays)
     settings = {key: header[key] for key in ("metric", "algorithm", "similarity", "columns")}
-    settings["dtype"] = dtype = header.get("dtype")
+    settings |= header
+    for name in [name for name in arrays if name.startswith(_SETTING)]:
+        settings[name.removeprefix(_SETTING)] = np.array(arrays.pop(name))
+    dtype = settings.setdefault("dtype", None)
     if dtype is not None and not np.can_cast(dtype, np.float64):
         raise ValueError(f"unsupported dtype {dtype}")
     settings["params"] = {
         name: np.array(value) if value.ndim else value.item() for name, value in arrays.items()
     }
     return data, settings
+
+
+def _take_rows(header: dict[str, Any], arrays: dict[str, Array]) -> Any:
+    if "strings" in header:
+        return np.array(header.pop("strings"), dtype=object)
+    if "sparse_columns" not in header:
+        return arrays.pop(_ROWS)
+    values, indices, indptr = map(arrays.pop, (_ROWS, _INDICES, _INDPTR))
+    shape = len(indptr) - 1, header.pop("sparse_columns")
+    return import_module("scipy.sparse").csr_array((values, indices, indptr), shape)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .compressed import check_structure
 from .table import (
     Array,
     Names,
@@ -15,6 +16,7 @@ from .table import (
     check_row_count,
     column_names,
     is_masked_array,
+    is_sparse,
     refuse_cell,
     row_labels,
 )
@@ -36,7 +38,7 @@ def number_rows(
     """
     columns = column_names(values)
     array = _to_array(values, name, columns)
-    n_columns = like.array.shape[1] if like else 1
+    n_columns = like.n_columns if like else 1
     is_bare_row = like is not None and array.ndim == (0 if n_columns == 1 else 1) and array.size > 0
     if array.ndim == 0 and (
         not is_bare_row or (array.dtype == object and isinstance(values, Iterable))
@@ -74,8 +76,9 @@ def _to_array(values: Any, name: str, columns: Names) -> Array:
     values = from_tensor(values)
     if hasattr(values, "iter_rows") and any(dtype.is_temporal() for dtype in values.dtypes):
         raise TypeError(f"{name} must hold real numbers or bools, not dates or times")  # polars
-    if hasattr(values, "toarray"):
-        raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
+    if is_sparse(values):
+        check_structure(values, name)
+        return np.asarray(values.toarray())
     if isinstance(values, list | tuple) and _holds_masked_array(values):
         values = [_to_array(row, name, None) if is_masked_array(row) else row for row in values]
     if is_masked_array(values):

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._kernel.tally import object_array
 from .numbers import Positions, number_rows
-from .table import Array, Table, align_columns, column_names, refuse_masked, row_labels
+from .table import Array, Table, align_columns, column_names, is_sparse, refuse_masked, row_labels
 from .tensors import from_tensor
 
 _ROWS_TO_INSPECT = 99  # to tell what kind of rows these are
@@ -49,7 +49,7 @@ def holds_strings(values: Any) -> bool:
     """Whether this is a flat collection whose first value, gaps aside, is a string."""
     if type(values) is np.ndarray and values.dtype.kind not in "OUT":
         return False
-    if isinstance(values, str | bytes):
+    if isinstance(values, str | bytes) or is_sparse(values):
         return False
     if isinstance(values, Sequence):
         present = (item for item in values if not isinstance(item, float | None))
@@ -75,6 +75,8 @@ def holds_numbers(values: Any) -> bool:
 
 def object_rows(values: Any, name: str, like: Table | None, strings: bool) -> Table:
     """The rows in a fresh array of objects. `like` is the data that they must match."""
+    if is_sparse(values):
+        raise TypeError(f"{name} is a sparse matrix, but the data's rows are not numbers")
     columns = column_names(values)
     is_sequence = isinstance(values, Sequence) or (
         hasattr(values, "__array__") and np.ndim(values) > 0

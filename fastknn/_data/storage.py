@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._util.threads import parallel_for
+from .sparse_rows import SparseRows
 from .table import Array, DType
 
 FEWEST_BYTES_TO_NARROW = 2**22  # less stays in the cache as it is
@@ -53,7 +54,7 @@ def _is_fresh(array: Array, given: object) -> bool:
 
 def with_room(array: Array, n_rows: int, dtype: DType, workers: int | None = None) -> Array:
     """A copy at the start of an array of `n_rows`."""
-    copy = np.empty((n_rows, *array.shape[1:]), dtype)
+    copy = np.empty_like(array, dtype, "C", shape=(n_rows, *array.shape[1:]))
     byte_cost = FRESH_COPY_COST if array.nbytes > FRESH_PAGE_BYTES else COPY_COST
     parallel_for(
         lambda start, stop: np.copyto(copy[start:stop], array[start:stop]),
@@ -66,6 +67,8 @@ def with_room(array: Array, n_rows: int, dtype: DType, workers: int | None = Non
 
 def dtype_for(held: DType, new: Array, given: DType | None = None) -> DType:
     """The dtype held so far, unless the new values, which came as `given`, need a wider one."""
+    if isinstance(new, SparseRows) and given is not None:
+        new = new.cells()["value"]
     with np.errstate(all="ignore"):
         fits = new.dtype == held or np.array_equal(new.astype(held), new)
     return held if fits else np.result_type(held, new.dtype if given is None else given)

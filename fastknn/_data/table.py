@@ -1,10 +1,13 @@
 """A user's rows once converted, their column names, and errors that point at a cell."""
 
+import sys
 from collections.abc import Hashable
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .sparse_rows import SparseRows
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -16,7 +19,7 @@ MOST_ROWS = 2**31 - 1
 
 
 class Table(NamedTuple):
-    """Rows as the kernel reads them: 2-D float64, float32 or uint8, or 1-D objects."""
+    """Rows as the kernel reads them: 2-D float64, float32 or uint8, 1-D objects, or SparseRows."""
 
     array: Array
     columns: Names = None
@@ -25,7 +28,24 @@ class Table(NamedTuple):
 
     @property
     def n_columns(self) -> int:
+        if isinstance(self.array, SparseRows):
+            return self.array.n_columns
         return int(self.array.shape[1]) if self.array.ndim == 2 else 1
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.array.ndim == 2 or isinstance(self.array, SparseRows)
+
+    def cell(self, index: int | np.intp) -> Any:
+        """The value at a position in the flattened table."""
+        if isinstance(self.array, SparseRows):
+            return self.array.cell(*divmod(int(index), self.n_columns))
+        return self.array.flat[index]
+
+    def typical_length(self) -> float:
+        """The mean `len` of a sample of the rows."""
+        sample = self.array[:: len(self.array) // 256 + 1]
+        return sum(map(len, sample)) / max(len(sample), 1)
 
 
 class RowError(ValueError):
@@ -49,12 +69,17 @@ def refuse_cell(
     table: Table, index: int | np.intp, name: str, reason: str, error: type[Exception] | None = None
 ) -> NoReturn:
     """Raise an error about a cell, given by its position in the flattened table."""
-    row, column = map(int, np.unravel_index(index, table.array.shape))
-    value = table.array[row, column]
+    (row, column), value = divmod(int(index), table.n_columns), table.cell(index)
     value = value.item() if isinstance(value, np.generic) else value
     label = repr(table.columns[column]) if table.columns else str(column)
     refusal = RowError(name, row, column, f"{value!r:.60}: {reason}", label)
     raise error(str(refusal)) if error else refusal
+
+
+def is_sparse(values: object) -> bool:
+    """Whether this is one of SciPy's sparse matrices or arrays. It does not import SciPy."""
+    sparse = type(values) is not np.ndarray and sys.modules.get("scipy.sparse")
+    return bool(sparse and sparse.issparse(values))
 
 
 def is_masked_array(values: object) -> bool:

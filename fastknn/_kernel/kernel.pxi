@@ -35,6 +35,8 @@ include "core/vectors.pxi"
 include "core/columns.pxi"
 include "core/matrix.pxi"
 include "core/strings.pxi"
+include "core/sparse_rows.pxi"
+include "core/id_set.pxi"
 
 # Exact distances
 include "metrics/sums.pxi"
@@ -47,6 +49,10 @@ include "metrics/haversine.pxi"
 include "metrics/binary.pxi"
 include "metrics/myers.pxi"
 include "metrics/levenshtein.pxi"
+include "metrics/tokens.pxi"
+include "metrics/sparse.pxi"
+include "metrics/sparse_norms.pxi"
+include "metrics/trigram.pxi"
 include "metrics/callback.pxi"
 
 # Selection
@@ -66,9 +72,10 @@ include "refine/refine.pxi"
 include "refine/block.pxi"
 include "refine/exhaustive.pxi"
 
-# Rows as float32 points
+# Rows as float32 points, and as sparse rows
 include "pack/points.pxi"
 include "pack/normalizer.pxi"
+include "pack/compressed.pxi"
 
 # The methods, none of which uses another
 include "methods/exact_scan.pxi"
@@ -89,6 +96,10 @@ include "methods/quantized/linear_algebra.pxi"
 include "methods/quantized/pca.pxi"
 include "methods/quantized/bytes.pxi"
 include "methods/quantized/bits.pxi"
+include "methods/sparse/postings.pxi"
+include "methods/sparse/scores.pxi"
+include "methods/sparse/searcher.pxi"
+include "methods/sparse/method.pxi"
 include "methods/tree/nodes.pxi"
 include "methods/tree/split.pxi"
 include "methods/tree/router.pxi"

@@ -31,7 +31,7 @@ def validate(
 
 def _refuse(metric: kernel.Metric, table: Table, name: str) -> NoReturn:
     index = metric.first_invalid(kernel.Matrix(table.array), 0, len(table.array))
-    is_finite = np.isfinite(table.array.flat[index])
+    is_finite = np.isfinite(table.cell(index))
     refuse_cell(
         table, index, name, metric.domain if is_finite else "NaN and infinity have no distance"
     )

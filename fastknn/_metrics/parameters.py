@@ -48,7 +48,7 @@ def _check_param(name: str, value: Any, data: Table) -> float | Floats:
     if name == "p" and type(value) in (int, float) and SMALLEST_P <= value < EXACT_INTEGERS:
         return float(value)
     refuse_masked(value, name)
-    array, n_columns = np.array(from_tensor(value)), data.array.shape[1]
+    array, n_columns = np.array(from_tensor(value)), data.n_columns
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be numeric, not {value!r:.60}")
     shape = {"p": (), "VI": (n_columns, n_columns)}.get(name, (n_columns,))

@@ -56,11 +56,6 @@ def _latitude_column(data: Table) -> int:
     return (coordinate_positions(data.columns or ()) or (0, 1))[0]
 
 
-def _levenshtein(data: Table) -> kernel.Metric:
-    sample = data.array[:: len(data.array) // 256 + 1]
-    return kernel.Levenshtein(sum(map(len, sample)) / len(sample))
-
-
 def coordinate_positions(names: Sequence[object]) -> tuple[int, int] | None:
     """Where the latitude and the longitude are among these columns, if their names say so."""
     words = [str(name).strip().lower() for name in names]
@@ -94,9 +89,13 @@ METRICS = {
     "hamming": Definition(lambda data: kernel.Hamming(data.n_columns)),
     "jaccard": Definition(lambda data: kernel.Jaccard(data.n_columns)),
     "hamming_packed": Definition(lambda data: kernel.PackedHamming(data.n_columns)),
-    "levenshtein": Definition(_levenshtein, convert=read_strings),
+    "levenshtein": Definition(
+        lambda data: kernel.Levenshtein(data.typical_length()), convert=read_strings
+    ),
+    "trigram": Definition(lambda data: kernel.Trigram(data.typical_length()), convert=read_strings),
 }
 PLACE_METRICS = ("haversine", "geo")  # Their rows are a latitude and a longitude.
+STRING_METRICS = tuple(name for name, each in METRICS.items() if each.convert is read_strings)
 _FULL_NAMES = {alias: name for name, each in METRICS.items() for alias in each.aliases}
 
 

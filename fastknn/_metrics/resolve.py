@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from .._data import objects
-from .._data.table import Table
+from .._data.table import Table, is_sparse
 from . import callbacks
 from .definition import Definition, MetricLike, Params
 from .parameters import check_keywords
 from .registry import METRICS, full_name
+from .sparse import define_sparse
 
 
 def resolve(
@@ -26,6 +27,8 @@ def resolve(
         raise TypeError(f"metric must be a name or a callable, not {metric!r:.60}")
     if isinstance(metric, str):
         check_keywords(metric, params, definition.params)
+    if is_sparse(data):
+        definition = define_sparse(metric, definition)
     if similarity and not definition.is_similarity:
         raise ValueError(f"similarity=True does not fit {metric!r}, which is a distance")
     return metric, definition

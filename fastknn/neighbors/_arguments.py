@@ -8,10 +8,11 @@ from .._data.table import Floats
 from .._data.tensors import from_tensor
 from .._metrics.covariance import invert_covariance
 from .._metrics.definition import MetricLike, Params
-from .._metrics.registry import METRICS, full_name
+from .._metrics.registry import METRICS, STRING_METRICS, full_name
 from .._search.dataset import Settings
 
-OWN_METRICS = ("levenshtein", "hamming_packed", "jensenshannon", "geo")  # scikit-learn lacks these.
+# scikit-learn lacks these.
+OWN_METRICS = (*STRING_METRICS, "hamming_packed", "jensenshannon", "geo")
 _PARENT_METRICS = ("precomputed", "nan_euclidean")  # The index lacks these.
 _PARAMETERS = {"minkowski": {"p", "w"}, "seuclidean": {"V"}, "mahalanobis": {"V", "VI"}}
 _ALIASES = {"sokalmichener": "rogerstanimoto"}  # SciPy 1.17 knows it only by the second name.

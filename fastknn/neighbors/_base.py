@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 from .._data.factorize import Codes, example_rows, factorize
 from .._data.table import Array, Floats, Ints, column_names
 from .._data.tensors import from_tensor
-from .._metrics.registry import PLACE_METRICS, coordinate_positions
+from .._metrics.registry import PLACE_METRICS, STRING_METRICS, coordinate_positions
 from .._search.dataset import Dataset, Settings
 from .._search.offload import check_device
 from .._search.query_batch import Options, QueryBatch, nearest
@@ -27,7 +27,7 @@ from .._vote.ties import voter_runs, voters_within
 from ..index import Index
 from ._arguments import OWN_METRICS, index_arguments
 from ._compat import Adapter, NeighborsBase, training_rows
-from ._validation import as_strings, faithful, is_dense, is_plain
+from ._validation import AS_GIVEN, as_strings, can_index, faithful, is_plain
 from ._weights import ragged
 
 
@@ -72,7 +72,7 @@ class Indexed(Adapter):
         check_device(self.device)
         self.index_, self._is_longitude_first = None, False
         arguments = index_arguments(self.metric, self.p, self.metric_params, self.algorithm)
-        if arguments is not None and is_dense(X):
+        if arguments is not None and can_index(X, arguments.metric):
             self._fit_index(*self._validate_training(X, y), arguments._replace(device=self.device))
         elif self.metric in OWN_METRICS:
             raise ValueError(f"metric={self.metric!r} takes dense input and no metric_params")
@@ -87,11 +87,14 @@ class Indexed(Adapter):
             return
         if arguments.params.get("p", 1) < 1:
             _warn_caller("for 0 < p < 1, Minkowski metrics are not distance metrics")
+        if sparse.issparse(rows) and self.algorithm.endswith("_tree"):
+            _warn_caller("cannot use tree with sparse input: using brute force")
+            arguments = arguments._replace(algorithm="brute")
         self._build_index(rows, arguments)
         if y is not None and y.ndim == 1 and is_classifier(self):
             self._fit_classes(y)
         else:
-            self._fit_parent_without_rows(len(rows), y)
+            self._fit_parent_without_rows(len(self.index_ or ()), y)
 
     def _build_index(self, rows: Any, arguments: Settings) -> None:
         self._is_longitude_first = self._names_longitude_first()
@@ -124,7 +127,7 @@ class Indexed(Adapter):
 
     def _validate_training(self, X: Any, y: Any) -> tuple[Any, Any]:
         is_supervised = get_tags(self).target_tags.required
-        if self.metric == "levenshtein":
+        if self.metric in STRING_METRICS:
             rows = as_strings(X)
             self.__dict__.pop("feature_names_in_", None)
             self.__dict__.pop("n_features_in_", None)
@@ -132,22 +135,21 @@ class Indexed(Adapter):
                 y = validate_data(self, y=y, multi_output=True)
                 check_consistent_length(rows, y)
             return rows, y
-        # The index looks for NaN and infinity itself, in a pass that it makes anyway.
         if is_plain(X, 2, "fiub") and (
             not is_supervised or (is_plain(y, 1, "iub") and len(y) == len(X))
         ):
             self.__dict__.pop("feature_names_in_", None)
             rows, self.n_features_in_ = X, X.shape[1]
         elif is_supervised:
-            rows, y = validate_data(self, X, y, multi_output=True, ensure_all_finite=False)
+            rows, y = validate_data(self, X, y, multi_output=True, **AS_GIVEN)
         else:
-            rows = validate_data(self, X, ensure_all_finite=False)
+            rows = validate_data(self, X, **AS_GIVEN)
         return faithful(X, rows), y
 
     def _validate_queries(self, X: Any) -> Any:
         if X is None:
             return None
-        if self.effective_metric_ == "levenshtein":
+        if self.effective_metric_ in STRING_METRICS:
             return as_strings(X)
         X = from_tensor(X)
         if self.effective_metric_ in PLACE_METRICS and coordinate_positions(column_names(X) or ()):
@@ -160,22 +162,23 @@ class Indexed(Adapter):
             rows = np.asarray(X)
             if is_plain(rows, 2, "fiub") and rows.shape[1] == self.n_features_in_:
                 return rows
-        return validate_data(self, X, reset=False, ensure_all_finite=False)
+        return validate_data(self, X, reset=False, **AS_GIVEN)
 
     def _dataset_for(self, X: Any) -> Dataset | None:
         """Return the dataset in which to search for X, or None if the parent must search."""
         index: Index | None = getattr(self, "index_", None)
         if index is None:
             return None
-        if type(X) is np.ndarray or not sparse.issparse(X):
-            index._dataset.use_device(self.device)  # It may be new, and a pickled index has none.
-            return index._dataset
-        if (algorithm := index.settings["algorithm"]).endswith("_tree"):
-            raise ValueError(
-                f"{algorithm} does not work with sparse matrices; "
-                "pass X.toarray(), or set algorithm='brute'"
-            )
-        return None
+        if type(X) is not np.ndarray and sparse.issparse(X):
+            if (algorithm := index.settings["algorithm"]).endswith("_tree"):
+                raise ValueError(
+                    f"{algorithm} does not work with sparse matrices; "
+                    "pass X.toarray(), or set algorithm='brute'"
+                )
+            if callable(self.metric):  # The parent shows it the sparse rows themselves.
+                return None
+        index._dataset.use_device(self.device)  # It may be new, and a pickled index has none.
+        return index._dataset
 
     def _batch(self, dataset: Dataset, X: Any) -> QueryBatch:
         return QueryBatch(dataset, self._validate_queries(X), Options(workers=self._workers()))
@@ -188,7 +191,7 @@ class Indexed(Adapter):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string = self.metric == "levenshtein"
+        tags.input_tags.string = self.metric in STRING_METRICS
         tags.input_tags.sparse &= self.metric not in OWN_METRICS
         return tags
 

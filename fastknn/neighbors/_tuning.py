@@ -18,6 +18,7 @@ from .._data.arguments import check_integer
 from .._data.table import Floats
 from .._data.tensors import from_tensor
 from .._metrics.definition import MetricLike, Params
+from .._metrics.registry import STRING_METRICS
 from .._vote.rule import RandomState
 from ._classification import KNeighborsClassifier, accuracy
 from ._compat import safe_indexing
@@ -133,7 +134,7 @@ class TunedK(BaseEstimator):
                 raise ValueError("leave-one-out ignores groups; pass a cv such as GroupKFold()")
             yield model, None, y
             return
-        X = X if hasattr(X, "shape") or self.metric == "levenshtein" else np.asarray(X)
+        X = X if hasattr(X, "shape") or self.metric in STRING_METRICS else np.asarray(X)
         for train, test in check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y, groups):
             known = safe_indexing(X, train, axis=1) if self.metric == "precomputed" else X
             with config_context(skip_parameter_validation=True):  # `model` has passed it.

@@ -8,15 +8,19 @@ from sklearn.neighbors import BallTree, KDTree
 
 from .._data.numbers import number_rows
 from .._data.table import Array
+from .._metrics.sparse import SPARSE_METRICS
+
+# For `validate_data`. The index converts sparse rows and looks for NaN and infinity itself.
+AS_GIVEN = {"accept_sparse": True, "ensure_all_finite": False}
 
 
-def is_dense(X: Any) -> bool:
+def can_index(X: Any, metric: object) -> bool:
     if type(X) is np.ndarray:
         return True
-    if sparse.issparse(X) or isinstance(X, BallTree | KDTree):
-        return False
     # pandas offers this accessor only if every column is sparse. A column may have its name.
-    return not hasattr(getattr(X, "sparse", None), "to_coo")
+    if sparse.issparse(X) or hasattr(getattr(X, "sparse", None), "to_coo"):
+        return metric in SPARSE_METRICS
+    return not isinstance(X, BallTree | KDTree)
 
 
 def is_plain(values: Any, ndim: int, kinds: str) -> bool:
@@ -27,6 +31,8 @@ def is_plain(values: Any, ndim: int, kinds: str) -> bool:
 
 def faithful(X: Any, rows: Array) -> Array:
     """Return the rows converted from X, unless that dropped a mask or rounded huge integers."""
+    if type(rows) is not np.ndarray and sparse.issparse(rows):
+        return rows
     huge = rows is not X and rows.dtype == np.float64 and max(rows.max(), -rows.min()) >= 2**53
     return number_rows(X, "X").array if huge or isinstance(X, np.ma.MaskedArray) else rows
 

@@ -233,8 +233,7 @@ def test_radius_neighbors_come_in_row_order_unless_sorted():
 @pytest.mark.parametrize(
     ("settings", "train", "test"),
     [
-        ({}, sparse.csr_array(X), sparse.csr_array(QUERIES)),
-        ({}, X, sparse.csr_array(QUERIES)),
+        ({"metric": lambda a, b: abs(a - b).sum()}, sparse.csr_array(X), sparse.csr_array(X[:2])),
         ({"metric": "precomputed"}, cdist(X, X), cdist(QUERIES, X)),
         ({"metric": "nan_euclidean"}, np.where(X > 2, np.nan, X), QUERIES),
         (
@@ -255,9 +254,9 @@ def test_a_tree_refuses_sparse_queries_as_the_parents_does():
         ours.NearestNeighbors(algorithm="kd_tree").fit(X).kneighbors(sparse.csr_array(QUERIES))
 
 
-def test_a_refit_on_sparse_rows_drops_the_index():
-    model = ours.NearestNeighbors().fit(X).fit(sparse.csr_array(QUERIES))
-    assert model.index_ is None
+def test_sparse_rows_get_no_tree():
+    with pytest.warns(UserWarning, match="cannot use tree with sparse input"):
+        model = ours.NearestNeighbors(algorithm="kd_tree").fit(X).fit(sparse.csr_array(QUERIES))
     assert model.kneighbors(QUERIES)[1][:, 0].tolist() == list(range(len(QUERIES)))
 
 
@@ -496,11 +495,12 @@ def test_smote_takes_our_nearest_neighbors():
     assert_array_equal(*(sampler.fit_resample(X, Y == 0)[0] for sampler in samplers))
 
 
-def test_a_sparse_frame_goes_to_the_parent():
+def test_a_sparse_frame_is_indexed_as_sparse():
     frame = pd.DataFrame(X).astype(pd.SparseDtype(float, 0))
     assert_array_equal(*(m.fit(frame, Y).predict(QUERIES) for m in both("KNeighborsClassifier")))
+    assert sparse.issparse(ours.NearestNeighbors().fit(frame).index_.data)
     dense = pd.DataFrame(X, columns=["sparse", "b", "c", "d"])
-    assert ours.NearestNeighbors().fit(dense).index_ is not None
+    assert ours.NearestNeighbors(metric="canberra").fit(dense).index_ is not None
 
 
 def test_a_refit_on_an_array_forgets_the_frame():

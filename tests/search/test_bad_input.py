@@ -194,11 +194,6 @@ def test_a_distance_that_overflows_is_an_error(level, metric, value):
         Index(np.full((3, 9), value), metric).query(np.full(9, -value))
 
 
-def test_sparse_matrices_are_refused_with_a_hint():
-    with pytest.raises(TypeError, match="toarray"):
-        Index(pytest.importorskip("scipy.sparse").csr_array(DATA))
-
-
 def test_knearest_takes_one_row():
     with pytest.raises(ValueError, match="vec"):
         knearest(DATA, DATA, 1)

@@ -34,7 +34,7 @@ def test_aliases(rng, alias, metric):
     oracle.check_nearest(search(data, data, 3, alias), true_keys(data, data, metric), 3)
 
 
-@pytest.mark.parametrize("metric", sorted(oracle.FORMULAS.keys() - {"inner_product"}))
+@pytest.mark.parametrize("metric", sorted(oracle.FORMULAS.keys() - {"inner_product", "trigram"}))
 def test_a_row_is_at_exactly_zero_from_its_copy(level, rng, metric):
     data = awkward.rows_for(rng, metric, "normal", 100, 20)
     for index in each_index(data, metric, **awkward.params_for(rng, metric, 20)):

@@ -155,7 +155,7 @@ HEADER = {
 def test_documented_layout_opens_unless_newer(path):
     forge(path, HEADER, rows=struct.pack("<2d", 3, 4))
     assert fastknn.load(path).data.tolist() == [[3], [4]]
-    forge(path, HEADER, version=2)
+    forge(path, HEADER, version=3)
     with pytest.raises(ValueError, match="newer fastknn"):
         fastknn.load(path)
 

@@ -137,6 +137,8 @@ def rows_for(rng, metric, kind, n, d, largest=None):
     """Rows that the metric accepts, scaled if asked so that the largest cell is `largest`."""
     if metric == "levenshtein":
         return strings(rng, n, longest=d)
+    if metric == "trigram":
+        return [text.replace("b", " ").replace("μ", "-Σ1") for text in strings(rng, n, longest=d)]
     rows = KINDS[kind](rng, n, 2 if metric in ("haversine", "geo") else d)
     if metric == "hamming_packed":
         return np.fmod(np.abs(rows * 37), 256).astype(np.uint8)

@@ -4,6 +4,8 @@ A table of *keys* has a line for each query and a column for each row. Smaller i
 similarity is negated, and a row that is not eligible holds infinity.
 """
 
+from functools import cache
+
 import numpy as np
 from numpy.testing import assert_array_equal
 
@@ -94,6 +96,18 @@ def levenshtein(query, strings):
     return costs[np.arange(len(strings)), lengths]
 
 
+@cache
+def trigrams(text):
+    letters = (each.lower()[0] if each.isalpha() or each.isdecimal() else " " for each in text)
+    words = [f"  {word} " for word in "".join(letters).split()]
+    return {word[at : at + 3] for word in words for at in range(len(word) - 2)}
+
+
+def trigram(query, strings):
+    ours = trigrams(query)
+    return [1 - len(ours & each) / max(len(ours | each), 1) for each in map(trigrams, strings)]
+
+
 FORMULAS = {
     "euclidean": lambda q, x: euclidean(x - q),
     "sqeuclidean": lambda q, x: ordered_sum((x - q) ** 2),
@@ -111,13 +125,15 @@ FORMULAS = {
     "jaccard": jaccard,
     "hamming_packed": differing_bits,
     "levenshtein": levenshtein,
+    "trigram": trigram,
 }
+ON_STRINGS = ("levenshtein", "trigram")
 # For these the formula above fixes the value, but not its last bits.
 ROUNDED = {"cosine", "correlation", "minkowski", "seuclidean", "mahalanobis", "haversine", "geo"}
 
 
 def keys(queries, data, metric="euclidean", **params):
-    if metric != "levenshtein":
+    if metric not in ON_STRINGS:
         queries, data = np.asarray(queries, float), np.asarray(data, float)
     with np.errstate(under="ignore"):
         lines = [FORMULAS[metric](query, data, **params) for query in queries]

@@ -65,7 +65,7 @@ def run_case(number, device):
     sign, self_search = harness.sign_of(metric), rng.random() < 0.15
     n = size(rng, 80) if self_search else size(rng, 40) * size(rng, 100)
     d = size(rng, 200 if n < 300 and not self_search else 24)
-    if metric == "levenshtein":
+    if metric in oracle.ON_STRINGS:
         n = min(n, 100)
     elif n < 200 and not self_search and rng.random() < 0.1:
         d += 127  # enough for a projection

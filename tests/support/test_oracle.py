@@ -50,7 +50,7 @@ def test_rejects_an_ineligible_row_and_a_loose_value():
         oracle.check_close(KEYS[:, :3] * (1 + 1e-10), KEYS[:, :3], "minkowski", 4)
 
 
-@pytest.mark.parametrize("metric", oracle.FORMULAS)
+@pytest.mark.parametrize("metric", sorted(oracle.FORMULAS.keys() - {"trigram"}))
 def test_formulas_agree_with_other_libraries(rng, metric):
     cdist = pytest.importorskip("scipy.spatial.distance").cdist
     kind = "few_values" if metric in ("hamming", "jaccard") else "normal"
@@ -79,6 +79,24 @@ def test_formulas_agree_with_other_libraries(rng, metric):
                 theirs = cdist(rows, rows, metric.replace("manhattan", "cityblock"), **params)
         slack = {"haversine": 1e-7, "geo": 1e-3}.get(metric, 1e-13)
         assert_allclose(oracle.keys(rows, rows, metric, **params), theirs, 1e-12, slack)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "distance"),
+    [  # as printed by `SELECT a <-> b` in PostgreSQL 15, under the locale C.UTF-8
+        ("word", "two words", 0.6363636),
+        ("", "", 1),
+        ("?!", "?!", 1),
+        ("a", "A-a a", 0),
+        ("O'Neil & Sons, Ltd.", "oneil_sons ltd", 0.2777778),
+        ("oneil_sons ltd", "12 Main St", 0.96),
+        ("12 Main St", "main street 12½", 0.375),
+        ("ÉCOLE İzmir", "école izmir", 0),
+        ("ΟΔΟΣ 東京", "οδοσ 東京都", 0.3),
+    ],
+)
+def test_trigram_agrees_with_postgresql(a, b, distance):
+    assert_allclose(oracle.trigram(a, [b]), [distance], 1e-6)
 
 
 def test_the_sum_has_the_promised_order():

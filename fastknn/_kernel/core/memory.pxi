@@ -26,15 +26,19 @@ cdef inline char* align(void* address) noexcept nogil:
     return <char*> address + (-<size_t> address) % CACHE_LINE
 
 
-cdef char* reserve(Buffer* buffer, Py_ssize_t size, bint zeroed) except NULL nogil:
-    """Return at least `size` bytes. A buffer that grows loses its contents, and is `zeroed`."""
+cdef inline char* try_reserve(Buffer* buffer, Py_ssize_t size, bint zeroed) noexcept nogil:
+    """Return at least `size` bytes, or NULL. A buffer that grows is `zeroed`, or holds anything."""
     if buffer.block == NULL or size > buffer.size:
         free(buffer.block)
         buffer.block = calloc(size + CACHE_LINE, 1) if zeroed else malloc(size + CACHE_LINE)
-        if buffer.block == NULL:
-            out_of_memory()
-        buffer.start = align(buffer.block)
+        buffer.start = align(buffer.block) if buffer.block else NULL
         buffer.size = size
+    return buffer.start
+
+
+cdef char* reserve(Buffer* buffer, Py_ssize_t size, bint zeroed) except NULL nogil:
+    if try_reserve(buffer, size, zeroed) == NULL:
+        out_of_memory()
     return buffer.start
 
 

@@ -11,6 +11,7 @@ METHODS = (
     PcaScan("pca_scan"),
     ByteScan("byte_scan"),
     BitScan("bit_scan"),
+    InvertedIndex("inverted_index"),
     TreeSearch("kd_tree", False),
     TreeSearch("ball_tree", True),
     CudaScan("cuda_scan"),

@@ -99,6 +99,8 @@ cdef class Search(Request):
                         (<Searcher> searchers[i]).search(ctx, ctx.collectors, count)
                 for i in range(count):
                     self.finish(ctx, ctx.collectors + i, output)
+        if ctx.state.lacks_memory:
+            out_of_memory()
         self.filter_cost += ctx.filter_cost
         self.n_measured += ctx.n_measured
 

@@ -31,6 +31,7 @@ cdef class MetricState:
     cdef double* spare  # scratch for one padded row, as is the next
     cdef double* second_spare
     cdef double cost  # of one exact distance from this query
+    cdef bint lacks_memory  # set by a `distance` that failed, since it cannot raise
 
     def __cinit__(self, Metric metric):
         cdef Py_ssize_t size = metric.padded + PADDING

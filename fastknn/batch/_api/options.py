@@ -11,7 +11,7 @@ import numpy as np
 from ..._data.arguments import check_integer, check_workers
 from ..._data.tensors import from_tensor
 from ..._metrics.definition import Params
-from ..._metrics.registry import full_name
+from ..._metrics.registry import STRING_METRICS, full_name
 from ..._search.offload import check_device
 from .._readers.base import Reading
 
@@ -97,7 +97,7 @@ class JobOptions:
             header=self.header,
             encoding=codecs.lookup(self.encoding).name,
             decimal=self.decimal,
-            strings=self.metric_name == "levenshtein",
+            strings=self.metric_name in STRING_METRICS,
         )
 
 
