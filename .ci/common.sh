@@ -7,7 +7,7 @@ trap 'rm -rf "$scratch"' EXIT
 
 # The tests of the compiled code. They switch level in-process, so an emulator sees them all.
 kernel_tests=(
-    tests/kernel/test_{bounds,exactness,one_pass,quantizers,trees,stress}.py
+    tests/kernel/test_{bounds,exactness,one_pass,quantizers,self_search,trees,stress}.py
     tests/search/test_{filters,add}.py tests/vote/test_vote.py
 )
 

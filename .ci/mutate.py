@@ -52,6 +52,9 @@ FAULTS = {
     "gpu-clamped-products": ("cuda_scan", r"elif (widest == WIDEST_COORDINATE)", "False"),
     "gpu-speculation": ("cuda_scan", r">= (self.cutoff\(collector.threshold\))", "-INFINITY"),
     "gpu-withdrawal": ("cuda_scan", r"size \+= (not first_id.*)", "True"),
+    "pair-slack": ("pairs", r"bound - (candidates\.slack)", "0"),
+    "pair-speculation": ("graph", r"return (-INFINITY < .*)", "True"),
+    "pair-overflow": ("graph", r"\.reach = (min\(.*)", "self.vertices[row].reach"),
     "tie-rule": ("select", r"\((id < other_id)\)", "id > other_id"),
     "tie-order": ("select", r"& (is_less_long\(.*?\))", "is_less_long(other_ids, ids)"),
 }

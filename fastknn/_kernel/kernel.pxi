@@ -12,6 +12,7 @@ from libc.math cimport (
     INFINITY, M_PI, NAN, asin, ceil, cos, fabs, fabsf, frexp, ldexp, log, nextafter, pow, sin,
     sqrt, sqrtf,
 )
+from libc.math cimport nextafterf
 from libc.stdint cimport (
     INT64_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 )
@@ -96,6 +97,8 @@ include "methods/quantized/linear_algebra.pxi"
 include "methods/quantized/pca.pxi"
 include "methods/quantized/bytes.pxi"
 include "methods/quantized/bits.pxi"
+include "methods/quantized/graph.pxi"
+include "methods/quantized/pairs.pxi"
 include "methods/sparse/postings.pxi"
 include "methods/sparse/scores.pxi"
 include "methods/sparse/searcher.pxi"

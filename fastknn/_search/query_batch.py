@@ -16,6 +16,7 @@ from .._util.progress import progress_bar
 from .._util.threads import parallel_for, run_blocks, threads_for
 from .dataset import TYPICAL_K, Dataset, Workload
 from .selector import RowSelector
+from .self_search import paired_plan
 from .threaded import Result, run_search
 
 FEWEST_TO_SORT = 1024  # queries, for the order in which they are searched to matter
@@ -199,6 +200,9 @@ class QueryBatch:
         query_ids: Ints | None,
     ) -> list[Result]:
         plan, count = self._plan, self._count(query_ids)
+        if plan.searchers and count == self.n_rows:
+            plan = paired_plan(plan, search, self.workers, self._shows_progress)
+            search.answer_from(plan)
         if plan.searchers and count >= FEWEST_TO_SORT:
             threads = partial(parallel_for, workers=self.workers)
             order = plan.searchers[0].query_order(plan.metric, self._queries, query_ids, threads)

@@ -116,6 +116,7 @@ def test_a_forked_child_can_search():
 
 LONG_CALLS = {
     "quantized": "index.query(many, 10)",
+    "pairs": "fastknn.search(np.vstack([data, 1 - data, data[:, ::-1]]), k=5)",
     "radius": "index.query_radius(many, 0.1)",
     "tree": "fastknn.search(data[:20_000], many, algorithm='kd_tree')",
     "scan": "fastknn.search(data, many, metric='minkowski', p=0.3)",

@@ -10,6 +10,7 @@ import oracle
 
 import fastknn
 from fastknn._kernel import kernel, use_level
+from fastknn._search import self_search
 from fastknn._util import threads
 
 ALGORITHMS = ["auto", "brute", "kd_tree", "ball_tree"]
@@ -60,6 +61,12 @@ def each_index(data, metric="euclidean", **params):
 def eager_threads():
     """Inside this, even the smallest job is cut into blocks and spread over the workers."""
     return mock.patch.multiple(threads, COST_PER_THREAD=1, SHORTEST_BLOCK=1)
+
+
+def eager_pairs():
+    """Inside this, a quantized scan sweeps each pair of even the smallest self-search once."""
+    limits = {"FEWEST_ROWS": 0, "ROW_COST": -np.inf, "MOST_SPARE_ROOM": np.inf}
+    return mock.patch.multiple(self_search, ROWS_PER_SAMPLE_ROW=8, **limits)
 
 
 def sign_of(metric):

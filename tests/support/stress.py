@@ -85,6 +85,8 @@ def run_case(number, device):
         if rng.random() < 0.2:
             options["workers"] = rng.integers(1, 5)
             stack.enter_context(harness.eager_threads())
+        if self_search and number % 2:
+            stack.enter_context(harness.eager_pairs())
         index = build(rng, data, metric, algorithm, params | {"device": device})
         if n_eligible := np.isfinite(table).sum(axis=1).min():
             k = size(rng, n_eligible)
