@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _EXAMPLES = """\
 examples:
   fastknn search items.parquet wanted.parquet -k 10 --id sku -o nearest.parquet
+  fastknn search stores.csv customers.csv --metric geo --id store --query-id customer \\
+      --keep name --radius 5 -k 3
   fastknn search vectors.npy -k 5 --metric cosine --memory 1GB -o graph.csv
   fastknn classify train.csv test.csv --label species -k 3
   fastknn regress sold.csv for_sale.csv --target price -k 5

@@ -11,7 +11,7 @@ import pyarrow as pa
 from ..._config import __version__
 from ..._data.arguments import check_workers
 from ..._metrics.definition import Definition
-from ..._metrics.registry import METRICS
+from ..._metrics.registry import METRICS, PLACE_METRICS
 from ..._search.dataset import Dataset, Settings
 from ..._search.offload import check_device
 from ..._util.progress import progress_bar
@@ -52,7 +52,7 @@ def run_job(
         raise ValueError("a shard needs an output file (-o), beside which it leaves its parts")
     if options.query_id is not None and files[1] is None:
         raise ValueError("--query-id names a column of the second file; with one file, use --id")
-    selections = select(inputs, reading, coordinates=options.metric_name == "haversine")
+    selections = select(inputs, reading, coordinates=options.metric_name in PLACE_METRICS)
     output.check(inputs)
     # Arrow's version counts because it decides where pieces end.
     settings = __version__, pa.__version__, options.identity, reading, choices, output.verbatim
