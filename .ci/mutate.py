@@ -32,6 +32,9 @@ FAULTS = {
     "weights-error": ("minkowski", r"return error \+ (8 \* UNIT_ROUNDOFF)", "0"),
     "mahalanobis-error": ("minkowski", r"error = (self\.rounding\(state\.spare\))", "0"),
     "haversine-error": ("rounding", rf"SPHERE_ERROR = ({NUMBER})", "0"),
+    "missing-points": ("missing_scan", r"slack = (POINT_ERROR)", "0"),
+    "missing-sums": ("missing_scan", r"\(1 \+ (summing_error\(n_columns\))", "0"),
+    "missing-underflow": ("missing_scan", r"farthest \+ (MISSING_UNDERFLOW_SLACK)", "0"),
     "scan-speculation": (
         "quantized/searcher",
         r"if (collectors\[i\]\.is_speculative) and",

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from ._data.arguments import check_integer
@@ -56,7 +57,8 @@ def knn(
 
     Returns:
         An array of labels, or with `prob` the named tuple `(labels, prob)`. When `l > 0` the labels
-        have dtype object, and doubt is None.
+        have dtype object, and doubt is None. So they do if some query, under a metric that allows
+        gaps, shares no column with any row: it is doubt, and its `prob` is NaN.
     """
     _refuse_none(test)
     options = Options(mask, groups, query_groups, workers, progress)
@@ -149,7 +151,18 @@ def _classify(
     if batch.n_queries:
         warn_if_short(k, batch.n_eligible, stacklevel=3)
     k = min(k, batch.n_rows)
-    rule = Rule(k, batch.dataset.definition.tie_power, seed, min(l, k + 1), use_all, knn1=knn1)
+    definition = batch.dataset.definition
+    rule = Rule(
+        k,
+        definition.tie_power,
+        seed,
+        min(l, k + 1),
+        use_all,
+        knn1=knn1,
+        allows_gaps=definition.allows_gaps,
+    )
     outcome = vote(batch, rule, labels.codes_of)
-    winners = labels.take(outcome.row_ids)
-    return Prediction(with_doubt(winners, outcome.doubt) if l else winners, outcome.prob)
+    if l or (rule.allows_gaps and outcome.doubt.any()):
+        winners = labels.take(np.maximum(outcome.row_ids, 0))
+        return Prediction(with_doubt(winners, outcome.doubt), outcome.prob)
+    return Prediction(labels.take(outcome.row_ids), outcome.prob)

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ._data.arguments import check_integer, check_radius
+from ._data.mixed import decode, schema_from_json, schema_to_json
 from ._data.results import Neighbors, RadiusNeighbors, negate
 from ._data.sparse_rows import SparseRows
 from ._data.table import Array, Table
@@ -26,7 +27,7 @@ class Index:
         copy: False uses a suitable array or memory map in place; it must then not change.
         similarity: True if a callable gives larger values for nearer rows.
         device: "cuda", or one such as "cuda:1", filters on a GPU. It changes only the time.
-        **metric_params: `p` and `w`, `V` or `VI`; or keywords for the callable.
+        **metric_params: `p` and `w`, `V`, `VI` or `ranges`; or keywords for the callable.
     """
 
     __module__ = "fastknn"  # the name that pickles hold
@@ -79,7 +80,7 @@ class Index:
         if isinstance(table.array, SparseRows):
             return table.array.to_csr(table.dtype)
         if converted is None or converted[0] is not table:
-            self._converted = converted = table, table.array.astype(table.dtype, copy=False)
+            self._converted = converted = table, decode(table)
         view = converted[1].view()
         view.flags.writeable = False
         return view
@@ -188,7 +189,7 @@ class Index:
         table = self._dataset.table
         dtype = table.dtype.name if table.is_numeric else None
         rows = self.data if isinstance(table.array, SparseRows) else table.array
-        return rows, self.settings | {"dtype": dtype}
+        return rows, self.settings | {"dtype": dtype} | schema_to_json(table)
 
 
 def load(path: str | os.PathLike[str], *, mmap: bool = False, device: str | None = None) -> Index:
@@ -207,7 +208,8 @@ def _restore(rows: Array, saved: dict[str, Any], device: str | None = None) -> D
         saved["metric"], saved["params"], saved["algorithm"], saved["similarity"], device
     )
     dtype = np.dtype(saved.get("dtype") or rows.dtype)
-    dataset = Dataset(rows, settings, saved_as=Table(rows, saved["columns"], dtype=dtype))
+    table = Table(rows, saved["columns"], dtype=dtype, schema=schema_from_json(saved))
+    dataset = Dataset(rows, settings, saved_as=table)
     dataset.build()
     return dataset
 

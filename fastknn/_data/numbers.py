@@ -9,6 +9,7 @@ import numpy as np
 
 from .compressed import check_structure
 from .table import (
+    GAP_HINT,
     Array,
     Names,
     Table,
@@ -36,6 +37,13 @@ def number_rows(
 
     `positions` finds the columns that a metric knows by name, however each side spells them.
     """
+    return storable_rows(shaped_rows(values, name, like, positions), name)
+
+
+def shaped_rows(
+    values: Any, name: str, like: Table | None, positions: Positions | None = None
+) -> Table:
+    """A table with the data's columns in the data's order, and its cells as they were given."""
     columns = column_names(values)
     array = _to_array(values, name, columns)
     n_columns = like.n_columns if like else 1
@@ -61,6 +69,12 @@ def number_rows(
     if not 0 < array.shape[1] <= MOST_COLUMNS:
         raise ValueError(f"{name} must have 1 to {MOST_COLUMNS:,} columns, not {array.shape[1]:,}")
     check_row_count(len(array), name)
+    return Table(array, columns, is_bare_row)
+
+
+def storable_rows(table: Table, name: str) -> Table:
+    """A table from `shaped_rows`, with its cells as the kernel reads them."""
+    array, columns, is_bare_row = table[:3]
     dtype = array.dtype
     if not (dtype in KERNEL_DTYPES and array.flags.c_contiguous and array.flags.aligned):
         array = _storable(Table(array, columns), name)
@@ -162,7 +176,8 @@ def _from_objects(table: Table, name: str) -> Array:
         first = array.flat[np.argmax(bad)]
         is_gap = type(first).__name__ in ("NoneType", "NAType", "MaskedConstant")
         error = None if is_gap else TypeError
-        refuse_cell(table, np.argmax(bad), name, "every cell must be a real number", error)
+        reason = "every cell must be a real number" + (f"; {GAP_HINT}" if is_gap else "")
+        refuse_cell(table, np.argmax(bad), name, reason, error)
     try:
         floats = array.astype(np.float64)
     except OverflowError:

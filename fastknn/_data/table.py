@@ -17,6 +17,17 @@ Names = list[Hashable] | None
 
 MOST_ROWS = 2**31 - 1
 
+GAP_HINT = "for rows with gaps, use metric 'nan_euclidean' or 'gower'"
+
+
+class Column(NamedTuple):
+    """How the values in one column of a mixed table became numbers."""
+
+    kind: str  # of the values, as `cells.py` names it
+    codes: dict[str | float, int] | None = None  # of its categories, from 0 in this order
+    is_ordered: bool = False  # so that a code is a rank
+    origin: int = 0  # from which its dates count, in microseconds since 1970
+
 
 class Table(NamedTuple):
     """Rows as the kernel reads them: 2-D float64, float32 or uint8, 1-D objects, or SparseRows."""
@@ -25,6 +36,7 @@ class Table(NamedTuple):
     columns: Names = None
     is_bare_row: bool = False  # given as one row, not as a table of one
     dtype: DType = np.dtype(object)  # in which the rows were given
+    schema: list[Column] | None = None  # if some column does not hold plain numbers
 
     @property
     def n_columns(self) -> int:

@@ -62,6 +62,19 @@ class Haversine(Metric):
 class Geo(Haversine): ...
 
 @disjoint_base
+class IncompleteMetric(Metric):
+    def __init__(
+        self, n_columns: int, weights: _Array, largest_cells: _Array, passes: float
+    ) -> None: ...
+
+@disjoint_base
+class NanEuclidean(IncompleteMetric):
+    def __init__(self, n_columns: int, is_squared: bool) -> None: ...
+
+class Gower(IncompleteMetric):
+    def __init__(self, n_columns: int, weights: _Array, ranges: _Array) -> None: ...
+
+@disjoint_base
 class Levenshtein(Metric):
     def __init__(self, typical_length: float) -> None: ...
 

@@ -23,3 +23,5 @@ class Definition(NamedTuple):
     is_similarity: bool = False
     is_compiled: bool = True
     holds_gil: bool = False
+    allows_gaps: bool = False  # then a pair with no column in common is at infinity
+    defaults: Callable[[Table], Params] | None = None  # from the rows, for parameters not given

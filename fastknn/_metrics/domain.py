@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from .._data.table import Table, refuse_cell
+from .._data.table import GAP_HINT, Table, refuse_cell
 from .._kernel import kernel
 from .._util.threads import parallel_for
 
@@ -31,7 +31,8 @@ def validate(
 
 def _refuse(metric: kernel.Metric, table: Table, name: str) -> NoReturn:
     index = metric.first_invalid(kernel.Matrix(table.array), 0, len(table.array))
-    is_finite = np.isfinite(table.cell(index))
+    if np.isnan(value := table.cell(index)):
+        refuse_cell(table, index, name, f"NaN has no distance; {GAP_HINT}")
     refuse_cell(
-        table, index, name, metric.domain if is_finite else "NaN and infinity have no distance"
+        table, index, name, "infinity has no distance" if np.isinf(value) else metric.domain
     )

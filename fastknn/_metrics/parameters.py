@@ -41,6 +41,8 @@ def check_params(definition: Definition, params: Params, data: Table, data_name:
     if definition.estimate and not given:
         validate(kernel.Metric(data.array.shape[1]), data, data_name, None)  # to name a bad cell
         given = definition.estimate(lambda: [data.array])
+    if definition.defaults:
+        given = {**definition.defaults(data), **given}
     return {name: _check_param(name, value, data) for name, value in given.items()}
 
 
@@ -51,7 +53,7 @@ def _check_param(name: str, value: Any, data: Table) -> float | Floats:
     array, n_columns = np.array(from_tensor(value)), data.n_columns
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be numeric, not {value!r:.60}")
-    shape = {"p": (), "VI": (n_columns, n_columns)}.get(name, (n_columns,))
+    shape = {"p": (), "squared": (), "VI": (n_columns, n_columns)}.get(name, (n_columns,))
     if array.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
     if hasattr(value, "iloc"):  # labelled by column, as from DataFrame.var or cov
@@ -64,8 +66,8 @@ def _check_param(name: str, value: Any, data: Table) -> float | Floats:
         return float(array)
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite")
-    if name == "w" and (array < 0).any():
-        raise ValueError(f"w is negative for column {np.argmax(array < 0)}")
+    if name in ("w", "ranges") and (array < 0).any():
+        raise ValueError(f"{name} is negative for column {np.argmax(array < 0)}")
     if name == "V" and (array <= 0).any():
         raise ValueError(f"V must be positive, but is zero or less for column {np.argmin(array)}")
     array.flags.writeable = False

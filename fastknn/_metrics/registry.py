@@ -5,12 +5,14 @@ from functools import partial
 
 import numpy as np
 
+from .._data.mixed import read_incomplete, read_mixed
 from .._data.objects import read_numbers, read_strings
 from .._data.table import Array, Table
 from .._kernel import kernel
 from . import algebra
 from .covariance import estimate_inverse_covariance, estimate_variances
 from .definition import Definition
+from .gower import build_gower, measure_ranges
 
 
 def _origin(data: Table) -> Array:
@@ -89,6 +91,19 @@ METRICS = {
     "hamming": Definition(lambda data: kernel.Hamming(data.n_columns)),
     "jaccard": Definition(lambda data: kernel.Jaccard(data.n_columns)),
     "hamming_packed": Definition(lambda data: kernel.PackedHamming(data.n_columns)),
+    "nan_euclidean": Definition(
+        lambda data, squared=False: kernel.NanEuclidean(data.n_columns, bool(squared)),
+        params=("squared",),
+        convert=read_incomplete,
+        allows_gaps=True,
+    ),
+    "gower": Definition(
+        build_gower,
+        params=("w", "ranges"),
+        convert=read_mixed,
+        allows_gaps=True,
+        defaults=measure_ranges,
+    ),
     "levenshtein": Definition(
         lambda data: kernel.Levenshtein(data.typical_length()), convert=read_strings
     ),

@@ -100,7 +100,7 @@ class Dataset:
         self.most_queries = 0.0  # that the plan is good for; infinite once it is final
         self._locks: dict[int, threading.Lock] = {}
         self.offload: Offload | None = None
-        self.allows_direct = True
+        self.allows_direct = table.schema is None  # or the kernel would take values for codes
         if settings.device is not None:
             self.use_device(settings.device)
 
@@ -113,15 +113,17 @@ class Dataset:
         return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def read(self, rows: Any, name: str, workers: int | None) -> tuple[Table, kernel.Matrix]:
-        """Convert and check queries or new rows."""
-        return validate(self.metric, self.definition.convert(rows, name, self.table), name, workers)
+        """Convert and check queries or new rows. A Table has been converted already."""
+        table = rows if type(rows) is Table else self.definition.convert(rows, name, self.table)
+        return validate(self.metric, table, name, workers)
 
     def use_device(self, device: object) -> None:
         """From now on, give this GPU the jobs that suit it. None is the CPU alone."""
         name = check_device(device)
         if name != (self.offload and self.offload.card.name):
             self.offload = Offload(name, self.metric) if name else None
-            self.allows_direct = not (self.offload and self.offload.takes_every_job)
+            is_on_card = self.offload and self.offload.takes_every_job
+            self.allows_direct = not (is_on_card or self.table.schema)
 
     def build(self) -> None:
         """Make the final plan, if that has not been done."""
@@ -170,11 +172,11 @@ class Dataset:
 
     def add(self, rows: Any) -> None:
         """Append rows. If it fails, nothing changes."""
-        new = self.read(rows, "rows", None)[0]
-        if not len(new.array):
-            return
         self.build()
         with self._lock:
+            new = self.read(rows, "rows", None)[0]  # under the lock, as it numbers new categories
+            if not len(new.array):
+                return
             storage, start, stop = self._storage, len(self), len(self) + len(new.array)
             check_row_count(stop, "the index")
             dtype = dtype_for(storage.dtype, new.array)
@@ -189,7 +191,7 @@ class Dataset:
             matrix, load = kernel.Matrix(storage[:stop]), Workload(_many_queries(stop - start))
             searchers.append(self._best_searcher(matrix, np.arange(start, stop, dtype="i4"), load))
             dtype = dtype_for(self.table.dtype, new.array, new.dtype)
-            self.table = self.table._replace(array=matrix.array, dtype=dtype)
+            self.table = self.table._replace(array=matrix.array, dtype=dtype, schema=new.schema)
             self._storage, self._large_k_plan = storage, None
             self.plan = kernel.Plan(self.metric, matrix, searchers)
 

@@ -100,4 +100,6 @@ def vote(
         overflow = Overflow(*map(np.concatenate, zip(*overflows, strict=True)))
         for query_ids, tally in count_overflow(overflow, codes_of, weigh):
             elect(query_ids, tally)
+    if rule.allows_gaps:
+        outcome.doubt[outcome.row_ids < 0] = True
     return outcome

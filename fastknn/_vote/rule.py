@@ -48,6 +48,13 @@ class Voters(NamedTuple):
         offsets = np.arange(0, row_ids.size + 1, row_ids.shape[1], dtype=np.int64)
         return cls(np.asarray(keys, float).ravel(), np.asarray(row_ids, np.int64).ravel(), offsets)
 
+    def without_infinite(self) -> "Voters":
+        is_finite = self.keys < np.inf
+        if is_finite.all():
+            return self
+        offsets = np.concatenate(([0], np.cumsum(is_finite)))[self.offsets]
+        return Voters(self.keys[is_finite], self.row_ids[is_finite], offsets)
+
 
 CodesOf = Callable[[Ints], Codes]
 Weigh = Callable[[Voters], Floats]
@@ -109,6 +116,7 @@ class Rule(NamedTuple):
     use_all: bool = True
     random_ties: bool = True  # Otherwise the lowest code wins a tied vote.
     knn1: bool = False  # R's `knn1` has no d(2k - 1) term, so its tolerance counts at k=1.
+    allows_gaps: bool = False  # A row at infinity shares no column with the query, and has no vote.
 
     @property
     def capacity(self) -> int:
@@ -129,7 +137,10 @@ class Rule(NamedTuple):
         An overflowing query gets no voters.
         """
         if self.tie_power is None:
-            return Voters.from_table(keys, row_ids), None, None
+            everyone = Voters.from_table(keys, row_ids)
+            return everyone.without_infinite() if self.allows_gaps else everyone, None, None
+        if self.allows_gaps:
+            row_ids = np.where(keys < np.inf, row_ids, -1)
         if keys.shape != row_ids.shape or keys.shape[1] < 2 * self.k:
             raise ValueError(f"keys and row ids need one shape, with {2 * self.k} columns or more")
         rounding = 1 + _on_keys(ROUNDING_TOLERANCE, self.tie_power)

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from .._data.factorize import Codes, factorize
-from .._data.table import Floats, Ints
+from .._data.table import Floats, Ints, Table
 from .._kernel.tally import withdraw
 from .._search.query_batch import Options, QueryBatch
 from .rule import CodesOf, Overflow, Tally, Voters, Weigh, count
@@ -53,6 +53,11 @@ def voter_runs(
             start += length
 
 
+def _batch_of(batch: QueryBatch, query_ids: Ints, options: Options) -> QueryBatch:
+    """Some of a batch's queries. They go as a Table, or codes would be taken for categories."""
+    return QueryBatch(batch.dataset, Table(batch.queries[query_ids]), options)
+
+
 class SharedSearches:
     """Overflowing queries, sorted so that equal ones share one search and one count.
 
@@ -85,7 +90,7 @@ class SharedSearches:
         batch, ids = self.batch, self.leaders
         if self.withdraws:
             options = Options(batch.selector.mask, workers=batch.workers)
-            batch, ids = QueryBatch(batch.dataset, batch.queries[ids], options), np.arange(len(ids))
+            batch, ids = _batch_of(batch, ids, options), np.arange(len(ids))
         # Weights need the order. It also spares each member of a large search a sort when it draws.
         ordered = self.weigh is not None or len(self.query_ids) > 8 * len(ids)
         for run, voters in voter_runs(batch, ids, self.radius, ordered):
@@ -126,12 +131,12 @@ class SharedSearches:
     def _count_in_parts(self, run: slice) -> Iterator[tuple[Ints, Tally]]:
         """Count one search whose voters are too many to hold, MAX_VOTERS rows at a time."""
         batch, kept = self.batch, self.batch.selector.mask
-        query, all_codes = batch.queries[self.leaders[run]], self.codes_of(np.arange(batch.n_rows))
+        all_codes = self.codes_of(np.arange(batch.n_rows))
 
         def count_part(start: int, members: slice) -> Tally:
             part, mask = slice(start, start + MAX_VOTERS), np.zeros(batch.n_rows, bool)
             mask[part] = True if kept is None else kept[part]
-            masked = QueryBatch(batch.dataset, query, Options(mask, workers=batch.workers))
+            masked = _batch_of(batch, self.leaders[run], Options(mask, workers=batch.workers))
             voters = voters_within(masked, np.arange(1), self.radius[run], ordered=False)
             codes = all_codes[voters.row_ids]
             shared = count(voters, codes, self.floor[run], None)

@@ -12,9 +12,14 @@ from .._metrics.registry import METRICS, STRING_METRICS, full_name
 from .._search.dataset import Settings
 
 # scikit-learn lacks these.
-OWN_METRICS = (*STRING_METRICS, "hamming_packed", "jensenshannon", "geo")
-_PARENT_METRICS = ("precomputed", "nan_euclidean")  # The index lacks these.
-_PARAMETERS = {"minkowski": {"p", "w"}, "seuclidean": {"V"}, "mahalanobis": {"V", "VI"}}
+OWN_METRICS = (*STRING_METRICS, "hamming_packed", "jensenshannon", "geo", "gower")
+_PARAMETERS = {
+    "minkowski": {"p", "w"},
+    "seuclidean": {"V"},
+    "mahalanobis": {"V", "VI"},
+    "gower": {"w", "ranges"},
+    "nan_euclidean": {"squared", "missing_values", "copy"},
+}
 _ALIASES = {"sokalmichener": "rogerstanimoto"}  # SciPy 1.17 knows it only by the second name.
 
 
@@ -27,13 +32,15 @@ def index_arguments(
         metric = params.pop("func", None)
     if callable(metric):  # Its keywords are bound here, as they may clash with the index's own.
         return Settings(partial(metric, **params) if params else metric)
-    if not isinstance(metric, str) or metric in _PARENT_METRICS:
+    if not isinstance(metric, str) or metric == "precomputed":
         return None
 
     name = full_name(_ALIASES.get(metric, metric))
     params = {key: from_tensor(value) for key, value in params.items() if value is not None}
     if not params.keys() <= _PARAMETERS.get(name, set()):
         return None
+    if name == "nan_euclidean":  # The estimator applies `missing_values`, and we change no input.
+        params = {key: params[key] for key in params.keys() & {"squared"}}
     if metric == "minkowski":  # scikit-learn does not pass `p` on to the alias "p".
         params.setdefault("p", p)
         if _is_refused_minkowski(params, algorithm):

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 from .._data.factorize import Codes, example_rows, factorize
 from .._data.table import Array, Floats, Ints, column_names
 from .._data.tensors import from_tensor
-from .._metrics.registry import PLACE_METRICS, STRING_METRICS, coordinate_positions
+from .._metrics.registry import METRICS, PLACE_METRICS, STRING_METRICS, coordinate_positions
 from .._search.dataset import Dataset, Settings
 from .._search.offload import check_device
 from .._search.query_batch import Options, QueryBatch, nearest
@@ -27,8 +27,10 @@ from .._vote.ties import voter_runs, voters_within
 from ..index import Index
 from ._arguments import OWN_METRICS, index_arguments
 from ._compat import Adapter, NeighborsBase, training_rows
-from ._validation import AS_GIVEN, as_strings, can_index, faithful, is_plain
+from ._validation import AS_GIVEN, as_strings, can_index, faithful, is_plain, with_nan
 from ._weights import ragged
+
+_GAP_METRICS = tuple(name for name, each in METRICS.items() if each.allows_gaps)
 
 
 class Searched(NamedTuple):
@@ -75,7 +77,7 @@ class Indexed(Adapter):
         if arguments is not None and can_index(X, arguments.metric):
             self._fit_index(*self._validate_training(X, y), arguments._replace(device=self.device))
         elif self.metric in OWN_METRICS:
-            raise ValueError(f"metric={self.metric!r} takes dense input and no metric_params")
+            raise ValueError(f"metric={self.metric!r} takes dense input, and no such metric_params")
         else:
             self._fit_parent(X, y)
         if y is not None and not is_classifier(self):  # The parent keeps the caller's own array.
@@ -135,6 +137,11 @@ class Indexed(Adapter):
                 y = validate_data(self, y=y, multi_output=True)
                 check_consistent_length(rows, y)
             return rows, y
+        if self.metric == "gower":  # The index reads the columns, each in its own type.
+            if is_supervised:
+                y = validate_data(self, y=y, multi_output=True)
+                check_consistent_length(X, y)
+            return validate_data(self, X, skip_check_array=True), y
         if is_plain(X, 2, "fiub") and (
             not is_supervised or (is_plain(y, 1, "iub") and len(y) == len(X))
         ):
@@ -144,7 +151,15 @@ class Indexed(Adapter):
             rows, y = validate_data(self, X, y, multi_output=True, **AS_GIVEN)
         else:
             rows = validate_data(self, X, **AS_GIVEN)
-        return faithful(X, rows), y
+        return self._faithful(X, rows), y
+
+    def _faithful(self, X: Any, rows: Array) -> Any:
+        if self.metric == "nan_euclidean":
+            return with_nan(X, rows, (self.metric_params or {}).get("missing_values"))
+        return faithful(X, rows)
+
+    def _allows_gaps(self) -> bool:
+        return self.metric in _GAP_METRICS
 
     def _validate_queries(self, X: Any) -> Any:
         if X is None:
@@ -154,7 +169,11 @@ class Indexed(Adapter):
         X = from_tensor(X)
         if self.effective_metric_ in PLACE_METRICS and coordinate_positions(column_names(X) or ()):
             return X  # The index takes its columns by name, however they are spelled.
-        rows = faithful(X, self._as_rows(X))
+        if self.effective_metric_ == "gower":
+            if len(getattr(X, "shape", None) or np.array(X, object).shape) != 2:
+                raise ValueError("X must be a table of rows and columns, even for one row")
+            return validate_data(self, X, reset=False, skip_check_array=True)
+        rows = self._faithful(X, self._as_rows(X))
         return rows[:, ::-1] if self._is_longitude_first else rows
 
     def _as_rows(self, X: Any) -> Any:
@@ -191,7 +210,9 @@ class Indexed(Adapter):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string = self.metric in STRING_METRICS
+        tags.input_tags.string = self.metric in (*STRING_METRICS, "gower")
+        tags.input_tags.categorical = self.metric == "gower"
+        tags.input_tags.allow_nan |= self._allows_gaps()
         tags.input_tags.sparse &= self.metric not in OWN_METRICS
         return tags
 
@@ -201,11 +222,12 @@ class Indexed(Adapter):
             self._upgrade()
 
     def _upgrade(self) -> None:
-        """Mend a pickle of version 0.1, which may hold a tree, or have the longitude first."""
-        if self._has_built_tree() or self._names_longitude_first():
+        """Mend a pickle of version 0.1, which may lack an index or have the longitude first."""
+        if self._has_built_tree() or self._names_longitude_first() or self._allows_gaps():
             arguments = index_arguments(self.metric, self.p, self.metric_params, self.algorithm)
             if arguments is not None:
-                self._build_index(training_rows(self), arguments)
+                rows = training_rows(self)
+                self._build_index(self._faithful(rows, rows), arguments)
         self._use_brute_force()
 
 
@@ -301,6 +323,8 @@ class RadiusSearch(Indexed):
     def _voter_runs(self, batch: QueryBatch, ordered: bool = True) -> Iterator[tuple[Ints, Voters]]:
         """Yield the neighbours of some queries at a time, to predict in little memory."""
         ids, radii = np.arange(batch.n_queries), _radii(self.radius, batch)
+        if self._allows_gaps():  # A row at infinity never votes.
+            radii = np.minimum(radii, sys.float_info.max)
         # A callable may look across queries, so it must be given them all.
         whole = [(slice(None), None)]
         for run, voters in (

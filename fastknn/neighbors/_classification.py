@@ -124,25 +124,29 @@ class KNeighborsClassifier(KSearch, neighbors.KNeighborsClassifier):
         for output, (classes, codes) in enumerate(_outputs(self)):
             outcome = self._vote(found, output, codes)
             labels = classes.take(outcome.codes)
-            if self.min_votes:
+            if self.min_votes or (self._allows_gaps() and outcome.doubt.any()):
                 labels = with_doubt(labels, outcome.doubt, self.doubt_label)
             columns.append(labels)
         return np.stack(columns, axis=1) if self.outputs_2d_ else columns[0]
 
     def predict_proba(self, X: Any) -> Any:
-        """Return each class's share of the weighted votes, whether or not there is doubt."""
+        """Return each class's share of the weighted votes, whether or not there is doubt.
+
+        A row that has no voter, as it shares no column with any other, gets 0 for every class.
+        """
         found, tables = self._find_voters(X), []
         n_queries = len(found.keys) if isinstance(found, Found) else found.n_queries
         for output, (classes, codes) in enumerate(_outputs(self)):
             tables.append(totals := np.zeros((n_queries, len(classes))))
             self._vote(found, output, codes, totals)
-            totals /= totals.sum(axis=1, keepdims=True)
+            sums = totals.sum(axis=1, keepdims=True)
+            totals /= np.where(sums, sums, 1)
         return tables if self.outputs_2d_ else tables[0]
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return the accuracy of `predict`. A `doubt_label` that is no class counts as wrong."""
         y, sample_weight = from_tensor(y), from_tensor(sample_weight)
-        if not self.min_votes:
+        if not (self.min_votes or self._allows_gaps()):
             return float(super().score(X, y, sample_weight))
         predicted = self.predict(X)
         check_consistent_length(y, predicted, sample_weight)
@@ -171,7 +175,15 @@ class KNeighborsClassifier(KSearch, neighbors.KNeighborsClassifier):
             power = 0 if callable(self.metric) else 1 if self.metric == "sqeuclidean" else 2
         use_all, at_random = self.use_all is None or bool(self.use_all), self.tie_break == "random"
         least = min(self.min_votes, self.n_neighbors + 1)
-        return Rule(self.n_neighbors, power, self.seed_, least, use_all, at_random)
+        return Rule(
+            self.n_neighbors,
+            power,
+            self.seed_,
+            least,
+            use_all,
+            at_random,
+            allows_gaps=self._allows_gaps(),
+        )
 
     def _find_voters(self, X: Any) -> QueryBatch | Found:
         """Return the neighbours of X, or the batch from which the vote can stream them."""
@@ -208,6 +220,8 @@ class KNeighborsClassifier(KSearch, neighbors.KNeighborsClassifier):
         if isinstance(found, QueryBatch):
             found = Found.search(found, self._rule())
         is_plain = self.use_all is None and self.tie_break == "first" and self.class_weight_ is None
+        if self._allows_gaps() and np.isinf(found.keys).any():
+            return Searched(found)
         if not is_plain or self.min_votes or self.outputs_2d_ or callable(self.weights):
             return Searched(found)
         weigh = k_weigher(self.weights)

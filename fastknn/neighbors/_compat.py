@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.neighbors import NearestNeighbors
+from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 from sklearn.neighbors._base import NeighborsBase
 from sklearn.utils import _safe_indexing as safe_indexing
 from sklearn.utils._param_validation import Interval, StrOptions
@@ -21,6 +21,7 @@ __all__ = [
     "Interval",
     "NeighborsBase",
     "StrOptions",
+    "outlier_factors",
     "safe_indexing",
     "training_rows",
     "with_constraints",
@@ -46,6 +47,12 @@ def with_constraints(**more: list[Any]) -> Callable[[type[Estimator]], type[Esti
 def training_rows(fitted: NeighborsBase) -> Any:
     """Return the rows of a fitted estimator, ours or scikit-learn's."""
     return fitted._fit_X
+
+
+def outlier_factors(fitted: LocalOutlierFactor, distances: Array, row_ids: Array) -> Any:
+    """Return the local outlier factors of the rows that have these neighbours."""
+    densities = fitted._local_reachability_density(distances, row_ids)
+    return np.mean(fitted._lrd[row_ids] / densities[:, None], axis=1)
 
 
 class Adapter(BaseEstimator):

@@ -134,7 +134,7 @@ class TunedK(BaseEstimator):
                 raise ValueError("leave-one-out ignores groups; pass a cv such as GroupKFold()")
             yield model, None, y
             return
-        X = X if hasattr(X, "shape") or self.metric in STRING_METRICS else np.asarray(X)
+        X = X if hasattr(X, "shape") or self.metric in (*STRING_METRICS, "gower") else np.asarray(X)
         for train, test in check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y, groups):
             known = safe_indexing(X, train, axis=1) if self.metric == "precomputed" else X
             with config_context(skip_parameter_validation=True):  # `model` has passed it.

@@ -2,14 +2,16 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn import neighbors
 from sklearn.base import BaseEstimator
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from .._data.tensors import from_tensor
 from .._metrics.definition import MetricLike, Params
 from ._base import KSearch, RadiusSearch
-from ._compat import training_rows, with_constraints
+from ._compat import outlier_factors, training_rows, with_constraints
 from ._device import with_device
 
 
@@ -36,9 +38,24 @@ class RadiusNeighborsTransformer(RadiusSearch, neighbors.RadiusNeighborsTransfor
 class LocalOutlierFactor(KSearch, neighbors.LocalOutlierFactor):
     """`sklearn.neighbors.LocalOutlierFactor` on fastknn's search."""
 
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Return each row's nearest training rows. No factor exists if one is at infinity."""
+        distances, indices = super().kneighbors(X, n_neighbors)
+        if self._allows_gaps() and (is_short := np.isinf(distances[:, -1])).any():
+            raise ValueError(
+                f"row {is_short.argmax()} shares a column with fewer than {distances.shape[1]} "
+                "training rows, so it has no local outlier factor; drop it, or lower n_neighbors"
+            )
+        return (distances, indices) if return_distance else indices
+
     @available_if(lambda self: self.novelty)  # type: ignore[untyped-decorator]
     def score_samples(self, X: Any) -> Any:
         """Return the opposite of each row's local outlier factor. It needs `novelty=True`."""
+        if self._allows_gaps():  # The parent would refuse gaps and text.
+            check_is_fitted(self)
+            return -outlier_factors(self, *self.kneighbors(X, self.n_neighbors_))
         return super().score_samples(from_tensor(X))
 
 

@@ -1,11 +1,13 @@
 """What kind of input an estimator was given, and what `validate_data` must not lose from it."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.neighbors import BallTree, KDTree
 
+from .._data.mixed import read_incomplete
 from .._data.numbers import number_rows
 from .._data.table import Array
 from .._metrics.sparse import SPARSE_METRICS
@@ -35,6 +37,18 @@ def faithful(X: Any, rows: Array) -> Array:
         return rows
     huge = rows is not X and rows.dtype == np.float64 and max(rows.max(), -rows.min()) >= 2**53
     return number_rows(X, "X").array if huge or isinstance(X, np.ma.MaskedArray) else rows
+
+
+def with_nan(X: Any, rows: Array, missing_values: Any) -> Any:
+    """Like `faithful` for rows with gaps, which `missing_values` may mark in place of NaN."""
+    if sparse.issparse(rows):
+        raise TypeError("metric 'nan_euclidean' cannot take sparse rows; pass X.toarray()")
+    is_converted = rows is not X and rows.dtype == np.float64
+    if isinstance(X, np.ma.MaskedArray) or (is_converted and (np.abs(rows) >= 2**53).any()):
+        rows = read_incomplete(X, "X", None).array
+    if not isinstance(missing_values, Real) or np.isnan(float(missing_values)):
+        return rows
+    return np.where(rows == missing_values, np.nan, rows)
 
 
 def as_strings(X: Any) -> Any:

@@ -111,3 +111,16 @@ def test_the_nearest_rows_come_first_and_mislead_a_speculative_threshold(level, 
     visiting_order = index._dataset.plan.searchers[0].rows
     rows[visiting_order] = rows[np.argsort(np.linalg.norm(rows, axis=1))]
     check_every_method(rng, np.vstack([0.01 * rows[:7], rows]), 7, [20, 300])
+
+
+@pytest.mark.parametrize("metric", ["nan_euclidean", "gower"])
+@pytest.mark.parametrize("kind", ["far from the centre", "at the centre", "underflowing"])
+def test_rows_with_gaps(level, rng, metric, kind):
+    data, queries = awkward.normal(rng, 200, 40), awkward.normal(rng, 30, 40)
+    if kind == "far from the centre":  # Rounding moves a coordinate by much of a gap.
+        data[:60], queries = 1e3 + 1e-4 * data[:60], 1e3 + 1e-4 * queries
+    else:  # The medians are 0, so a query has no error of its own to hide that of the sums.
+        data, queries = np.vstack([data, -data, np.zeros((100, 40))]), 0 * queries
+        data[400:] = 0 if kind == "at the centre" else 1e-42 * awkward.normal(rng, 100, 40)
+    queries[:, 1:][rng.random((30, 39)) < 0.2] = np.nan
+    check_rows_on_the_radius(queries, data, metric)

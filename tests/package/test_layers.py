@@ -12,7 +12,7 @@ PACKAGE = Path(__file__).parents[2] / "fastknn"
 
 # Highest first. Names on one line share a layer, and do not import each other.
 LAYERS = [
-    *(["__main__"], ["cli"], ["demo"], ["__init__"], ["batch", "neighbors", "plot"]),
+    *(["__main__"], ["cli"], ["demo"], ["__init__"], ["batch", "impute", "neighbors", "plot"]),
     *(["classify"], ["index"], ["_vote"], ["_search"], ["_gpu"], ["_metrics"], ["_data"]),
     *(["_config"], ["_util"], ["_kernel"]),
 ]

@@ -147,6 +147,10 @@ def rows_for(rng, metric, kind, n, d, largest=None):
             rows = rows / np.abs(rows).max() * largest
     if metric == "geo":
         return np.degrees(on_globe(rng, rows))
+    if metric in ("nan_euclidean", "gower"):
+        # One column stays whole, since to the oracle's checks infinity means "not eligible".
+        is_gap = rng.random(rows.shape) < rng.choice([0, 0.1, 0.6])
+        return np.where(is_gap & (np.arange(d) > 0), np.nan, rows)
     return on_globe(rng, rows) if metric == "haversine" else rows
 
 
@@ -156,6 +160,10 @@ def params_for(rng, metric, d):
             p = rng.choice([0.5, 1, 1.25, 1.5, 2, 3, 7.3, 20, np.inf]).item()
             weights = rng.uniform(0.1, 4, d) * (rng.random(d) < 0.9)
             return {"p": p, "w": weights} if rng.random() < 0.5 else {"p": p}
+        case "gower":  # The ranges are given, so that they do not depend on which rows come first.
+            ranges = {"ranges": 10 ** rng.uniform(-2, 2, d) * (rng.random(d) < 0.7)}
+            weights = rng.uniform(0.1, 4, d) * ((rng.random(d) < 0.9) | (np.arange(d) == 0))
+            return ranges | {"w": weights} if rng.random() < 0.5 else ranges
         case "seuclidean":
             return {"V": rng.uniform(0.1, 10, d)}
         case "mahalanobis":

@@ -108,6 +108,26 @@ def trigram(query, strings):
     return [1 - len(ours & each) / max(len(ours | each), 1) for each in map(trigrams, strings)]
 
 
+def nan_euclidean(query, rows, squared=False):
+    is_shared = ~np.isnan(rows - query)
+    gaps, n_shared = np.where(is_shared, rows - query, 0), is_shared.sum(axis=1)
+    factors = len(query) / np.maximum(n_shared, 1)
+    scaled, power = (gaps, 0) if squared else near_one(gaps)
+    squares = ordered_sum(scaled**2) * factors
+    return np.where(n_shared, squares if squared else np.ldexp(np.sqrt(squares), power), np.inf)
+
+
+def gower(query, rows, ranges=None, w=None):
+    """For rows of numbers. A column whose range is 0 is a category."""
+    if ranges is None:
+        ranges = np.nan_to_num(np.fmax.reduce(rows) - np.fmin.reduce(rows))
+    gaps = np.abs(rows - query)
+    weights = ~np.isnan(gaps) * (1.0 if w is None else np.divide(w, np.max(w)))
+    terms = np.where(ranges == 0, gaps != 0, gaps / np.where(ranges == 0, 1, ranges))
+    totals, shared = ordered_sum(np.nan_to_num(terms) * weights), ordered_sum(weights)
+    return np.where(shared, totals / np.where(shared, shared, 1), np.inf)
+
+
 FORMULAS = {
     "euclidean": lambda q, x: euclidean(x - q),
     "sqeuclidean": lambda q, x: ordered_sum((x - q) ** 2),
@@ -124,6 +144,8 @@ FORMULAS = {
     "hamming": lambda q, x: (x != q).sum(axis=1) / len(q),
     "jaccard": jaccard,
     "hamming_packed": differing_bits,
+    "nan_euclidean": nan_euclidean,
+    "gower": gower,
     "levenshtein": levenshtein,
     "trigram": trigram,
 }
@@ -142,7 +164,7 @@ def keys(queries, data, metric="euclidean", **params):
 
 def fixes_bits(table, metric):
     """Whether `keys` gave the very bits promised: a rescaled sum may round differently."""
-    if metric == "euclidean":
+    if metric in ("euclidean", "nan_euclidean"):
         return bool(((table == 0) | ((table > 1e-100) & (table < 1e100))).all())
     return metric not in ROUNDED
 

@@ -14,7 +14,7 @@ from fastknn._metrics.registry import METRICS
 
 DRAWN_METRICS = [*METRICS, *["euclidean"] * 8, "manhattan", "inner_product"]
 SCALES = [1e-322, 1e-308, 1e-160, 1e-45, 1e-20, 1e20, 1e39, 1e140, 1e160, 1e300]
-LARGEST = {"sqeuclidean": 1e140, "inner_product": 1e140, "minkowski": 1e290}
+LARGEST = {"sqeuclidean": 1e140, "inner_product": 1e140, "minkowski": 1e290, "gower": 1e280}
 
 
 def size(rng, most):
@@ -27,7 +27,7 @@ def draw_rows(rng, metric, count, d):
     rows = awkward.rows_for(rng, metric, kind, count, d, largest)
     if isinstance(rows, list) or rows.dtype == np.uint8:
         return rows
-    if rng.random() < 0.3 and np.abs(rows).max() < 1e38:
+    if rng.random() < 0.3 and np.nanmax(np.abs(rows)) < 1e38:
         with np.errstate(under="ignore"):
             return rows.astype(np.float32)
     return rows.astype(np.uint8) if np.isin(rows, range(5)).all() else rows

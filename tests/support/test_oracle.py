@@ -70,6 +70,12 @@ def test_formulas_agree_with_other_libraries(rng, metric):
                 theirs = 6371.0088 * angles(np.radians(rows))
             case "jaccard":  # Since 1.15 SciPy makes the cells bools by itself.
                 theirs = cdist(rows != 0, rows != 0, metric)
+            case "nan_euclidean":
+                theirs = pytest.importorskip("sklearn.metrics").pairwise_distances(
+                    rows, metric=metric
+                )
+            case "gower":  # test_mixed.py holds it against R's values.
+                pytest.skip("no Python library has this definition")
             case "inner_product":
                 theirs = -rows @ rows.T
             case "hamming_packed":
@@ -77,7 +83,7 @@ def test_formulas_agree_with_other_libraries(rng, metric):
                 theirs = cdist(bits, bits, "cityblock")
             case _:
                 theirs = cdist(rows, rows, metric.replace("manhattan", "cityblock"), **params)
-        slack = {"haversine": 1e-7, "geo": 1e-3}.get(metric, 1e-13)
+        slack = {"haversine": 1e-7, "geo": 1e-3, "nan_euclidean": 1e-7}.get(metric, 1e-13)
         assert_allclose(oracle.keys(rows, rows, metric, **params), theirs, 1e-12, slack)
 
 

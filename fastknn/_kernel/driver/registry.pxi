@@ -12,6 +12,7 @@ METHODS = (
     ByteScan("byte_scan"),
     BitScan("bit_scan"),
     InvertedIndex("inverted_index"),
+    MissingScan("missing_scan"),
     TreeSearch("kd_tree", False),
     TreeSearch("ball_tree", True),
     CudaScan("cuda_scan"),

@@ -11,7 +11,7 @@ import numpy as np
 from ..._data.arguments import check_integer, check_workers
 from ..._data.tensors import from_tensor
 from ..._metrics.definition import Params
-from ..._metrics.registry import STRING_METRICS, full_name
+from ..._metrics.registry import METRICS, STRING_METRICS, full_name
 from ..._search.offload import check_device
 from .._readers.base import Reading
 
@@ -45,6 +45,11 @@ class JobOptions:
         check_device(self.device)
         if not isinstance(self.metric, str | None):
             raise TypeError("metric must be a name: a rerun cannot tell if a callable has changed")
+        if self.metric_name in METRICS and METRICS[self.metric_name].allows_gaps:
+            raise ValueError(
+                f"metric {self.metric_name!r} is not available for jobs on files; "
+                "read the table in Python, and pass it to fastknn.search or fastknn.knn"
+            )
         for name, names in (("columns", self.columns), ("keep", self.keep)):
             if isinstance(names, str):
                 raise TypeError(f"{name} must be a list of names, not one string")

@@ -1,0 +1,105 @@
+"""The imputer against scikit-learn's, and Gower's distance against the `gower` package.
+
+    python bench/tables_with_gaps.py                  # every job
+    python bench/tables_with_gaps.py imputer          # some of them
+
+Each time is of a whole job, from the user's table to its result, and the answers are compared.
+"""
+
+import argparse
+import time
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import fastknn
+
+K = 5
+
+
+def timed(job: Callable[[], Any], repeats: int) -> tuple[float, Any]:
+    """The shortest time in seconds, and the result."""
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = job()
+        seconds.append(time.perf_counter() - start)
+    return min(seconds), result
+
+
+def report(job: str, ours: float, theirs: float, note: str) -> None:
+    print(
+        f"{job}: {ours * 1e3:,.1f} ms against {theirs * 1e3:,.0f} ms, {theirs / ours:.0f}x; {note}"
+    )
+
+
+def impute(n_rows: int, n_columns: int, share: float) -> None:
+    from sklearn.impute import KNNImputer as Theirs
+
+    from fastknn.impute import KNNImputer
+
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(n_rows, 8)) @ rng.normal(size=(8, n_columns))
+    rows += rng.normal(size=rows.shape)
+    rows[rng.random(rows.shape) < share] = np.nan
+    ours, filled = timed(lambda: KNNImputer().fit_transform(rows), 3)
+    theirs, expected = timed(lambda: Theirs().fit_transform(rows), 1)
+    tracemalloc.start()
+    KNNImputer().fit_transform(rows)
+    peak = tracemalloc.get_traced_memory()[1] - filled.nbytes
+    tracemalloc.stop()
+    note = f"{np.sum(~np.isclose(filled, expected))} cells differ; {peak / 1e6:.0f} MB of arrays"
+    report(f"imputer, {n_rows:,} x {n_columns}, {share:.0%} missing", ours, theirs, note)
+
+
+def customers(n_rows: int, share: float) -> pd.DataFrame:
+    """Six columns of numbers, and six of text with from 2 to 200 values."""
+    rng = np.random.default_rng(0)
+    columns = {f"amount {j}": rng.lognormal(3, 0.2 * (j + 1), n_rows) for j in range(6)}
+    for count in (2, 3, 5, 12, 40, 200):
+        shares = 1 / np.arange(1, count + 1)
+        names = [f"value {code}" for code in range(count)]
+        columns[f"one of {count}"] = rng.choice(names, n_rows, p=shares / shares.sum())
+    return pd.DataFrame(columns).mask(rng.random((n_rows, 12)) < share)
+
+
+def gower(n_rows: int, n_queries: int, share: float, is_coded: bool) -> None:
+    """The package is fastest on floats, so `is_coded` codes its text before the clock starts."""
+    from gower import gower_matrix
+
+    frame, is_text = customers(n_rows, share), np.arange(12) >= 6
+    ours, found = timed(lambda: fastknn.search(frame, frame[:n_queries], K, "gower"), 3)
+    codes = frame.loc[:, is_text].apply(lambda column: pd.factorize(column)[0])
+    rows = np.hstack([frame.loc[:, ~is_text], codes]) if is_coded else frame
+
+    def peer() -> Any:
+        matrix = gower_matrix(rows[:n_queries], rows, cat_features=is_text)
+        return np.sort(np.partition(matrix, K)[:, :K])
+
+    theirs, expected = timed(peer, 1)
+    # It gives NaN for a missing number, and takes missing text for a value.
+    note = "answers not comparable" if share else f"off by {abs(found[0] - expected).max():.0e}"
+    form = "coded array" if is_coded else "frame"
+    job = f"gower, {n_queries:,} of {n_rows:,} rows, {share:.0%} missing, peer on a {form}"
+    report(job, ours, theirs, note)
+
+
+JOBS = {
+    "imputer": partial(impute, 15_000, 21, 0.1),
+    "imputer-small": partial(impute, 500, 8, 0.1),
+    "imputer-wide": partial(impute, 4_000, 200, 0.3),
+    "gower": partial(gower, 100_000, 1000, 0, is_coded=True),
+    "gower-gaps": partial(gower, 100_000, 1000, 0.1, is_coded=True),
+    "gower-few": partial(gower, 100_000, 50, 0, is_coded=True),
+    "gower-frame": partial(gower, 100_000, 50, 0, is_coded=False),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
+    for name in parser.parse_args().jobs or JOBS:
+        JOBS[name]()

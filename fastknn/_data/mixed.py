@@ -1,0 +1,212 @@
+"""Tables with gaps and mixed columns, as the numbers that the kernel reads and back again.
+
+A gap becomes NaN, a category its code, and a date its microseconds from the column's origin. The
+table's *schema* records how, so that queries and new rows get the same numbers for the same values.
+"""
+
+import datetime
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .cells import (
+    DATES,
+    DURATIONS,
+    NOTHING,
+    NUMBERS,
+    TEXT,
+    ZONED_DATES,
+    Cells,
+    frame_columns,
+    read_cells,
+)
+from .factorize import example_rows, factorize
+from .numbers import number_rows, shaped_rows, storable_rows
+from .objects import sole_column
+from .table import (
+    Array,
+    Column,
+    Floats,
+    RowError,
+    Table,
+    align_columns,
+    column_names,
+    is_masked_array,
+)
+
+_NUMBERS = Column(NUMBERS)
+_MICROSECOND = np.timedelta64(1, "us")
+
+
+def read_incomplete(values: Any, name: str, like: Table | None) -> Table:
+    """Rows of numbers, with gaps."""
+    cells = sole_column(values)
+    has_vectors = cells is not values and len(cells) and np.ndim(cells[0])
+    return _read(cells if has_vectors else values, name, like, _require_numbers)
+
+
+def read_mixed(values: Any, name: str, like: Table | None) -> Table:
+    """Rows of any kinds of columns, with gaps. The schema gains the categories that it lacked."""
+    return _read(values, name, like, _describe)
+
+
+def decode(table: Table) -> Array:
+    """The table's values: if it has a schema, as objects, with None for a gap."""
+    if table.schema is None:
+        return table.array.astype(table.dtype, copy=False)
+    decoded = np.full(table.array.shape, None)
+    for j, column in enumerate(table.schema):
+        is_present = ~np.isnan(table.array[:, j])
+        values: Any = table.array[is_present, j].astype(np.float64)
+        if column.codes is not None:
+            values = np.array(list(column.codes), object)[values.astype(np.int64)]
+        if column.kind in (DATES, ZONED_DATES, DURATIONS):
+            values = _times(values.astype(np.float64), column)
+        decoded[is_present, j] = values
+    return decoded
+
+
+def schema_to_json(table: Table) -> dict[str, Any]:
+    """What a saved index must hold for the table's schema, if it has one."""
+    if table.schema is None:
+        return {}
+    columns = [
+        {
+            "kind": kind,
+            "categories": None if codes is None else list(codes),
+            "ordered": is_ordered,
+            "origin": origin,
+        }
+        for kind, codes, is_ordered, origin in table.schema
+    ]
+    return {"schema": columns}
+
+
+def schema_from_json(saved: dict[str, Any]) -> list[Column] | None:
+    def column(kind: str, categories: list[Any] | None, ordered: bool, origin: int) -> Column:
+        codes = None if categories is None else {key: code for code, key in enumerate(categories)}
+        return Column(kind, codes, ordered, origin)
+
+    return [column(**each) for each in saved.get("schema") or ()] or None
+
+
+def _read(
+    values: Any, name: str, like: Table | None, describe: Callable[[Cells, Column, str], Column]
+) -> Table:
+    table, columns = _split(values, name, like)
+    if columns is None:
+        return table
+    schema = list(
+        like.schema or [_NUMBERS] * len(columns) if like else [Column(NOTHING)] * len(columns)
+    )
+    array = np.empty((len(columns), len(columns[0])))
+    for j, column in enumerate(columns):
+        label = repr(table.columns[j]) if table.columns else str(j)
+        cells = read_cells(column, place := f"column {label} of {name}")
+        schema[j] = describe(cells, schema[j], place)
+        try:
+            numbers, schema[j] = _encode(cells, schema[j])
+        except RowError as error:
+            row = int(np.argmax(cells.positions == error.row))
+            raise RowError(name, row, j, error.problem, label) from None
+        array[j] = np.append(numbers, np.nan)[cells.positions]
+    table = number_rows(array.T, name)._replace(
+        columns=table.columns, is_bare_row=table.is_bare_row
+    )
+    return table if all(column == _NUMBERS for column in schema) else table._replace(schema=schema)
+
+
+def _split(values: Any, name: str, like: Table | None) -> tuple[Table, list[Any] | None]:
+    """The table's names and its columns in the data's order, or a finished table of numbers."""
+    if (names := column_names(values)) is not None:
+        # A row of positions stands in for the frame, to be checked and put in order.
+        order, names = align_columns(
+            np.arange(len(names))[None], names, like and like.columns, name
+        )
+        columns = frame_columns(values)
+        return shaped_rows(order, name, like)._replace(columns=names), [
+            columns[j] for j in order[0]
+        ]
+    is_series = hasattr(values, "to_frame") or hasattr(values, "dictionary_encode")
+    if is_series and (like is None or like.n_columns == 1):
+        return Table(np.empty((0, 1))), [values]
+    if is_masked_array(values) and values.dtype.kind == "f":
+        values = values.filled(np.nan)
+    table = shaped_rows(values, name, like)
+    if table.array.dtype.kind in "biuf" and not (like and like.schema):
+        return storable_rows(table, name), None
+    return table, list(table.array.T)
+
+
+def _require_numbers(cells: Cells, column: Column, name: str) -> Column:
+    if cells.kind not in (NUMBERS, NOTHING):
+        raise TypeError(f"{name} holds {cells.kind}, not numbers; metric 'gower' compares those")
+    return _NUMBERS
+
+
+def _describe(cells: Cells, column: Column, name: str) -> Column:
+    """How to encode these cells: as the data's column, unless that has had no value yet."""
+    if cells.kind == NOTHING or column.kind == cells.kind:
+        return column
+    if column.kind != NOTHING:
+        if (cells.positions < 0).all():
+            return column
+        raise TypeError(f"{name} holds {cells.kind}, but in the data it holds {column.kind}")
+    is_date = cells.kind in (DATES, ZONED_DATES)
+    origin = int(cells.values[0].astype("M8[us]").astype(np.int64)) if is_date else 0
+    column = Column(
+        cells.kind, {} if cells.are_categories or cells.kind == TEXT else None, False, origin
+    )
+    if cells.is_ordered:
+        return _encode(cells, column)[1]._replace(is_ordered=True)
+    return column
+
+
+def _encode(cells: Cells, column: Column) -> tuple[Floats, Column]:
+    """A number for each of the values, and the column with any new categories."""
+    values = cells.values
+    if cells.kind != column.kind or not len(values):  # No row has a value.
+        return np.full(len(values), np.nan), column
+    if values.dtype.kind in "mM":
+        values = _microseconds(values, column.origin)
+    if column.codes is None:
+        return number_rows(values[:, None], "a column").array[:, 0].astype(
+            np.float64, copy=False
+        ), column
+    positions = np.arange(len(values), dtype="i4") if cells.are_categories else factorize(values)
+    keys = [_key(value, column.kind) for value in values[example_rows(positions)].tolist()]
+    codes = column.codes
+    if new := dict.fromkeys(key for key in keys if key not in codes):
+        codes = codes | {key: code for code, key in enumerate(new, len(codes))}
+    numbers = np.array([codes[key] for key in keys], np.float64)[positions]
+    if not column.is_ordered:
+        return numbers, column._replace(codes=codes)
+    used = cells.positions[cells.positions >= 0]
+    if len(unranked := used[numbers[used] >= len(column.codes)]):
+        problem = (
+            f"{keys[positions[unranked[0]]]!r:.60}: the data's ordered categories give it no rank"
+        )
+        raise RowError("", int(unranked[0]), 0, problem, "")
+    return numbers, column
+
+
+def _key(value: Any, kind: str) -> str | float:
+    """A category in a form that a saved index can hold. An interval, say, goes by its text."""
+    if kind == TEXT:
+        return str(value)
+    return int(value) if isinstance(value, int | np.integer) else float(value)
+
+
+def _microseconds(times: Array, origin: int) -> Floats:
+    """Whole microseconds are counted apart from the rest, so that no unit rounds differently."""
+    whole = times.astype(f"{times.dtype.char}8[us]")
+    return np.asarray((whole.astype(np.int64) - origin) + (times - whole) / _MICROSECOND)
+
+
+def _times(microseconds: Floats, column: Column) -> list[Any]:
+    whole = (np.round(microseconds).astype(np.int64) + column.origin) * _MICROSECOND
+    if column.kind == DURATIONS:
+        return list(whole.tolist())
+    zone = datetime.UTC if column.kind == ZONED_DATES else None
+    return [date.replace(tzinfo=zone) for date in whole.astype("M8[us]").tolist()]

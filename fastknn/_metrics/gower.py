@@ -1,0 +1,38 @@
+"""Gower's distance: the ranges of the columns, and the metric that they define."""
+
+import numpy as np
+
+from .._data.table import Array, Floats, Table
+from .._kernel import kernel
+from .definition import Params
+
+_ROWS_AT_ONCE = 64
+
+
+def measure_ranges(data: Table) -> Params:
+    """Each column's range. A range of 0 makes the metric compare a column as a category."""
+    # A cell that makes a range infinite is outside the domain, and is refused later by name.
+    with np.errstate(over="ignore", invalid="ignore"):
+        ranges = _reduce(np.fmax, data.array) - _reduce(np.fmin, data.array)
+    return {"ranges": np.where(np.isfinite(ranges) & ~_are_unordered(data), ranges, 0)}
+
+
+def build_gower(data: Table, ranges: Floats, w: Floats | None = None) -> kernel.Metric:
+    if w is not None and not w.any():
+        raise ValueError("w must be positive for some column")
+    weights = np.ones(data.n_columns) if w is None else w
+    return kernel.Gower(data.n_columns, weights, np.where(_are_unordered(data), 0, ranges))
+
+
+def _reduce(function: np.ufunc, array: Array) -> Floats:
+    """Reduce each column. NumPy is slow on short rows, so many are first laid end to end."""
+    n_columns, whole = array.shape[1], len(array) // _ROWS_AT_ONCE * _ROWS_AT_ONCE
+    if whole:
+        folded = function.reduce(array[:whole].reshape(-1, _ROWS_AT_ONCE * n_columns))
+        array = np.vstack([folded.reshape(-1, n_columns), array[whole:]])
+    return np.asarray(function.reduce(array), np.float64)
+
+
+def _are_unordered(data: Table) -> Array:
+    flags = [column.codes is not None and not column.is_ordered for column in data.schema or ()]
+    return np.array(flags or False)
