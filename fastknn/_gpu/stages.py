@@ -12,7 +12,10 @@ from .points import CardPoints, Codes, axis_step
 from .shard import WORDS, Shard
 
 # The shapes that were fastest on an H100.
-QUERY_BLOCK, SCAN_WARPS, SCAN_STAGES = 128, 8, 3
+# A scan's queries, warps and pipeline stages: for codes of one step, and for wider ones.
+NARROW_SCAN = 128, 8, 3
+WIDE_SCAN = 128, 8, 3
+QUERY_BLOCK = 256  # Queries are padded to a multiple of this.
 SCANS_PER_PROCESSOR = 8  # programs, so that the last to finish leave the card idle only briefly
 BOUNDS_PER_PROCESSOR, BOUND_BLOCK = 64, 8
 LIST_BLOCK, SELECT_BLOCK = 64, 256
@@ -67,7 +70,8 @@ def filter_shard(
     )
     starts = card.empty(count, dtype=torch.int32).zero_()
     stops = torch.empty_like(starts)
-    n_blocks = len(queries.cutoffs) // QUERY_BLOCK
+    block, n_warps, n_stages = NARROW_SCAN if n_axes <= step else WIDE_SCAN
+    n_blocks = -(-count // block)
     n_bound_shares = -(-BOUNDS_PER_PROCESSOR * card.n_processors // count)
     for first, last in pairwise([0, *shard.stage_ends] if wanted.k else [0, n_tiles]):
         n_shares = min(last - first, max(1, SCANS_PER_PROCESSOR * card.n_processors // n_blocks))
@@ -78,9 +82,9 @@ def filter_shard(
         kernels.scan[n_blocks, n_shares](
             *(*queries.codes, queries.cutoffs, shard.codes, shard.tile_terms, eligible),
             *(hits, counts, first, last, room),
-            *(wanted.is_product, shard.codes.shape[1], step, QUERY_BLOCK),
-            num_warps=SCAN_WARPS,
-            num_stages=SCAN_STAGES,
+            *(wanted.is_product, shard.codes.shape[1], step, block),
+            num_warps=n_warps,
+            num_stages=n_stages,
         )
         kernels.list_rows[(count,)](
             hits, counts, rows, starts, stops, n_lists, room, capacity, LIST_BLOCK, num_warps=1
