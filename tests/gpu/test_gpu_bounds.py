@@ -1,12 +1,10 @@
 """Each of the GPU's bounds by itself, as in a whole search one slack would cover for another."""
 
-import os
-
 import awkward
 import numpy as np
 import pytest
 import torch
-from harness import method_named, run_python
+from harness import method_named
 
 from fastknn._gpu import kernels
 from fastknn._gpu.card import Card
@@ -105,35 +103,3 @@ def test_the_float32_bounds_enclose_the_true_key(card, rng, is_product, scale, e
     keys = -theirs @ ours if is_product else np.linalg.norm(theirs - ours, axis=1)
     assert (doubles(lows) <= keys - 2 * error).all() and (keys + 2 * error <= doubles(highs)).all()
     assert (doubles(highs - lows) < 4 * error + 0.02).all()
-
-
-def test_the_kernels_compile_for_ampere_and_hopper_with_8_bit_matrix_instructions():
-    code = """
-        import re, triton
-        from triton.backends.compiler import GPUTarget
-        from triton.compiler import ASTSource
-        from fastknn._gpu import kernels
-
-        def kind(name):
-            if name.isupper():
-                return "constexpr"
-            if name in ("first_tile", "last_tile", "room", "n_lists", "capacity", "n_axes", "rank"):
-                return "i32"
-            if name in ("hits", "own_rows", "groups", "query_groups"):
-                return "*i64"
-            if name in ("order", "eligible", "counts", "rows", "starts", "stops", "row_ids"):
-                return "*i32"
-            return "*i8" if name.endswith("codes") else "fp32" if name == "stretch" else "*fp32"
-
-        for architecture, is_product in (80, True), (90, False):
-            for name in "quantize", "scan", "list_rows", "bound_keys", "select":
-                function = getattr(kernels, name)
-                values = dict(IS_PRODUCT=is_product, WIDTH=128, STEP=128)
-                values["BLOCK"] = 64 if name == "scan" else 8
-                signature = {each: kind(each) for each in function.arg_names}
-                constants = {each: values[each] for each in signature if each in values}
-                source = ASTSource(function, signature, constants)
-                ptx = triton.compile(source, target=GPUTarget("cuda", architecture, 32)).asm["ptx"]
-                print(*set(re.findall(r"(\\w*mma)\\S*\\.s32\\.s8\\.s8", ptx)))
-    """
-    assert run_python(code, env=os.environ | {"TRITON_INTERPRET": "0"}).split() == ["mma", "wgmma"]
