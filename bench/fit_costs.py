@@ -27,6 +27,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
+from fastknn._data.table import Table
 from fastknn._kernel import kernel
 from fastknn._metrics.registry import METRICS
 from fastknn._util.threads import parallel_for
@@ -108,7 +109,7 @@ class Point(NamedTuple):
 
     def problem(self):
         """A metric and a matrix compute their costs when they are made, so both are made anew."""
-        metric, data = METRICS[self.metric].build(self.data), kernel.Matrix(self.data)
+        metric, data = METRICS[self.metric].build(Table(self.data)), kernel.Matrix(self.data)
         one_thread = partial(parallel_for, workers=1)
         return kernel.Problem(metric, data, self.row_ids, len(self.queries), self.k, one_thread)
 

@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ LEAST_COST_FOR_SECOND_PLAN = 6 * LEAST_COST_FOR_TRIALS
 REPLAN_FACTOR = 4  # a plan is made again once the queries have multiplied by this
 MANY_QUERIES, MANY_QUERIES_PER_ROW = 4096, 4  # a final plan is for the larger of these
 SMALL_SEARCHER = 64  # one with fewer rows is rebuilt by the next `add`
+SWITCH_MARGIN = 1.3  # a search starts again only for a plan that is so many times as fast
 MASKED_ROW_COST = 10  # of a masked row that passes the filter, in rough nanoseconds
 
 
@@ -96,6 +97,7 @@ class Dataset:
         self._storage = self.table.array  # longer than the rows once `add` has made room
         self.plan = kernel.Plan(self.metric, matrix, ())
         self._large_k_plan: kernel.Plan | None = None
+        self._spare_plan: kernel.Plan | None = None  # that last took over from a failing one
         self.n_queries = 0.0  # so far
         self.most_queries = 0.0  # that the plan is good for; infinite once it is final
         self._locks: dict[int, threading.Lock] = {}
@@ -156,6 +158,43 @@ class Dataset:
             return plan
         return self._offloaded(self._plan_on_cpu(seen, load, mask), load)
 
+    def better_plan(
+        self,
+        failing: kernel.Plan,
+        load: Workload,
+        mask: Array | None,
+        costs_under: Callable[[float], bool],
+    ) -> kernel.Plan | None:
+        """A plan for the same rows that would save time on these queries, if there is one.
+
+        `costs_under` tells whether the failing plan would answer them all for less than some cost.
+        """
+        methods, spare, built = list(self._methods), self._spare_plan, tuple[kernel.Searcher, ...]()
+        tried = failing.searchers[0]
+        row_ids = np.arange(len(failing.data.array)) if mask is None else np.flatnonzero(mask)
+        if sum(each.n_rows for each in failing.searchers) == len(row_ids):
+            if tried.method is methods[0]:
+                return None  # It has no filter that could have failed.
+            methods.remove(tried.method)
+        if mask is None and spare and spare.data is failing.data:
+            built = tuple(each for each in spare.searchers if each.method in methods)
+        problem = self._problem(failing.data, row_ids.astype(np.int32), load)
+        planner = Planner(problem, load.queries, built)
+        if costs_under(SWITCH_MARGIN * planner.least_estimate(methods)):
+            return None
+        method, cost = planner.choose(methods)
+        if costs_under(SWITCH_MARGIN * cost.total(load.n_queries)):
+            return None
+        plan = kernel.Plan(self.metric, failing.data, [planner.build(method, cost)])
+        if mask is None:
+            self._spare_plan = plan
+        return plan
+
+    @property
+    def has_choice(self) -> bool:
+        """Whether one method could take over from another. A GPU has a fallback of its own."""
+        return len(self._methods) > 1 and not self.offload
+
     def _offloaded(self, plan: kernel.Plan, load: Workload) -> kernel.Plan:
         if not (self.offload and plan.searchers):
             return plan
@@ -192,7 +231,7 @@ class Dataset:
             searchers.append(self._best_searcher(matrix, np.arange(start, stop, dtype="i4"), load))
             dtype = dtype_for(self.table.dtype, new.array, new.dtype)
             self.table = self.table._replace(array=matrix.array, dtype=dtype, schema=new.schema)
-            self._storage, self._large_k_plan = storage, None
+            self._storage, self._large_k_plan, self._spare_plan = storage, None, None
             self.plan = kernel.Plan(self.metric, matrix, searchers)
 
     def _plan_for_large_k(self, load: Workload) -> kernel.Plan:

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._data.table import Array, Ints
 from .._kernel import kernel
+from .copies import Copies, are_worth_finding, sample_size, split_off_copies
 
 Costs = dict[kernel.Method, kernel.Cost]
 
@@ -32,6 +33,8 @@ FEW_ROWS_FOR_SCAN, FEW_ROWS_FOR_TREE = 4096, 2048  # so few are tried whole, wit
 SAMPLE_GROWTH, LEAST_SAMPLE_GROWTH = 4, 1.5
 LARGEST_SAMPLE_SHARE = 1 / 6
 SAMPLE_ROWS_PER_NEIGHBOR = 32
+MOST_SAMPLE_CELLS, MOST_TRIAL_QUERY_CELLS = 2**24, 2**20  # so very wide rows get smaller trials
+HOPELESS = 2  # a trial ends once its queries have cost so many times those of the best method
 
 # From samples to all the rows.
 GOOD_ENOUGH = 0.2  # the share of a query's cost that an extrapolation may leave uncertain
@@ -76,21 +79,58 @@ class Planner:
         queries: kernel.Matrix | None,
         built: Iterable[kernel.Searcher],
     ) -> None:
-        self._problem, self._queries = problem, queries
+        self._queries, self._n_queries = queries, problem.n_queries
+        self._copies: Copies | None = None  # that are set aside, and so are not in the problem
+        self._take(problem, built)
+
+    def _take(self, problem: kernel.Problem, built: Iterable[kernel.Searcher]) -> None:
+        self._problem, self._n_rows = problem, len(problem.row_ids)
         self._built = {searcher.method: searcher for searcher in built}
-        self._n_rows, self._n_queries = len(problem.row_ids), problem.n_queries
         self._k = min(problem.k, self._n_rows)
 
     def best_searcher(self, methods: Sequence[kernel.Method]) -> kernel.Searcher:
+        return self.build(*self.choose(methods))
+
+    def least_estimate(self, methods: Sequence[kernel.Method]) -> float:
+        """The total cost of the cheapest method on typical data."""
+        return min(cost.total(self._n_queries) for cost in self._estimates(methods).values())
+
+    def choose(self, methods: Sequence[kernel.Method]) -> tuple[kernel.Method, kernel.Cost]:
         """If there are several methods, the first has no filter, and its estimate is certain."""
         costs = self._estimates(methods)
         method = self._cheapest(costs)
         if len(methods) > 1 and not self._trusts_estimate(method, costs[method], costs[methods[0]]):
+            if not method.is_sublinear:  # A tree keeps copies together by itself.
+                self._set_copies_aside()
             costs = self._run_trials(methods)
             method = self._cheapest(costs)
+        return method, costs[method]
+
+    def build(self, method: kernel.Method, cost: kernel.Cost) -> kernel.Searcher:
+        """The searcher for what `choose` returned."""
         searcher = self._searcher(method)
-        searcher.query_cost = costs[method].fixed + costs[method].variable
-        return searcher
+        searcher.query_cost = cost.fixed + cost.variable
+        return kernel.CopiesSearcher(searcher, *self._copies) if self._copies else searcher
+
+    def _set_copies_aside(self) -> None:
+        """A filter passes all the copies of a row or none, so plan for one of each."""
+        problem, array = self._problem, self._problem.data.array
+        if array.ndim != 2:
+            return
+        sample = problem.row_ids[scattered(self._n_rows, sample_size(self._n_rows))]
+        if not are_worth_finding(array, sample, self._n_queries):
+            return
+        row_ids, self._copies = split_off_copies(array, problem.row_ids)
+        if self._copies:
+            metric, data, parallel_for = problem.metric, problem.data, problem.parallel_for
+            metric.check_all(data, parallel_for)  # since no searcher will read every row
+            built = [s.distinct for s in self._built.values() if type(s) is kernel.CopiesSearcher]
+            rest = kernel.Problem(metric, data, row_ids, self._n_queries, problem.k, parallel_for)
+            self._take(rest, built)
+
+    @property
+    def _most_sample_rows(self) -> int:
+        return max(MOST_SAMPLE_CELLS // _width(self._problem.data), SAMPLE_ROWS_PER_NEIGHBOR)
 
     def _estimates(self, methods: Sequence[kernel.Method]) -> Costs:
         costs = {each: each.estimate(self._problem, self._n_rows, self._k) for each in methods}
@@ -121,7 +161,7 @@ class Planner:
             or self._n_queries < FEW_QUERIES
         ):
             return True
-        excess = self._trial(method, self._n_rows, self._k) - cost.variable
+        excess = self._trial(method, self._n_rows, self._k, math.inf) - cost.variable
         return self._n_queries * excess < total / 2 + HARMLESS_EXCESS
 
     def _run_trials(self, methods: Sequence[kernel.Method]) -> Costs:
@@ -148,15 +188,17 @@ class Planner:
             is_small = n_rows <= FEW_ROWS_FOR_TREE and n_builds >= 1
         else:
             is_small = n_rows <= FEW_ROWS_FOR_SCAN
+        is_small &= n_rows <= self._most_sample_rows
         if method in self._built or (is_small and self._n_queries >= FEW_QUERIES):
-            return self._trial(method, n_rows, k)
+            return self._trial(method, n_rows, k, best / self._n_queries)
 
         # The variable cost at which this method would draw level with the best so far.
         to_beat = (best - typical.build) / self._n_queries - typical.fixed
         largest = n_rows * min(max(LARGEST_SAMPLE_SHARE, FIRST_SAMPLE / n_rows), n_builds, 1)
+        largest = min(largest, self._most_sample_rows)
         first = min(FIRST_SAMPLE, largest / SAMPLE_GROWTH)
         sample_k = max(1, min(k, int(first) // SAMPLE_ROWS_PER_NEIGHBOR))
-        first = max(first, min(n_rows, SMALLEST_SAMPLE))
+        first = max(first, min(n_rows, SMALLEST_SAMPLE, self._most_sample_rows // 2))
         cost = self._extrapolate(method, int(first), largest, sample_k, to_beat, typical.fixed)
 
         # Only the usual work grows with k. Rows that a filter cannot tell apart cost the same.
@@ -171,20 +213,22 @@ class Planner:
         # Samples predict a tree poorly, so one that has a chance is built and tried whole.
         if n_builds >= 1 and self._problem.metric.n_axes <= CHEAP_TREE_AXES:
             to_beat *= TREE_MARGIN
-        return self._trial(method, n_rows, k) if method.is_sublinear and cost < to_beat else cost
+        if method.is_sublinear and cost < to_beat:
+            return self._trial(method, n_rows, k, best / self._n_queries)
+        return cost
 
     def _extrapolate(
         self, method: kernel.Method, size: int, largest: float, k: int, to_beat: float, fixed: float
     ) -> float:
         """Follow the variable cost through growing samples, until more would hardly matter."""
-        cost = self._trial(method, size, k)
+        cost = self._trial(method, size, k, fixed + to_beat)
         expected = cost * self._n_rows / size
         while cost < to_beat:
             enough_to_lose = LEAST_SAMPLE_GROWTH * size * to_beat / max(cost, 1)
             larger = int(min(SAMPLE_GROWTH * size, largest, enough_to_lose))
             if larger < LEAST_SAMPLE_GROWTH * size:
                 break
-            larger_cost = max(cost, self._trial(method, larger, k))
+            larger_cost = max(cost, self._trial(method, larger, k, fixed + to_beat))
             # Cost grows like a power of the size. That power is at most 1, and falls with the size.
             power = min(1, math.log((larger_cost + 1) / (cost + 1)) / math.log(larger / size))
             at_most = larger_cost + (larger_cost - cost) / (larger - size) * (self._n_rows - larger)
@@ -195,14 +239,16 @@ class Planner:
                 break
         return expected
 
-    def _trial(self, method: kernel.Method, size: int, k: int) -> float:
-        """The variable cost of a query against a sample of `size` rows."""
+    def _trial(self, method: kernel.Method, size: int, k: int, best: float) -> float:
+        """The variable cost of a query against a sample of `size` rows.
+
+        It is infinite if the whole cost of a query is far beyond `best`.
+        """
         problem, queries = self._problem, self._queries
-        sample = problem.row_ids[_scattered(self._n_rows, size)]
+        sample = problem.row_ids[scattered(self._n_rows, size)]
         searcher = self._searcher(method) if size == self._n_rows else method.build(problem, sample)
         pool: Array = sample if queries is None else np.arange(len(queries.array))
-        wanted = max(self._n_queries / QUERIES_PER_TRIAL_QUERY, FEWEST_TRIAL_QUERIES)
-        query_ids = pool[_scattered(len(pool), int(min(wanted, MOST_TRIAL_QUERIES)))]
+        query_ids = pool[scattered(len(pool), n_trial_queries(self._n_queries, problem.data))]
         search = kernel.Search(
             kernel.Plan(problem.metric, problem.data, [searcher]),
             problem.data if queries is None else queries,
@@ -211,13 +257,26 @@ class Planner:
             skips_own_row=queries is None,
             is_trial=True,
         )
-        search.gather(0, count := len(query_ids))
+        count = len(query_ids)
+        most = HOPELESS * (count * best + searcher.batch_cost)
+        if search.cost_of(np.arange(count), most) == math.inf:
+            return math.inf
         return method.observed_cost(
             problem, size, k, search.n_measured / count, search.filter_cost / count
         )
 
 
-def _scattered(count: int, size: int) -> Ints | slice:
+def _width(data: kernel.Matrix) -> int:
+    """The cells of a row. A string or a sparse row is one."""
+    return math.prod(data.array.shape[1:])
+
+
+def n_trial_queries(n_queries: float, data: kernel.Matrix) -> int:
+    wanted = min(n_queries / QUERIES_PER_TRIAL_QUERY, MOST_TRIAL_QUERY_CELLS / _width(data))
+    return int(min(max(wanted, FEWEST_TRIAL_QUERIES), MOST_TRIAL_QUERIES))
+
+
+def scattered(count: int, size: int) -> Ints | slice:
     """One position from each of `size` equal ranges, with no period that the data could match."""
     if size >= count:
         return slice(None)

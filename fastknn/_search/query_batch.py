@@ -1,5 +1,6 @@
 """A batch of queries against a dataset, and the gate between the direct and the threaded route."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from .._util.memory import PAIR_BYTES, check_result_size, total_memory
 from .._util.progress import progress_bar
 from .._util.threads import parallel_for, run_blocks, threads_for
 from .dataset import TYPICAL_K, Dataset, Workload
+from .review import PlanReview, Replanned
 from .selector import RowSelector
 from .self_search import paired_plan
 from .threaded import Result, run_search
@@ -117,11 +119,17 @@ class QueryBatch:
         called from any thread.
         """
         search = self._search(k, None)(capacity=capacity, tolerance=tolerance)
-        step = max(step, search.batch)
+        first_plan, is_done = self._plan, np.zeros(self.n_queries, bool)
 
         def answer(start: int, stop: int) -> None:
-            for first in range(start, stop, step):
-                consume(*search.take(first, min(first + step, stop)))
+            size = max(step, search.batch)
+            for first in range(start, stop, size):
+                ids, keys, row_ids = search.take(first, min(first + size, stop))
+                if self._plan is not first_plan:  # The search has started again.
+                    ids, keys, row_ids = (each[~is_done[ids]] for each in (ids, keys, row_ids))
+                if len(ids):
+                    is_done[ids] = True
+                    consume(ids, keys, row_ids)
 
         self._run(search, answer, k, None)
 
@@ -199,10 +207,34 @@ class QueryBatch:
         k: int | None,
         query_ids: Ints | None,
     ) -> list[Result]:
+        """Run a search, and start it again under a better plan if its own turns out to fail."""
+        count = self._count(query_ids)
+        if k and count > 1 and self._plan.searchers and self.dataset.has_choice:
+            queries = None if self.selector.skips_own_row else self._queries
+            load = Workload(count, k, queries, self.workers)
+            PlanReview(self.dataset, self._plan, load, self.selector.mask).watch(search)
+        try:
+            return self._run_plan(search, answer, k, query_ids)
+        except Replanned as replanned:
+            self._plan = replanned.plan
+        finally:
+            search.watch(math.inf, None)  # The review refers to the search.
+        search.restart(self._plan)
+        return self._run_plan(search, answer, k, query_ids)
+
+    def _run_plan(
+        self,
+        search: kernel.Search,
+        answer: Callable[[int, int], Result],
+        k: int | None,
+        query_ids: Ints | None,
+    ) -> list[Result]:
         plan, count = self._plan, self._count(query_ids)
         if plan.searchers and count == self.n_rows:
             plan = paired_plan(plan, search, self.workers, self._shows_progress)
-            search.answer_from(plan)
+            if plan is not self._plan:
+                search.answer_from(plan)
+                search.watch(math.inf, None)  # All that is left is to refine.
         if plan.searchers and count >= FEWEST_TO_SORT:
             threads = partial(parallel_for, workers=self.workers)
             order = plan.searchers[0].query_order(plan.metric, self._queries, query_ids, threads)

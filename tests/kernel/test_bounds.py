@@ -35,6 +35,14 @@ def test_queries_far_from_every_leaf(level, rng, metric):
     check_rows_on_the_radius(1e3 * awkward.normal(rng, 40, 9), awkward.normal(rng, 200, 9), metric)
 
 
+@pytest.mark.parametrize("far", [5, 300, 1e4, 1e7])
+@pytest.mark.parametrize("d", [2, 9])
+def test_queries_with_one_cell_far_from_every_row(level, rng, far, d):
+    data, queries = rng.uniform(-1, 1, (200, d)), far / 200 * awkward.normal(rng, 40, d)
+    queries[:, 0] = -far * rng.uniform(1, 2, 40)
+    check_rows_on_the_radius(queries, data)
+
+
 def spots(rng, n, d, steps):
     """A few places, each with rows that differ from it in their last bits."""
     places = awkward.normal(rng, 3, d)[rng.integers(3, size=n)]

@@ -94,7 +94,7 @@ def method_for(data, queries, k):
 def test_a_short_job_notices_that_a_filter_is_blind(level, rng):
     rows = rng.normal(size=(21_000, 10)) + 1000 * rng.normal(size=(5, 10))[np.arange(21_000) % 5]
     assert method_for(rows[500:], rows[:500], 5) != "int8_scan"
-    assert Index(np.eye(4)[rng.integers(4, size=1000)]).method == "kd_tree"
+    assert Index(np.eye(4)[rng.integers(4, size=1000)])._dataset.plan.query_cost < 500
 
 
 def test_an_index_does_not_embed_its_rows_again_for_each_query(level, rng):

@@ -28,6 +28,7 @@ cdef class Plan:
         """Keys and row ids, flat for a bare row. On one row this is 5.9 times as fast as threads.
 
         Return None unless the job is small, and its arguments are valid and need no conversion.
+        A job that only seemed small is given up once it has shown that.
         """
         if not (self.searchers and type(k) is int and 0 < k <= self.data.n_rows):
             return None
@@ -43,7 +44,12 @@ cdef class Plan:
         cdef cnp.npy_intp[2] shape = [rows.n_rows, search.k]
         keys = cnp.PyArray_EMPTY(2 - is_bare, shape + is_bare, cnp.NPY_FLOAT64, False)
         row_ids = cnp.PyArray_EMPTY(2 - is_bare, shape + is_bare, cnp.NPY_INT64, False)
-        search.answer(0, rows.n_rows, TableOutput.of(keys, row_ids, search.k), 0, 1)
+        if rows.n_rows > 1:
+            search.unspent = 2 * MOST_DIRECT_COST
+        try:
+            search.answer(0, rows.n_rows, TableOutput.of(keys, row_ids, search.k), 0, 1)
+        except Overrun:
+            return None
         return keys, row_ids
 
     cdef Matrix as_matrix(self, queries):

@@ -9,6 +9,8 @@ METHODS = (
     DotScan("int8_scan", 8),
     DotScan("int16_scan", 16),
     PcaScan("pca_scan"),
+    WideScan("wide_scan", True),
+    WideScan("wide_stream", False),
     ByteScan("byte_scan"),
     BitScan("bit_scan"),
     InvertedIndex("inverted_index"),

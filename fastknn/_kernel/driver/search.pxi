@@ -6,6 +6,8 @@ cdef enum:
 
 
 cdef Py_ssize_t NO_CAP = 2**40  # the k of a search by radius alone
+cdef double OVERRUN_FACTOR = 2  # A watched search may cost so many times what its plan expects.
+cdef double OVERRUN_NEIGHBOR_NS = 60  # for each neighbour besides, as a plan is made for one k
 
 
 @cython.final
@@ -21,12 +23,16 @@ cdef class Search(Request):
     cdef bint ordered  # whether each answer is sorted
     cdef bint is_trial  # only its counts matter
     cdef readonly Py_ssize_t batch
+    cdef double query_cost, batch_cost  # as the plan expects
+    cdef double unspent  # of the work that is allowed beyond that; infinite unless it is watched
+    cdef object on_overrun
 
     def __cinit__(self, Plan plan not None, Matrix queries not None, k, **_):
         self.metric, self.data, self.searchers = plan.metric, plan.data, plan.searchers
         self.queries = queries
         self.k = NO_CAP if k is None else k
         self.ordered, self.most_found, self.batch = True, INT64_MAX, plan.batch
+        self.query_cost, self.batch_cost, self.unspent = plan.query_cost, plan.batch_cost, INFINITY
 
     def __init__(
         self, plan, queries, k, *, capacity=None, double tolerance=0, radii=None, query_ids=None,
@@ -41,9 +47,55 @@ cdef class Search(Request):
         self.groups = <const int64_t*> address(groups)
         self.query_groups = <const int64_t*> address(query_groups)
         self.most_found, self.ordered, self.is_trial = most_found, ordered, is_trial
+        self.restrict_searchers()
+
+    cdef restrict_searchers(self):
+        if self.mask or self.groups:
+            self.searchers = tuple([searcher.restricted() for searcher in self.searchers])
+
+    def watch(self, double spare, on_overrun):
+        """Call `on_overrun()` from each thread that finds the work `spare` beyond what is allowed.
+
+        If it returns, the search goes on, and is watched no more.
+        """
+        self.unspent, self.on_overrun = spare, on_overrun
+
+    def restart(self, Plan plan not None):
+        """Forget a run that has ended, so that the queries can be asked for under another plan."""
+        self.searchers, self.batch, self.order = plan.searchers, plan.batch, NULL
+        self.shared, self.n_found, self.is_cancelled, self.unspent = {}, 0, False, INFINITY
+        self.limit_batch()
+        self.restrict_searchers()
+
+    def cost_of(self, turns, double most):
+        """The work of searching for some of the queries, or infinity as soon as it passes `most`.
+
+        `turns` count the queries in the order in which they are visited. No answer is kept.
+        """
+        cdef Context ctx = Context.__new__(Context, self, min(len(turns), self.batch))
+        cdef Output nowhere = Output()
+        cdef Searcher searcher
+        cdef Py_ssize_t count
+        ctx.allowance = most
+        try:
+            for first in range(0, len(turns), self.batch):
+                count = 0
+                for turn in turns[first:first + self.batch]:
+                    count += self.begin(ctx, ctx.collectors + count, turn, turn, nowhere)
+                for searcher in self.searchers if count else ():
+                    with nogil:
+                        searcher.search(ctx, ctx.collectors, count)
+        except Overrun:
+            return INFINITY
+        self.filter_cost += ctx.filter_cost
+        self.n_measured += ctx.n_measured
+        return ctx.spent
 
     cdef void hold_ties(self, Py_ssize_t capacity, double tolerance) noexcept:
         self.capacity, self.widening = capacity, 1 + tolerance
+        self.limit_batch()
+
+    cdef void limit_batch(self) noexcept:
         if self.k != NO_CAP:
             self.batch = max(1, min(self.batch, BATCH_BYTES // (6 * PAIR_BYTES * self.capacity)))
 
@@ -90,10 +142,15 @@ cdef class Search(Request):
         cdef Context ctx = Context.__new__(Context, self, batch)
         cdef PyObject** searchers = PySequence_Fast_ITEMS(self.searchers)
         cdef Py_ssize_t n_searchers = len(self.searchers), count, i
+        cdef double unspent = self.unspent, query_cost = self.query_cost
+        if unspent < INFINITY:
+            query_cost += self.k * (self.metric.cost + OVERRUN_NEIGHBOR_NS)
         ctx.part, ctx.n_parts = part, n_parts
+        ctx.allowance, ctx.on_overrun = unspent, self.on_overrun
         with nogil:
             while start < stop:
                 count = 0
+                ctx.allowance += OVERRUN_FACTOR * (batch * query_cost + self.batch_cost)
                 while count < batch and start < stop:
                     count += self.begin(ctx, ctx.collectors + count, start, stop, output)
                     start += 1
@@ -106,6 +163,8 @@ cdef class Search(Request):
             out_of_memory()
         self.filter_cost += ctx.filter_cost
         self.n_measured += ctx.n_measured
+        if unspent < INFINITY:
+            self.unspent += ctx.allowance - unspent - ctx.spent
 
     cdef inline int begin(
         self, Context ctx, Collector* collector, Py_ssize_t turn, Py_ssize_t stop, Output output

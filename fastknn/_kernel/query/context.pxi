@@ -10,7 +10,8 @@ cdef class Context:
     """One thread's share of a request: its collectors, its scratch memory and its count of work.
 
     A searcher reaches the metric and the collectors only through `measure` and `collect`, so only
-    exact keys enter an answer. It reports its own work to `spend`, which looks at Ctrl-C.
+    exact keys enter an answer. It reports its own work to `spend`, which looks at Ctrl-C,
+    and notices when the work has outrun its allowance.
     """
     cdef MetricState state
     cdef Request request
@@ -25,7 +26,9 @@ cdef class Context:
     cdef SortScratch scratch
     cdef Py_ssize_t loaded_query
 
-    cdef double spent, filter_cost, next_signal_check
+    cdef double spent, filter_cost, next_signal_check, next_pause
+    cdef double allowance
+    cdef object on_overrun  # called once if `spent` passes the allowance; if None, that is an error
     cdef Py_ssize_t n_measured
 
     def __cinit__(self, Request request, Py_ssize_t n_collectors):
@@ -34,7 +37,7 @@ cdef class Context:
         self.is_restricted = request.mask != NULL or request.groups != NULL
         self.n_parts = 1
         self.loaded_query = -1
-        self.next_signal_check = SIGNAL_INTERVAL
+        self.next_signal_check, self.allowance = SIGNAL_INTERVAL, INFINITY
         self.collectors = <Collector*> reserve(
             &self.collector_memory, n_collectors * sizeof(Collector), True
         )
@@ -76,11 +79,26 @@ cdef class Context:
 
     cdef inline int spend(self, double nanoseconds) except -1 nogil:
         self.spent += nanoseconds
-        return self.check_signals() if self.spent > self.next_signal_check else 0
+        return self.pause() if self.spent > self.next_pause else 0
 
     cdef inline int spend_on_filter(self, double nanoseconds) except -1 nogil:
         self.filter_cost += nanoseconds
         return self.spend(nanoseconds)
+
+    cdef int pause(self) except -1 nogil:
+        if self.spent > self.allowance:
+            self.overrun()
+        if self.spent > self.next_signal_check:
+            self.check_signals()
+        self.next_pause = min(self.allowance, self.next_signal_check)
+        return 0
+
+    cdef int overrun(self) except -1 with gil:
+        if self.on_overrun is None:
+            raise Overrun
+        self.allowance = INFINITY
+        self.on_overrun()
+        return 0
 
     cdef int check_signals(self) except -1 with gil:
         self.next_signal_check = self.spent + SIGNAL_INTERVAL
@@ -145,8 +163,10 @@ cdef class Context:
         cdef Py_ssize_t n_offered = 0, i = 0
         cdef int32_t row = rising[0] if rising else 0
         self.measure(collector, self.data, &row, 1, key)
-        while i < count and n_offered < collector.capacity and key[0] <= collector.threshold:
+        while i < count and n_offered < collector.capacity:
             row = rising[i] if rising else i
+            if not precedes(key[0], row, collector.threshold, collector.threshold_id):
+                break
             if self.is_eligible(collector, row):
                 self.collect(collector, key, &row, 1)
                 n_offered += 1
@@ -174,6 +194,17 @@ cdef class Context:
             if collector.size >= collector.capacity + collector.capacity // 2 + 4:
                 tighten(collector)
         return 0
+
+
+cdef uint64_t eligible_lanes(
+    Context ctx, const Collector* collector, const int32_t* row_ids, uint64_t lanes
+) noexcept nogil:
+    cdef uint64_t eligible = 0
+    cdef int lane
+    while lanes:
+        lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
+        eligible |= <uint64_t> ctx.is_eligible(collector, row_ids[lane]) << lane
+    return eligible
 
 
 cdef int too_many_found(Py_ssize_t most) except -1 with gil:

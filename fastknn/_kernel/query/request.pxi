@@ -4,6 +4,10 @@ class Cancelled(Exception):
     """Ends a worker's block once another thread has failed or been interrupted."""
 
 
+class Overrun(Exception):
+    """Ends a search that has done more work than it was allowed."""
+
+
 cdef class Request:
     """What every thread of one search shares. A query's *position* is its number in the result.
 

@@ -27,6 +27,10 @@ cdef class Searcher:
         """Offer each collector every eligible row that can be in its answer, once."""
         return 0
 
+    def restricted(self):
+        """The searcher to use for one request that has a mask or groups."""
+        return self
+
     def query_order(self, Metric metric, Matrix queries, query_ids, parallel_for):
         """The positions of the queries in an order that is quicker to search, or None for any.
 

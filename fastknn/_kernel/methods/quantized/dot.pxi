@@ -8,6 +8,7 @@ cdef double UNBOUNDED = 2.0**100  # the error of a row that must always pass
 cdef float LONGEST_CODES = 44000  # Rounding leaves this norm under sqrt(2**31), so dots fit int32.
 cdef double NORM_SLACK = 1.5 * TILE_SLACK  # The extra half covers making a term in float32.
 cdef double INT16_VECTOR_NS = 1  # to encode LANES axes at 16 bits, beyond the cost at 8
+cdef Py_ssize_t MOST_FINE_AXES = 8192  # With more, LONGEST_CODES leaves 16 bits too coarse to try.
 cdef Py_ssize_t MOST_CENTRE_SAMPLE = 3**5  # rows
 
 
@@ -105,6 +106,8 @@ cdef class L2Quantizer(DotQuantizer):
         cdef vfloat first = splat_float(1 + NORM_SLACK) * rows.errors * rows.errors
         first -= splat_float(1 - NORM_SLACK) * rows.squared_norms
         self.set_terms(encoder, rows.scales, first, rows.errors)
+        cdef vfloat norms = sqrt_float(rows.squared_norms) + rows.errors
+        encoder.radius = max(encoder.radius, (1 + TILE_SLACK) * max_float_lane(norms))
 
     cdef void encode_queries(self, Encoder* encoder, QuantizedQuery* queries) noexcept nogil:
         cdef Rounded rounded
@@ -115,6 +118,27 @@ cdef class L2Quantizer(DotQuantizer):
             queries[i].candidates.gain = self.normalizer.gain
             queries[i].candidates.slack = lane_of(&rounded.errors, i)
             queries[i].margin = 2 * queries[i].candidates.slack
+        if max_float_lane(rounded.squared_norms) > 4 * encoder.radius * encoder.radius:
+            self.tighten_far_queries(encoder, &rounded, queries)
+
+    cdef void tighten_far_queries(
+        self, Encoder* encoder, const Rounded* rounded, QuantizedQuery* queries
+    ) noexcept nogil:
+        """A query far from every row is rounded coarsely, but mostly sideways to the rows, which
+        hardly changes its distance from any.
+        """
+        cdef vfloat sums = sum_of_columns(encoder.points.columns, self.n_axes, splat_float(0), True)
+        cdef double shrink = 1 - summing_error(SUMMED_TOGETHER + self.n_axes // SUMMED_TOGETHER)
+        cdef double radius = encoder.radius, length, error, excess
+        cdef Py_ssize_t i
+        for i in range(encoder.points.count):
+            length = sqrt(lane_of(&sums, i) * shrink) - lane_of(&encoder.points.errors, i)
+            error = queries[i].candidates.slack
+            if length > 2 * radius:
+                excess = (1 + NORM_SLACK) * lane_of(&rounded.squared_norms, i) - length * length
+                excess = max(0, excess + 2 * error * radius)
+                queries[i].candidates.slack = min(error, excess / (2 * (length - radius)))
+                queries[i].margin = 2 * queries[i].candidates.slack
 
     cdef void set_cutoff(self, QuantizedQuery* query, double cutoff) noexcept nogil:
         cdef double weight = 0.5 / query.scale
@@ -228,6 +252,10 @@ cdef class DotScan(QuantizedScan):
 
     def supports(self, Metric metric):
         return metric.geometry in (L2, NEGATED_DOT) and metric.n_axes <= MOST_QUANTIZED_AXES
+
+    def deserves_trial(self, Problem problem, Cost typical, double best):
+        is_too_wide = self.width == 16 and problem.metric.n_axes > MOST_FINE_AXES
+        return not is_too_wide and Method.deserves_trial(self, problem, typical, best)
 
     cdef Quantizer fit(self, Problem problem):
         quantizer = L2Quantizer if problem.metric.geometry == L2 else InnerProductQuantizer

@@ -29,6 +29,7 @@ cdef class Panels:
     cdef Quantizer quantizer
     cdef cnp.ndarray given_row_ids, row_ids, memory
     cdef char* start
+    cdef float radius  # as in Encoder
     cdef Py_ssize_t n_rows, count, panel_bytes
     cdef Py_ssize_t n_shuffled, stride  # of the panels: none, or all that are full
 
@@ -44,7 +45,9 @@ cdef class Panels:
         self.memory = aligned_bytes(self.count * self.panel_bytes)
         self.start = <char*> address(self.memory)
         row_cost = encoding_cost(quantizer.metric, data) + quantizer.load_cost
-        problem.parallel_for(lambda i, j: self.fill(data, i, j), self.count, PANEL * row_cost)
+        self.radius = max(
+            problem.parallel_for(lambda i, j: self.fill(data, i, j), self.count, PANEL * row_cost)
+        )
         if self.n_rows == data.n_rows:
             data.is_unchecked = False
 
@@ -79,6 +82,7 @@ cdef class Panels:
                     self.quantizer.load(state, data, row_ids + i, &encoder)
                     self.quantizer.encode_rows(&encoder)
                     encoder.words += 1
+        return encoder.radius
 
     cdef inline void choose_rows(self, Py_ssize_t turn, int32_t* out) noexcept nogil:
         cdef const int32_t* given = <const int32_t*> cnp.PyArray_DATA(self.given_row_ids)

@@ -10,6 +10,7 @@ cdef Py_ssize_t MOST_SAMPLED_CELLS = 1 << 21
 cdef struct Encoder:
     # One thread's memory for encoding up to LANES rows or queries at once.
     Points points
+    float radius  # of the rows' points: those encoded so far, or those that queries will meet
     bint takes_queries
     double* spare
     vword* words  # the result, laid out as in a panel: words, and for rows then their terms
@@ -68,6 +69,7 @@ cdef class Quantizer:
 
     @cython.final
     cdef void start_encoder(self, Encoder* encoder, char** memory, bint queries) noexcept nogil:
+        encoder.radius = INFINITY if queries else 0
         cdef vfloat* columns = <vfloat*> carve(memory, VECTOR_BYTES * round_up(self.n_axes, 4))
         encoder.points.columns, encoder.points.ahead = Columns(columns, 1), 0
         encoder.points.embeddings = <double*> carve(memory, embedding_bytes(self.metric))

@@ -78,6 +78,7 @@ cdef class QuantizedSearcher(Searcher):
         sweep.hits = <Hit*> carve(&memory, n_hits * sizeof(Hit))
         sweep.totals = <vword*> carve(&memory, n_hits * 4 * PANEL)
         self.quantizer.start_encoder(&encoder, &memory, True)
+        encoder.radius = self.panels.radius
         encoder.words = <vword*> carve(&memory, self.panels.panel_bytes)
         memset(queries, 0, count * sizeof(QuantizedQuery))
         for i in range(count):
@@ -306,14 +307,3 @@ cdef Py_ssize_t first_divisor(Py_ssize_t n_panels, Py_ssize_t k) noexcept nogil:
     while n_panels > larger // 2 and n_rows // larger >= 2 * safe_rank(k, 1.0 / larger):
         divisor, larger = larger, larger * STAGE_GROWTH
     return divisor
-
-
-cdef uint64_t eligible_lanes(
-    Context ctx, const Collector* collector, const int32_t* row_ids, uint64_t lanes
-) noexcept nogil:
-    cdef uint64_t eligible = 0
-    cdef int lane
-    while lanes:
-        lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
-        eligible |= <uint64_t> ctx.is_eligible(collector, row_ids[lane]) << lane
-    return eligible

@@ -15,6 +15,7 @@ cdef double DEPTH_ROWS = 64, EMBED_DISTANCES = 3, REFINED_PER_K = 1.2
 cdef double VISIT_GROWTH = 1.65, VISITED_ROWS = 60, VISITED_PER_K = 5, MOST_GROWING_AXES = 60
 # With more axes, a tree wins only on data of a far lower dimension, so its trial must promise more.
 cdef double FEW_AXES = 32, MANY_AXES_MARGIN = 3
+cdef double MOST_TRIAL_AXES = 4096  # With more, growing one piece would take over 64 MB.
 cdef double PREPAID_PER_K = 1.5, PREPAID_ROWS = 3  # exact distances that the fixed cost covers
 # A walk waits longer for memory as the tree outgrows each cache: log2(coordinates), and the factor.
 cdef tuple WALK_SLOWDOWN = ([15, 20, 23], [0.8, 1, 2.6])
@@ -55,6 +56,8 @@ cdef class TreeSearch(Method):
 
     def deserves_trial(self, Problem problem, Cost typical, double best):
         cdef double least = typical.build + problem.n_queries * typical.fixed
+        if problem.metric.n_axes > MOST_TRIAL_AXES:
+            return False
         return least < (best if problem.metric.n_axes <= FEW_AXES else best / MANY_AXES_MARGIN)
 
     def observed_cost(self, Problem problem, n_rows, k, double n_measured, double filter_cost):

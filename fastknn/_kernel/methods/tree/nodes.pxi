@@ -11,6 +11,10 @@ cdef enum:
     # These stand in for a node's axis:
     LEAF = -1
     COPIES = -2  # a leaf of any number of identical rows
+    # Under a mask or groups a node has a label: one of these, or one more than the only group that
+    # its kept rows are in.
+    MIXED = 0
+    NONE_KEPT = -1
 
 
 cdef struct Node:

@@ -10,11 +10,13 @@ cdef double TREE_BOX_VECTOR_NS = 1.2  # each vector of its box
 cdef double TREE_LEAF_ROW_NS = 0.12  # bounding one row of a leaf
 cdef double TREE_LEAF_AXIS_NS = 0.095  # each of its coordinates, with vectors of 4 lanes
 cdef double TREE_SPECULATE_NS = 40  # choosing a speculative reach
+cdef double TREE_ELIGIBLE_NS = 1.5  # testing a row against a mask or groups
 cdef double MOST_LEAF_SPEEDUP = 2.5  # from wider vectors
 
 
 cdef struct Walk:
     Collector* collector
+    const int32_t* labels  # of the nodes, or NULL
     double* point  # the query's embedding
     float* in_leaf_units
     double error  # of the query's embedding and any row's together
@@ -69,10 +71,18 @@ cdef class TreeSearcher(Searcher):
         cdef double speedup = min(LANES / 4, MOST_LEAF_SPEEDUP)
         self.chunk_cost = TREE_LEAF_ROW_NS * CHUNK + TREE_LEAF_AXIS_NS * CHUNK * n_axes / speedup
 
+    def restricted(self):
+        return RestrictedTree(self)
+
     cdef int search(self, Context ctx, Collector* collectors, Py_ssize_t count) except -1 nogil:
+        return self.search_by_labels(ctx, collectors, count, NULL)
+
+    cdef int search_by_labels(
+        self, Context ctx, Collector* collectors, Py_ssize_t count, const int32_t* labels
+    ) except -1 nogil:
         cdef Py_ssize_t padded = round_up(self.shape.n_axes, PADDING), i
-        cdef bint can_speculate = ctx.metric.is_tight and not ctx.is_restricted
         cdef Walk walk
+        walk.labels = labels
         walk.room = SPARE_CANDIDATES + 2 * self.binding_k(ctx)
         walk.stretch = self.leaf_stretch * self.leaf_stretch
         cdef Py_ssize_t list_size = walk.room + CHUNK + LANES
@@ -89,7 +99,7 @@ cdef class TreeSearcher(Searcher):
             walk.error = self.error + ctx.metric.embed(
                 ctx.state, ctx.queries, collectors[i].query, walk.point
             )
-            walk.is_speculating = can_speculate and collectors[i].size == 0
+            walk.is_speculating = ctx.metric.is_tight and collectors[i].size == 0
             while not self.walk_once(ctx, &walk):
                 reset_collector(walk.collector)
                 walk.is_speculating = False
@@ -123,7 +133,7 @@ cdef class TreeSearcher(Searcher):
                 continue
             node = stack[depth].node
             n_visited += 1
-            if not self.in_reach(geometry, node, walk):
+            if self.is_left_out(node, walk) or not self.in_reach(geometry, node, walk):
                 continue
             while node.axis >= 0:
                 offset = walk.point[node.axis] - node.split
@@ -136,12 +146,25 @@ cdef class TreeSearcher(Searcher):
                 stack[depth].node = far
                 depth += stack[depth].gap <= walk.reach
                 node = near
-            if node.axis == COPIES:
+                if self.is_left_out(node, walk):
+                    break
+            if walk.labels and (
+                self.is_left_out(node, walk) or not self.in_reach(geometry, node, walk)
+            ):
+                n_visited += 1
+            elif node.axis == COPIES:
                 ctx.collect_ties(walk.collector, self.row_ids + node.start, node.count)
                 update_reach(ctx, walk)
             else:
                 self.visit_leaf(geometry, ctx, node, walk)
         return ctx.spend_on_filter(n_visited * self.node_cost)
+
+    cdef inline bint is_left_out(self, const Node* node, const Walk* walk) noexcept nogil:
+        if walk.labels == NULL:
+            return False
+        cdef Py_ssize_t offset = <char*> node - <char*> self.root
+        cdef int32_t label = walk.labels[offset // self.shape.node_bytes]
+        return label == NONE_KEPT or label != MIXED and label == walk.collector.own_group + 1
 
     cdef inline bint in_reach(
         self, Geometry geometry, const Node* node, const Walk* walk
@@ -155,7 +178,8 @@ cdef class TreeSearcher(Searcher):
         self, Geometry geometry, Context ctx, const Node* leaf, Walk* walk
     ) except -1 nogil:
         cdef const float* columns = self.leaf_columns + leaf.start * self.shape.n_axes
-        cdef Py_ssize_t count = leaf.count, start, v, j
+        cdef const int32_t* ids
+        cdef Py_ssize_t count = leaf.count, n_tested = 0, start, v, j
         cdef vfloat[CHUNK_VECTORS] bounds
         cdef uint32_t[CHUNK_VECTORS] lanes
         cdef uint32_t any_lanes
@@ -181,6 +205,10 @@ cdef class TreeSearcher(Searcher):
             for v in range(CHUNK_VECTORS):
                 lanes[v] = lanes_at_most(bounds[v], splat_float(cutoff))
                 lanes[v] &= first_lanes(count - start - v * LANES)
+                if ctx.is_restricted:
+                    n_tested += count_bits(lanes[v])
+                    ids = self.row_ids + leaf.start + start + v * LANES
+                    lanes[v] = eligible_lanes(ctx, walk.collector, ids, lanes[v])
                 any_lanes |= lanes[v]
             if any_lanes:
                 self.add_candidates(geometry, leaf, walk, leaf.start + start, bounds, lanes)
@@ -188,7 +216,9 @@ cdef class TreeSearcher(Searcher):
                     narrow_reach(ctx, walk)
         if walk.candidates.size:
             narrow_reach(ctx, walk)
-        return ctx.spend_on_filter(parts_of(count, CHUNK) * self.chunk_cost)
+        return ctx.spend_on_filter(
+            parts_of(count, CHUNK) * self.chunk_cost + n_tested * TREE_ELIGIBLE_NS
+        )
 
     cdef inline void add_candidates(
         self, Geometry geometry, const Node* leaf, Walk* walk, Py_ssize_t first,
