@@ -11,7 +11,6 @@ from . import kernels
 from .points import CardPoints, Codes, axis_step
 from .shard import WORDS, Shard
 
-# The shapes that were fastest on an H100.
 # A scan's queries, warps and pipeline stages: for codes of one step, and for wider ones.
 NARROW_SCAN = 128, 8, 3
 WIDE_SCAN = 128, 8, 3

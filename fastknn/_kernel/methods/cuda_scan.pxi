@@ -3,7 +3,7 @@
 cdef enum:
     MOST_CUDA_AXES = 1 << 14  # With more, the filter's arithmetic could overflow float32.
     CUDA_BATCH = 256  # queries that a thread refines between two turns at the GIL
-cdef double CUDA_UPLOAD_CELL_NS = 0.4  # These three are an H100's.
+cdef double CUDA_UPLOAD_CELL_NS = 0.4  # These three are estimates for an H100.
 cdef double CUDA_QUERY_NS = 200
 cdef double CUDA_PRODUCT_NS = 2.5e-6  # for one axis of one query and one row
 
