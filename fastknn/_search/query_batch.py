@@ -126,7 +126,8 @@ class QueryBatch:
             for first in range(start, stop, size):
                 ids, keys, row_ids = search.take(first, min(first + size, stop))
                 if self._plan is not first_plan:  # The search has started again.
-                    ids, keys, row_ids = (each[~is_done[ids]] for each in (ids, keys, row_ids))
+                    is_new = ~is_done[ids]
+                    ids, keys, row_ids = ids[is_new], keys[is_new], row_ids[is_new]
                 if len(ids):
                     is_done[ids] = True
                     consume(ids, keys, row_ids)
