@@ -34,8 +34,8 @@ def plot_neighbors(
     k = check_integer(k, "k")
     if query is None:
         raise TypeError("query must be one row of numbers, not None")
-    if is_sparse(data):
-        raise TypeError("data is a sparse matrix, which cannot be drawn; pass data.toarray()")
+    if is_sparse(data) or is_sparse(query):
+        raise TypeError("sparse rows cannot be drawn; make them dense with toarray()")
     dataset = Dataset(data, Settings("euclidean"), ("data", "query"))
     batch, table = QueryBatch(dataset, query, Options()), dataset.table
     if batch.n_queries != 1:

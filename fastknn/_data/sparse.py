@@ -14,15 +14,14 @@ from .table import RowError, Table, is_sparse
 
 def read_sparse(values: Any, name: str, like: Table | None) -> Table:
     """A table of sparse rows, from a sparse or a dense one. `like` is the data it must match."""
-    if isinstance(values, SparseRows):
-        return Table(values)
     if is_sparse(values):
         matrix, is_bare_row = compress(values, name, like)
         dtype = values.dtype
     else:
         dense = read_numbers(values, name, like)
-        is_bare_row, dtype, cells = dense.is_bare_row, dense.dtype, np.nonzero(dense.array)
-        matrix = from_cells(*cells, dense.array[cells], dense.array.shape)
+        is_bare_row, dtype = dense.is_bare_row, dense.dtype
+        row_ids, columns = np.nonzero(dense.array)
+        matrix = from_cells(row_ids, columns, dense.array[row_ids, columns], dense.array.shape)
     if like and matrix.n_columns != like.n_columns:
         raise ValueError(
             f"{name} has {matrix.n_columns} columns, but the data has {like.n_columns}"

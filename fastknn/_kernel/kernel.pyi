@@ -251,6 +251,7 @@ class Request:
     widening: float
     arrays: tuple[_Keys | None, _Ids | None, NDArray[np.bool_] | None, _Ids | None, _Ids | None]
     shared: dict[Searcher, object]
+    scatters_queries: bool
     skips_own_row: bool
     is_cancelled: bool
     filter_cost: float

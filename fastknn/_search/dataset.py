@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data.arguments import check_workers
+from .._data.sparse_rows import SparseRows
 from .._data.storage import dtype_for, own, with_room
-from .._data.table import Array, Table, check_row_count
+from .._data.table import Array, Table, check_row_count, is_sparse
 from .._kernel import kernel
 from .._metrics.definition import MetricLike, Params
 from .._metrics.domain import validate
 from .._metrics.parameters import check_params
 from .._metrics.resolve import resolve
+from .._metrics.sparse import define_sparse
 from .._util.threads import parallel_for
 from .offload import Offload, check_device
 from .planner import LEAST_COST_FOR_TRIALS, Planner, allowed_methods
@@ -119,6 +121,16 @@ class Dataset:
         table = rows if type(rows) is Table else self.definition.convert(rows, name, self.table)
         return validate(self.metric, table, name, workers)
 
+    def read_queries(self, queries: Any, workers: int | None) -> tuple[Table, kernel.Matrix]:
+        """Like `read`, but sparse queries stay sparse even if the rows are dense."""
+        name, is_converted = self.query_name, type(queries) is Table
+        are_sparse = type(queries.array) is SparseRows if is_converted else is_sparse(queries)
+        if not are_sparse or self.table.array.ndim == 1:
+            return self.read(queries, name, workers)
+        twin = define_sparse(self.settings.metric, self.definition)
+        table = queries if is_converted else twin.convert(queries, name, self.table)
+        return validate(twin.build(table, **self.settings.params), table, name, workers)
+
     def use_device(self, device: object) -> None:
         """From now on, give this GPU the jobs that suit it. None is the CPU alone."""
         name = check_device(device)
@@ -197,6 +209,8 @@ class Dataset:
 
     def _offloaded(self, plan: kernel.Plan, load: Workload) -> kernel.Plan:
         if not (self.offload and plan.searchers):
+            return plan
+        if load.queries and type(load.queries.array) is SparseRows:
             return plan
         problem = self._problem(plan.data, plan.searchers[0].rows, load)
         return self.offload.plan_for(plan, problem, load.workers)

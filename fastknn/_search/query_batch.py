@@ -77,7 +77,7 @@ class QueryBatch:
         self.workers = 1 if dataset.definition.holds_gil else workers
         self._queries, self.is_bare_row = self._plan.data, False
         if queries is not None:
-            table, self._queries = dataset.read(queries, dataset.query_name, workers)
+            table, self._queries = dataset.read_queries(queries, workers)
             self.is_bare_row = table.is_bare_row
         self.queries: Array = self._queries.array
         self.n_rows, self.n_queries = len(self._plan.data.array), len(self.queries)
@@ -236,7 +236,7 @@ class QueryBatch:
             if plan is not self._plan:
                 search.answer_from(plan)
                 search.watch(math.inf, None)  # All that is left is to refine.
-        if plan.searchers and count >= FEWEST_TO_SORT:
+        if plan.searchers and count >= FEWEST_TO_SORT and not search.scatters_queries:
             threads = partial(parallel_for, workers=self.workers)
             order = plan.searchers[0].query_order(plan.metric, self._queries, query_ids, threads)
             if order is not None:

@@ -107,7 +107,7 @@ class Indexed(Adapter):
         names = getattr(self, "feature_names_in_", ())
         return self.metric in PLACE_METRICS and coordinate_positions(names) == (1, 0)
 
-    def _indexed_rows(self) -> Array | None:
+    def _indexed_rows(self) -> Any:
         index: Index | None = getattr(self, "index_", None)
         if index is None:
             return None

@@ -88,6 +88,26 @@ def test_repeats_add_up_and_the_matrix_is_left_alone(rng, form, dtype):
     assert pickle.dumps(matrix) == before
 
 
+@pytest.mark.parametrize("metric", SPARSE_METRICS)
+def test_every_dense_method_takes_sparse_queries(rng, metric):
+    queries, data = np.split(texts(rng, 1400, 20, "signed"), [1100])
+    options = {"groups": np.arange(300) % 3, "query_groups": np.arange(1100) % 4}
+    for index in harness.each_index(data.astype(np.float32), metric):
+        for each in {}, options:
+            found = index.query(sparse.csr_array(queries), 3, **each)
+            assert_same(found, index.query(queries, 3, **each))
+
+
+def test_sparse_queries_are_not_made_dense_beside_dense_rows():
+    data, queries = np.eye(3, 50_000), sparse.eye_array(2000, 50_000)
+    tracemalloc.start()
+    found = fastknn.search(data, queries, 1, "inner_product", workers=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found.indices.ravel().tolist() == [0, 1, 2] + [0] * 1997
+    assert peak < 64e6
+
+
 def test_one_bare_row(rng):
     data = texts(rng, 50, 20)
     expected, row = Index(data).query(data[3], 4), sparse.coo_array(data[3])
@@ -258,6 +278,8 @@ def test_what_cannot_take_sparse_rows_says_so():
     for metric in "correlation", "mahalanobis", "canberra", "trigram", lambda a, b: 0:
         with pytest.raises(ValueError, match="cannot take sparse rows; use one of euclidean"):
             Index(rows, metric)
+    with pytest.raises(ValueError, match="'correlation' cannot take sparse rows"):
+        Index(np.eye(3), "correlation").query(rows)
     with pytest.raises(ValueError, match="'kd_tree' cannot serve"):
         Index(rows, algorithm="kd_tree")
     with pytest.raises(TypeError, match="queries is a sparse matrix"):

@@ -28,6 +28,15 @@ cdef inline Py_ssize_t count_cells(Matrix rows, Py_ssize_t row_id) noexcept nogi
     return PyBytes_GET_SIZE(object_at(rows, row_id)) // sizeof(SparseCell) - 1
 
 
+cdef void scatter_cells(Matrix rows, Py_ssize_t row_id, Matrix dense, Py_ssize_t to) noexcept nogil:
+    """Write a sparse row over a row of a matrix of float64."""
+    cdef double* out = <double*> memset(<void*> dense.row(to), 0, dense.row_bytes)
+    cdef const SparseCell* cells = cells_at(rows, row_id)
+    cdef Py_ssize_t i
+    for i in range(count_cells(rows, row_id)):
+        out[cells[i].column] = cells[i].value
+
+
 cdef struct CellPair:
     # Steps through the columns that either of two rows holds, and gives the value of each there.
     const SparseCell* next_a

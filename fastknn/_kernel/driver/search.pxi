@@ -30,6 +30,7 @@ cdef class Search(Request):
     def __cinit__(self, Plan plan not None, Matrix queries not None, k, **_):
         self.metric, self.data, self.searchers = plan.metric, plan.data, plan.searchers
         self.queries = queries
+        self.scatters_queries = queries.cell_type == OBJECT and self.data.cell_type != OBJECT
         self.k = NO_CAP if k is None else k
         self.ordered, self.most_found, self.batch = True, INT64_MAX, plan.batch
         self.query_cost, self.batch_cost, self.unspent = plan.query_cost, plan.batch_cost, INFINITY
@@ -96,6 +97,8 @@ cdef class Search(Request):
         self.limit_batch()
 
     cdef void limit_batch(self) noexcept:
+        if self.scatters_queries:
+            self.batch = max(1, min(self.batch, BATCH_BYTES // (8 * self.data.n_columns)))
         if self.k != NO_CAP:
             self.batch = max(1, min(self.batch, BATCH_BYTES // (6 * PAIR_BYTES * self.capacity)))
 
@@ -176,7 +179,7 @@ cdef class Search(Request):
             upcoming = self.order[turn + LOOKAHEAD]
             prefetch_span(self.queries.row(self.query_of(upcoming)), self.queries.row_bytes)
             output.expect(upcoming)
-        if not self.metric.ties_with_all(ctx.state, self.queries, collector.query):
+        if not self.metric.ties_with_all(ctx.state, ctx.queries, collector.query):
             return True
         self.metric.check(self.data, 0, self.data.n_rows)
         self.data.is_unchecked = False
@@ -196,7 +199,7 @@ cdef class Search(Request):
     cdef int refuse_overflow(self, const Collector* collector) except -1 with gil:
         if not (self.metric.allows_infinity or self.is_trial):
             raise ValueError(
-                f"the distance from query {collector.query} to row "
+                f"the distance from query {self.query_of(collector.position)} to row "
                 f"{collector.row_ids[collector.size - 1]} overflows float64; scale the data down"
             )
         return 0

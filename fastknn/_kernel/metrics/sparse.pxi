@@ -1,8 +1,8 @@
 # Metrics on sparse rows. Each does the arithmetic of its dense twin in the same order, less the
 # columns in which both rows are zero. Those add nothing to a sum, so the keys have the same bits.
 
-cdef double SPARSE_PAIR_NS = 15  # a distance between two sparse rows
-cdef double SPARSE_CELL_NS = 2  # each cell of either
+cdef double SPARSE_PAIR_NS = 30  # a distance between two sparse rows
+cdef double SPARSE_CELL_NS = 3  # each cell of either
 
 
 cdef struct PartialSums:
@@ -75,7 +75,7 @@ cdef class SparseMetric(TokenMetric):
         return 0
 
     cdef Py_ssize_t most_tokens(self, Matrix rows, Py_ssize_t row_id) noexcept nogil:
-        return 2 * count_cells(rows, row_id) + 1
+        return count_cells(rows, row_id) + 1
 
     cdef int write_tokens(
         self, MetricState state, Matrix rows, Py_ssize_t row_id, Tokens* tokens
@@ -184,6 +184,9 @@ cdef class SparseHamming(SparseMetric):
         while next_pair(&pair):
             n_differing += pair.a != pair.b
         return <double> n_differing / self.n_columns
+
+    cdef Py_ssize_t most_tokens(self, Matrix rows, Py_ssize_t row_id) noexcept nogil:
+        return 2 * count_cells(rows, row_id)
 
     cdef int write_tokens(
         self, MetricState state, Matrix rows, Py_ssize_t row_id, Tokens* tokens

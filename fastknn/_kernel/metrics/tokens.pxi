@@ -63,7 +63,7 @@ cdef class TokenMetric(Metric):
     ) noexcept nogil:
         cdef Py_ssize_t i
         for i in range(count):
-            prefetch_span(object_at(data, row_ids[i]), 2 * CACHE_LINE)
+            prefetch_span(object_at(data, row_ids[i]), 3 * CACHE_LINE)
         Metric.distances(self, state, data, row_ids, count, threshold, keys)
 
 

@@ -34,6 +34,8 @@ cdef class Context:
     def __cinit__(self, Request request, Py_ssize_t n_collectors):
         self.request, self.metric, self.state = request, request.metric, request.metric.new_state()
         self.data, self.queries = request.data, request.queries
+        if request.scatters_queries:
+            self.queries = Matrix(np.empty((n_collectors, self.data.n_columns)))
         self.is_restricted = request.mask != NULL or request.groups != NULL
         self.n_parts = 1
         self.loaded_query = -1
@@ -61,6 +63,9 @@ cdef class Context:
         collector.own_row = query if self.request.skips_own_row else -1
         collector.own_group = self.request.query_groups[query] if self.request.groups else -1
         reset_collector(collector)
+        if self.request.scatters_queries:
+            collector.query, self.loaded_query = collector - self.collectors, -1
+            scatter_cells(self.request.queries, query, self.queries, collector.query)
 
     cdef inline bint is_eligible(self, const Collector* collector, Py_ssize_t row) noexcept nogil:
         if not self.is_restricted:

@@ -23,6 +23,7 @@ cdef class Request:
     cdef readonly dict shared  # what a searcher keeps for all the threads
     cdef const int64_t* query_ids  # the query for each position of the result; NULL for all
     cdef const double* radii  # for each position
+    cdef readonly bint scatters_queries  # which are sparse, for dense data, a batch at a time
     cdef readonly bint skips_own_row
     cdef const uint8_t* mask
     cdef const int64_t* groups

@@ -20,7 +20,7 @@ cdef struct Collector:
     SortScratch* scratch  # prepared for `room` pairs
     Py_ssize_t n_tightened, n_sorted  # the size when that was last done, to spare a repeat
 
-    Py_ssize_t position, query  # its position in the result, and its row in the matrix of queries
+    Py_ssize_t position, query  # its position in the result, and its row in the context's queries
     int64_t own_row, own_group  # to skip, or -1
 
 

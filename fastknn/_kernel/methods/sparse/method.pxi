@@ -1,7 +1,7 @@
 # The inverted index, as the planner sees it.
 
 cdef double INVERT_NS = 3000  # to start a build
-cdef double INVERT_ROW_NS = 20, INVERT_TOKEN_NS = 9  # for each row of it, and each token
+cdef double INVERT_ROW_NS = 60, INVERT_TOKEN_NS = 20  # for each row of it, and each token
 cdef double INVERTED_QUERY_NS = 300
 cdef double TYPICAL_TOKEN_SHARE = 0.02  # of the rows, whose postings each token of a query costs
 

@@ -2,10 +2,10 @@
 #
 # Callers pass `multiplies` as a constant, so that each kind of score gets loops of its own.
 
-cdef double POSTING_NS = 0.45  # adding one posting
-cdef double SEGMENT_NS = 8  # starting on a segment
+cdef double POSTING_NS = 0.8  # adding one posting
+cdef double SEGMENT_NS = 15  # starting on a segment
 cdef double SCORE_VECTOR_NS = 0.5  # testing and clearing a vector of scores
-cdef double COLUMN_VECTOR_NS = 0.25  # adding a vector of one column
+cdef double COLUMN_VECTOR_NS = 0.4  # adding a vector of one column
 
 
 cdef struct QueryToken:
@@ -26,6 +26,13 @@ cdef struct ScoreTest:
     # A row passes if slope * its size - its score <= limit.
     float slope, limit
     bint is_ratio  # whether its bound is -score / sizes, or else the left side of that test
+
+
+cdef inline void prefetch_lists(const ScoredQuery* query) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(query.n_lists):
+        prefetch_far(query.lists[i].words)
+        prefetch_far(<const char*> query.lists[i].words + CACHE_LINE)
 
 
 cdef inline Py_ssize_t add_lists(

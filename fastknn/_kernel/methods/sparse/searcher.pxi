@@ -1,6 +1,6 @@
 # Searching an inverted index: a batch of queries passes over one block of rows at a time.
 
-cdef Py_ssize_t INVERTED_BATCH = 128  # queries that share a block's columns while they are cached
+cdef Py_ssize_t INVERTED_BATCH = 512  # queries that share a block's words while they are cached
 cdef Py_ssize_t MOST_QUERY_TOKENS = 2**20  # as many roundings as `summing_error` covers
 
 
@@ -36,6 +36,7 @@ cdef class InvertedSearcher(Searcher):
             room += self.begin(ctx, collectors + i, queries + i, room, &found)
         for block in range(parts_of(self.n_rows, POSTING_BLOCK)):
             for i in range(count):
+                prefetch_lists(queries + (i + 1 if i + 1 < count else 0))
                 self.search_block(ctx, collectors + i, queries + i, block, scores, &found)
         return 0
 
