@@ -234,8 +234,7 @@ class QueryBatch:
         if plan.searchers and count == self.n_rows:
             plan = paired_plan(plan, search, self.workers, self._shows_progress)
             if plan is not self._plan:
-                search.answer_from(plan)
-                search.watch(math.inf, None)  # All that is left is to refine.
+                search.restart(plan)
         if plan.searchers and count >= FEWEST_TO_SORT and not search.scatters_queries:
             threads = partial(parallel_for, workers=self.workers)
             order = plan.searchers[0].query_order(plan.metric, self._queries, query_ids, threads)

@@ -106,9 +106,6 @@ cdef class Search(Request):
         self.order_array = order.astype(np.int64)
         self.order = <const int64_t*> address(self.order_array)
 
-    def answer_from(self, Plan plan not None):
-        self.searchers = plan.searchers
-
     def merge_from(self, parts):
         """From now on, answer from what `gather` returned for each part of the rows."""
         self.searchers = tuple([MergeSearcher(found) for found in parts])
