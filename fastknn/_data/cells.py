@@ -104,6 +104,8 @@ def _from_array(array: Array, name: str) -> Cells:
         raise TypeError(f"{name} must hold one value in each cell")
     if array.dtype.kind in "OT":
         return _from_objects(array.astype(object, copy=False), name)
+    if array.dtype.kind in "cV":
+        raise TypeError(f"{name} holds {array.dtype}, which has no distance")
     is_gap = array != array
     kind = {"M": DATES, "m": DURATIONS, "U": TEXT, "S": TEXT}.get(array.dtype.kind, NUMBERS)
     return Cells(NOTHING if is_gap.all() else kind, array[~is_gap], _positions(is_gap))
@@ -114,7 +116,7 @@ def _from_objects(array: Array, name: str) -> Cells:
     if gap_types := {each for each in types if each.__name__ in _GAP_TYPES}:
         is_gap = np.array([type(value) in gap_types for value in array])
     if nested := [each.__name__ for each in types - gap_types if each.__hash__ is None]:
-        raise TypeError(f"{name} must hold one value in each cell, not a {nested[0]}")
+        raise TypeError(f"{name} must hold one value in each cell, not one of type {nested[0]}")
     is_gap[~is_gap] = array[~is_gap] != array[~is_gap]
     values = array[~is_gap]
     examples = {(type(value), getattr(value, "tzinfo", None)): value for value in values}
@@ -133,10 +135,13 @@ def _kind_of(value: object) -> str:
         return ZONED_DATES if getattr(value, "tzinfo", None) else DATES
     if isinstance(value, datetime.timedelta | datetime.time | np.timedelta64):
         return DURATIONS
+    if hasattr(value, "start_time"):  # one of pandas' periods
+        return DATES
     return NUMBERS if isinstance(value, Number | np.bool_) else TEXT
 
 
 def _numpy_time(value: Any) -> Any:
+    value = getattr(value, "start_time", value)
     if hasattr(value, "to_numpy"):  # pandas' own types have nanoseconds.
         return value.to_numpy()
     if isinstance(value, datetime.time):  # It counts from midnight.

@@ -62,30 +62,35 @@ def decode(table: Table) -> Array:
         if column.codes is not None:
             values = np.array(list(column.codes), object)[values.astype(np.int64)]
         if column.kind in (DATES, ZONED_DATES, DURATIONS):
-            values = _times(values.astype(np.float64), column)
+            values = _times(np.nan_to_num(values.astype(np.float64)), column)
         decoded[is_present, j] = values
     return decoded
 
 
-def schema_to_json(table: Table) -> dict[str, Any]:
-    """What a saved index must hold for the table's schema, if it has one."""
+def schema_to_json(table: Table, removed: Array | None = None) -> dict[str, Any]:
+    """What a saved index must hold for the table's schema, if it has one.
+
+    An unordered category that no row has, `removed` rows aside, is written as null.
+    """
     if table.schema is None:
         return {}
-    columns = [
-        {
-            "kind": kind,
-            "categories": None if codes is None else list(codes),
-            "ordered": is_ordered,
-            "origin": origin,
-        }
-        for kind, codes, is_ordered, origin in table.schema
-    ]
+    columns = []
+    for cells, (kind, codes, is_ordered, origin) in zip(table.array.T, table.schema, strict=True):
+        categories: list[Any] | None = None if codes is None else list(codes)
+        if codes and not is_ordered:
+            used = set((cells if removed is None else np.delete(cells, removed)).tolist())
+            categories = [key if code in used else None for key, code in codes.items()]
+        columns.append(
+            {"kind": kind, "categories": categories, "ordered": is_ordered, "origin": origin}
+        )
     return {"schema": columns}
 
 
 def schema_from_json(saved: dict[str, Any]) -> list[Column] | None:
     def column(kind: str, categories: list[Any] | None, ordered: bool, origin: int) -> Column:
-        codes = None if categories is None else {key: code for code, key in enumerate(categories)}
+        # Each null gets a NaN of its own, which holds its code and equals no other key.
+        keys = [float("nan") if key is None else key for key in categories or ()]
+        codes = None if categories is None else {key: code for code, key in enumerate(keys)}
         return Column(kind, codes, ordered, origin)
 
     return [column(**each) for each in saved.get("schema") or ()] or None
@@ -153,8 +158,11 @@ def _describe(cells: Cells, column: Column, name: str) -> Column:
         if (cells.positions < 0).all():
             return column
         raise TypeError(f"{name} holds {cells.kind}, but in the data it holds {column.kind}")
-    is_date = cells.kind in (DATES, ZONED_DATES)
-    origin = int(cells.values[0].astype("M8[us]").astype(np.int64)) if is_date else 0
+    origin = 0
+    if cells.kind in (DATES, ZONED_DATES):
+        whole = cells.values.astype("M8[us]")
+        if (whole != cells.values).any():  # So far from 1970, float64 would lose nanoseconds.
+            origin = int(whole[0].astype(np.int64))
     column = Column(
         cells.kind, {} if cells.are_categories or cells.kind == TEXT else None, False, origin
     )

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._data.cells import NOTHING
 from .._data.table import Array, Floats, Table
 from .._kernel import kernel
 from .definition import Params
@@ -11,13 +12,22 @@ _ROWS_AT_ONCE = 64
 
 def measure_ranges(data: Table) -> Params:
     """Each column's range. A range of 0 makes the metric compare a column as a category."""
+    if not len(data.array):
+        return {}
     # A cell that makes a range infinite is outside the domain, and is refused later by name.
     with np.errstate(over="ignore", invalid="ignore"):
         ranges = _reduce(np.fmax, data.array) - _reduce(np.fmin, data.array)
     return {"ranges": np.where(np.isfinite(ranges) & ~_are_unordered(data), ranges, 0)}
 
 
-def build_gower(data: Table, ranges: Floats, w: Floats | None = None) -> kernel.Metric:
+def build_gower(
+    data: Table, ranges: Floats | None = None, w: Floats | None = None
+) -> kernel.Metric:
+    if ranges is None:
+        raise ValueError("with no rows to measure, metric 'gower' needs ranges")
+    for j, column in enumerate(data.schema or ()):
+        if column.kind == NOTHING and ranges[j]:  # Added rows could make it a column of text.
+            raise ValueError(f"column {j} has no value that shows its kind, so its range must be 0")
     if w is not None and not w.any():
         raise ValueError("w must be positive for some column")
     weights = np.ones(data.n_columns) if w is None else w

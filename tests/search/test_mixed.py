@@ -212,6 +212,8 @@ def test_dates_match_across_units_and_keep_their_nanoseconds():
         assert_array_equal(all_pairs(index, same), all_pairs(index, days))
     ticks = np.datetime64("2024-01-01", "ns") + np.array([0, 1, 4])
     assert_allclose(search(ticks, ticks[:1], 3, "gower").distances, [[0, 0.25, 1]])
+    months = pd.Series(pd.period_range("2021-07", periods=3, freq="M"))
+    assert_array_equal(search(months, months[:1], 3, "gower").distances, [[0, 0.5, 1]])
     hours = [datetime.time(hour) for hour in (6, 9, 18)]
     assert_array_equal(search(hours, hours[:1], 3, "gower").distances, [[0, 0.25, 1]])
 
@@ -238,6 +240,15 @@ def test_threads_that_add_new_categories_do_not_share_a_code():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(index.add, names))
     assert_array_equal(index.query(names, 2).distances, [[0, 1]] * 200)
+
+
+def test_a_saved_index_holds_only_the_categories_that_its_rows_have(tmp_path):
+    frame = pd.DataFrame({"name": pd.Categorical(["Cy", "Di"], ["Anna", "Cy", "Berit", "Di"])})
+    Index(frame, "gower").save(tmp_path / "index")
+    index = pickle.loads(pickle.dumps(fastknn.load(tmp_path / "index")))
+    assert b"Anna" not in (tmp_path / "index").read_bytes()
+    index.add(["Anna", "Eve"])
+    assert_array_equal(all_pairs(index, ["Cy", "Di", "Anna", "Eve"]), 1 - np.eye(4))
 
 
 def test_binned_numbers_can_be_saved(tmp_path):
@@ -286,6 +297,11 @@ def test_a_bad_column_is_named(data, queries, error, message):
 def test_bad_parameters(params, message):
     with pytest.raises(ValueError, match=message):
         Index([[1, "a"]], "gower", **params)
+
+
+def test_a_column_that_could_become_text_takes_no_range():
+    with pytest.raises(ValueError, match="column 1 has no value that shows its kind"):
+        Index([["a", None]], "gower", ranges=[0, 5])
 
 
 def test_errors_point_to_the_metric_that_would_serve():
