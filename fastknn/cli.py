@@ -31,7 +31,7 @@ examples:
 
 A job with -o that is interrupted continues when the same command is run again.
 """
-_FILES = ".npy, .parquet or a folder, .arrow, .feather, or text (also .gz): .csv, .tsv, .jsonl, ..."
+_FILES = ".npy, sparse .npz, .parquet or a folder, .arrow, .feather, .jsonl, .csv, .tsv, ..."
 _SIGNALLED = 128  # a shell reports death by a signal as this plus the signal's number
 
 log = logging.getLogger("fastknn")

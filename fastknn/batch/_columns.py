@@ -8,6 +8,7 @@ from pathlib import Path
 from .._metrics.registry import coordinate_positions
 from ._readers import open_reader
 from ._readers.base import Reader, Reading, canonical
+from ._readers.delimited import DelimitedReader
 from ._readers.npy import NpyReader
 from ._row_names import find_row_names
 
@@ -49,8 +50,9 @@ class Selection:
         """Tell the user what was read, so that a misreading does not pass unseen."""
         path, names, lines = self.reader.path, self.reader.names, self.reader.skipped_lines
         features = listing([names[column] for column in self.features])
-        vectors = "" if self.vector_width is None else "the vectors in "
-        parts = [_counted(n_rows, "row"), f"{_counted(self.width, 'feature')}: {vectors}{features}"]
+        if self.vector_width is not None:
+            features = "sparse" if self.reader.is_sparse else f"the vectors in {features}"
+        parts = [_counted(n_rows, "row"), f"{_counted(self.width, 'feature')}: {features}"]
         uses = defaultdict(list)
         for tag, column in self.tags.items():
             uses[tag.partition(" ")[0]].append(names[column])
@@ -152,6 +154,8 @@ def _select(reader: Reader, reading: Reading, reference: Selection | None = None
         for tag, name in reading.tags.items()
         if canonical(name) in present
     }
+    if reader.is_sparse and tags:
+        raise ValueError(f"{reader.path} is a sparse matrix, all of whose columns are features")
     if "target" in tags and reader.vector_width(tags["target"]) is not None:
         raise ValueError(f"{reader.path}: the target {reading.target!r} holds vectors")
     if reading.columns is not None:
@@ -222,7 +226,7 @@ def _find_all(reader: Reader, names: list[str]) -> list[int]:
 
 def _no_such_column(reader: Reader, name: str) -> ValueError:
     unnamed = f": without a header, its columns are called 0 to {len(reader.names) - 1}"
-    if not isinstance(reader, NpyReader):
+    if isinstance(reader, DelimitedReader):
         unnamed += "; pass --header if its first row holds names"
     others = f", only {listing(reader.names)}" if reader.named else unnamed
     return ValueError(f"{reader.path} has no column {name!r}{others}")

@@ -13,6 +13,7 @@ from ._staging import Rows
 _REFERENCE_SHARE, _QUERY_SHARE = 0.6, 0.25
 BLOCKS_FORMATTED_AT_ONCE = 3  # of queries, which then have the reference's share too
 _INDEX_BYTES_PER_CELL, _INDEX_BYTES_PER_ROW = 16, 128  # at the peak of a build
+_BYTES_PER_SPARSE_CELL = 80  # with its copies on the way to the index
 _BYTES_PER_NEIGHBOR = 300  # while it is merged, and then while it is formatted
 _BYTES_PER_ENTRY, _FEWEST_ENTRIES = 300, 1 << 16  # of a tally, with the copies that a merge makes
 
@@ -65,7 +66,9 @@ def plan_grid(
     is_unbounded, capacity = capacity is None, capacity or 1
     n, m, width = reference.count, queries.count, reference.width
     neighbor_size = _BYTES_PER_NEIGHBOR + 4 * (reference.tag_size + queries.tag_size)
-    query_size = _row_size(queries) + capacity * neighbor_size
+    # Sparse queries are made dense if the reference is.
+    dense = _row_size(reference) if queries.is_sparse and not reference.is_sparse else 0
+    query_size = _row_size(queries) + dense + capacity * neighbor_size
     blocks = split_reference(reference, memory).parts
     in_trees = blocks * capacity * _ROWS_PER_NEIGHBOR * 4 ** min(width, 32)
     cells = (min(n, in_trees) if metric == "euclidean" else n) * m * width
@@ -110,6 +113,8 @@ def _rows_in(memory: int, share: float, row_size: int) -> int:
 
 
 def _row_size(rows: Rows) -> int:
+    if rows.is_sparse:
+        return rows.width * _BYTES_PER_SPARSE_CELL + _INDEX_BYTES_PER_ROW
     converted = 0 if rows.dtype in ("float64", "float32", "uint8", object) else 8
     cell_size = rows.dtype.itemsize + converted + _INDEX_BYTES_PER_CELL
     return rows.width * cell_size + _INDEX_BYTES_PER_ROW

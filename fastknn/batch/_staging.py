@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,7 @@ from ._columns import Selection
 from ._readers import cells
 from ._readers.base import KEPT
 from ._readers.npy import NpyReader
+from ._readers.npz import to_csr
 from ._readers.spelling import TEXT, floats_as_text, plain
 
 TagTypes = dict[str, pa.DataType]
@@ -36,14 +38,16 @@ class Rows(ABC):
 
     path: Path  # of the input, as the user gave it
     count: int
-    width: int  # for strings, their mean length
+    width: int  # for strings, their mean length; for sparse rows, their mean number of cells
     dtype: np.dtype
     column_names: list[str] | None
     tag_types: TagTypes
     tag_size: int  # mean bytes of a row's tags
 
+    is_sparse: ClassVar[bool] = False
+
     @abstractmethod
-    def values(self, rows: range) -> np.ndarray:
+    def values(self, rows: range) -> Any:
         """Return the features of consecutive rows, as a `Dataset` takes them."""
 
     def tags(self, tag: str, rows: np.ndarray) -> pa.Array:
@@ -109,16 +113,22 @@ class _Staged(Rows):
     prefix: Path
     starts: np.ndarray  # of each piece, the empty one included
 
-    def values(self, rows: range) -> np.ndarray:
-        strings = self.dtype == object
+    def values(self, rows: range) -> Any:
+        strings, start = self.dtype == object, 0
         values = np.empty(len(rows) if strings else (len(rows), self.width), self.dtype)
+        for column in self._stretches(rows):
+            flat = (column if strings else column.flatten()).to_numpy(zero_copy_only=False)
+            values[start : start + len(column)] = flat.reshape(-1, *values.shape[1:])
+            start += len(column)
+        return values
+
+    def _stretches(self, rows: range) -> Iterator[pa.Array]:
+        """Yield the features of consecutive rows, from one piece at a time."""
         first = np.searchsorted(self.starts, rows.start, "right") - 1
         for start in self.starts[first : np.searchsorted(self.starts, rows.stop)].tolist():
-            low = max(start, rows.start)
-            column = _piece(self.prefix, start)[_VALUES][low - start : rows.stop - start]
-            flat = (column if strings else column.flatten()).to_numpy(zero_copy_only=False)
-            values[low - rows.start :][: len(column)] = flat.reshape(-1, *values.shape[1:])
-        return values
+            yield _piece(self.prefix, start)[_VALUES][
+                max(0, rows.start - start) : rows.stop - start
+            ]
 
     def tags(self, tag: str, rows: np.ndarray) -> pa.Array:
         if tag not in self.tag_types:
@@ -137,11 +147,21 @@ class _Staged(Rows):
         return pa.concat_arrays([pa.nulls(0, self.tag_types[tag]), *found]).take(inverse)
 
 
+@dataclass(frozen=True)
+class _StagedSparse(_Staged):
+    n_columns: int
+    is_sparse = True
+
+    def values(self, rows: range) -> Any:
+        return to_csr(pa.concat_arrays(list(self._stretches(rows))), self.n_columns)
+
+
 def stage(
     selection: Selection, prefix: Path, piece_size: int, advance: Callable[[int], object]
 ) -> Rows:
     """Make an input's rows available, continuing from the pieces that exist already."""
-    reader, width = selection.reader, selection.width
+    reader = selection.reader
+    width = 1 if reader.is_sparse else selection.width
     is_whole = selection.features == list(range(len(reader.names)))
     is_plain = is_whole and not selection.tags and not selection.strings
     if is_plain and isinstance(reader, NpyReader) and reader.dtype.kind != "U":
@@ -165,14 +185,17 @@ def stage(
         tag_size = max(tag_size, sum(piece[tag].nbytes for tag in tag_types) // len(piece))
         if selection.strings:
             width = max(width, piece[_VALUES].nbytes // len(piece))
+        elif reader.is_sparse:
+            width = max(width, 1 + len(piece[_VALUES].values) // len(piece))
         else:
             dtype = np.promote_types(dtype, piece[_VALUES].values.to_numpy().dtype)
         advance(len(piece))
     pa.default_memory_pool().release_unused()  # the search allocates through NumPy
     names = selection.feature_names
-    return _Staged(
-        reader.path, starts[-1], width, dtype, names, tag_types, tag_size, prefix, np.array(starts)
-    )
+    shared = reader.path, starts[-1], width, dtype, names, tag_types, tag_size, prefix
+    if reader.is_sparse:
+        return _StagedSparse(*shared, np.array(starts), selection.width)
+    return _Staged(*shared, np.array(starts))
 
 
 def _tag_type(selection: Selection, tag: str) -> pa.DataType:
@@ -212,6 +235,8 @@ def _convert(selection: Selection, tag_types: TagTypes, batch: cells.Batch) -> p
             raise cells.BadCell(0, 0, f"the metric compares strings, not {batch[0].type} values")
         values = reader.strings(batch[0]).cast(pa.large_string())
         cells.refuse_gaps(values)
+    elif reader.is_sparse:
+        values = batch[0]
     else:
         matrix = reader.numbers(batch[:n_features], selection.features)
         values = pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -78,7 +79,8 @@ def _load(
     checkpoint: Checkpoint, selections: list[Selection], options: JobOptions, bars: bool
 ) -> Job:
     metric, params, memory = options.metric_name, options.params, options.memory_bytes
-    if params or metric not in METRICS:  # A slip is refused before hours of reading.
+    # A slip is refused before hours of reading.
+    if params or metric not in METRICS or selections[0].reader.is_sparse:
         _check_metric(selections[0], Settings(metric, params))
     if (device := check_device(options.device)) and options.executor is None:
         Dataset([[0]], Settings(device=device))  # So is a missing card, if this machine needs one.
@@ -103,7 +105,10 @@ def _load(
 
 def _check_metric(reference: Selection, settings: Settings) -> Definition:
     """Try the metric and its parameters on one row, and return its definition."""
-    row = [""] if reference.strings else np.zeros((1, reference.width))
+    if reference.reader.is_sparse:
+        row = import_module("scipy.sparse").csr_array((1, reference.width))
+    else:
+        row = [""] if reference.strings else np.zeros((1, reference.width))
     return Dataset(row, settings).definition
 
 

@@ -102,6 +102,7 @@ class JobOptions:
             header=self.header,
             encoding=codecs.lookup(self.encoding).name,
             decimal=self.decimal,
+            memory=self.memory_bytes,
             strings=self.metric_name in STRING_METRICS,
         )
 

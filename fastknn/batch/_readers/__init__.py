@@ -8,10 +8,12 @@ from .base import Reader, Reading
 from .delimited import DelimitedReader
 from .json_lines import JsonLinesReader
 from .npy import NpyReader
+from .npz import NpzReader
 from .parquet import ParquetReader
 
 READERS: tuple[type[Reader], ...] = (
     NpyReader,
+    NpzReader,
     ParquetReader,
     ArrowReader,
     JsonLinesReader,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,12 @@ from numpy.lib import format as npy
 
 from .base import Reader, Reading
 from .cells import Batch
+
+
+def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Return an array's shape, whether it is stored by column, and its dtype."""
+    is_first_version = npy.read_magic(file) == (1, 0)
+    return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
 
 
 class NpyReader(Reader):
@@ -23,9 +30,7 @@ class NpyReader(Reader):
         damaged = f"{path} is not a whole .npy file of numbers or text"
         with path.open("rb") as file:
             try:
-                is_first_version = npy.read_magic(file) == (1, 0)
-                read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-                shape, self._by_column, self.dtype = read(file)
+                shape, self._by_column, self.dtype = read_header(file)
             except ValueError as error:
                 raise ValueError(f"{damaged}: {error}") from None
             self._offset = file.tell()
