@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .._metrics.registry import coordinate_positions
+from ._mixed import CATEGORY, Scale, find_scales
 from ._readers import open_reader
 from ._readers.base import Reader, Reading, canonical
 from ._readers.delimited import DelimitedReader
@@ -26,6 +27,7 @@ class Selection:
     tags: dict[str, int]  # those of `Reading.tags` that the file has
     strings: bool  # the one feature is a string
     needs_truth: bool = False  # a training row must have its label or target; a test row need not
+    scales: list[Scale] | None = None  # of the features, unless they are all numbers
 
     @property
     def vector_width(self) -> int | None:
@@ -90,7 +92,17 @@ def select(paths: list[Path], reading: Reading, coordinates: bool = False) -> li
     for tag, name in reading.tags.items():
         if not any(tag in selection.tags for selection in selections):
             raise _no_such_column(reference.reader, name)
+    if reading.mixed and (scales := find_scales(reference.reader, reference.features)):
+        return [_with_scales(selection, scales) for selection in selections]
     return selections
+
+
+def _with_scales(selection: Selection, scales: list[Scale]) -> Selection:
+    if selection.vector_width is not None:
+        raise ValueError(f"{selection.reader.path} has vectors, but not all features are numbers")
+    unordered = (at for at, scale in enumerate(scales) if scale.is_unordered)
+    categories = {f"{CATEGORY}{at}": selection.features[at] for at in unordered}
+    return replace(selection, tags=selection.tags | categories, scales=scales)
 
 
 def _require(selection: Selection, reading: Reading, *tags: str) -> None:

@@ -5,15 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from .._metrics.registry import METRICS
 from .._search.dataset import Dataset, Settings, Workload
 from .._search.query_batch import Options, QueryBatch
 from ._checkpoint import Arrays, Checkpoint
 from ._grid import Grid, plan_grid
+from ._mixed import CATEGORY
+from ._readers import compute as pc
 from ._staging import Rows, row_ids
 
 
@@ -43,8 +46,11 @@ class ReferenceBlock:
 
     def __init__(self, job: Job, rows: range, k: int, n_queries: int) -> None:
         self.rows, self._job = rows, job
+        self._distinct: dict[str, pa.Array] = {}  # The block's values of some tags.
         with job.reference.locating_errors(rows):
-            self._dataset = Dataset(job.reference.values(rows), job.settings, workers=job.workers)
+            self._dataset = Dataset(
+                self._values(job.reference, rows), job.settings, workers=job.workers
+            )
         self._dataset.use_device(job.device)
         # One tile might not repay sending the rows to a card, so all of them are weighed together.
         self._dataset.plan_for(self._dataset.plan, Workload(n_queries, k, None, job.workers), None)
@@ -65,8 +71,26 @@ class ReferenceBlock:
             groups, own = np.arange(len(self.rows)), row_ids(query_rows) - self.rows.start
             own[own < 0] = len(self.rows)
         with job.queries.locating_errors(query_rows):
-            queries = job.queries.values(query_rows)
+            queries = self._values(job.queries, query_rows)
             return QueryBatch(self._dataset, queries, Options(None, groups, own, job.workers))
+
+    def _values(self, source: Rows, rows: range) -> Any:
+        """Return some features, with this block's codes for any categories among them."""
+        values = source.values(rows)
+        for tag in source.tag_types:
+            if tag.startswith(CATEGORY):
+                values[:, int(tag.removeprefix(CATEGORY))] = self._codes(tag, source, rows)
+        return values
+
+    def _codes(self, tag: str, source: Rows, rows: range) -> np.ndarray:
+        """Factorize a tag. All values that this block lacks share one code, and a gap is NaN."""
+        if tag not in self._distinct:
+            self._distinct[tag] = self._job.reference.tags(tag, row_ids(self.rows)).unique()
+        values, distinct = source.tags(tag, row_ids(rows)), self._distinct[tag]
+        codes = pc.if_else(
+            values.is_null(), None, pc.index_in(values, distinct).fill_null(len(distinct))
+        )
+        return np.asarray(codes.to_numpy(zero_copy_only=False))
 
     @contextmanager
     def locating_pairs(self, query_rows: range) -> Iterator[None]:

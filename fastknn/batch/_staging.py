@@ -17,6 +17,7 @@ import pyarrow as pa
 from .._data.table import RowError
 from .._util.atomic import atomic_write
 from ._columns import Selection
+from ._mixed import CATEGORY, mixed_values, with_nulls
 from ._readers import cells
 from ._readers.base import KEPT
 from ._readers.npy import NpyReader
@@ -163,7 +164,7 @@ def stage(
     reader = selection.reader
     width = 1 if reader.is_sparse else selection.width
     is_whole = selection.features == list(range(len(reader.names)))
-    is_plain = is_whole and not selection.tags and not selection.strings
+    is_plain = is_whole and not (selection.tags or selection.strings or selection.scales)
     if is_plain and isinstance(reader, NpyReader) and reader.dtype.kind != "U":
         return _Mapped(reader.path, reader.n_rows, width, reader.dtype, None, {}, 0, reader)
 
@@ -202,6 +203,8 @@ def _tag_type(selection: Selection, tag: str) -> pa.DataType:
     reader, column = selection.reader, selection.tags[tag]
     if tag == "target":
         return pa.float64()
+    if tag.startswith(CATEGORY):
+        return TEXT
     return reader.kept_type(column) if tag.startswith(KEPT) else reader.tag_type(column)
 
 
@@ -238,7 +241,11 @@ def _convert(selection: Selection, tag_types: TagTypes, batch: cells.Batch) -> p
     elif reader.is_sparse:
         values = batch[0]
     else:
-        matrix = reader.numbers(batch[:n_features], selection.features)
+        features = batch[:n_features], selection.features
+        if selection.scales:
+            matrix = mixed_values(reader, *features, selection.scales)
+        else:
+            matrix = reader.numbers(*features, reader.reading.gaps)
         values = pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
     converted = {_VALUES: values}
     for position, (tag, kind) in enumerate(tag_types.items(), n_features):
@@ -254,14 +261,16 @@ def _convert_tag(selection: Selection, tag: str, kind: pa.DataType, column: pa.A
     if tag == "target":
         values = reader.numbers([column], [selection.tags[tag]], gaps=may_lack)
         return pa.array(values.ravel().astype(np.float64))
+    if tag.startswith(CATEGORY):
+        column = with_nulls(reader, column)
     if pa.types.is_floating(column.type) and kind == TEXT:
         column = floats_as_text(column)
     try:
         column = reader.strings(column).cast(kind)
     except pa.ArrowException:
-        use = {"id": "ids", "label": "labels", "by": "groups"}.get(tag, "kept")
+        use = {"id": "ids", "label": "labels", "by": "groups"}.get(tag, "used as text")
         raise cells.BadCell(0, 0, f"{column.type} values cannot be {use}") from None
-    if not (may_lack or tag.startswith(KEPT)):
+    if not (may_lack or tag.startswith((KEPT, CATEGORY))):
         cells.refuse_gaps(column)
     return column
 

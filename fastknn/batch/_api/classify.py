@@ -46,6 +46,7 @@ def classify_files(
         warn_if_short(shared.k_or_one, job.n_eligible, stacklevel=4)
         k = min(shared.k_or_one, job.reference.count)
         rule = Rule(k, metric.tie_power, seed, min(least, k + 1), not exactly_k)
+        rule = rule._replace(allows_gaps=metric.allows_gaps)
         classes = Classes(job.reference, job.checkpoint.folder, piece_size(job.memory))
         classes.refuse_gaps(columns)
         if not job.skips_own_row and "label" in job.queries.tag_types:
@@ -72,10 +73,14 @@ def _answer(
 
     neighbors = Found(*voters, 1, lambda *_: ties.tallies(block), queries[0], is_one_block=True)
     outcome = vote(neighbors, rule, job.reference.label_codes)
-    winners = classes.as_first_written(job.reference.tags("label", outcome.row_ids))
-    labels = winners.take(pa.array(positions, mask=outcome.doubt))
+    has_no_voter = outcome.row_ids < 0
+    winners = job.reference.tags("label", np.maximum(outcome.row_ids, 0))
+    labels = classes.as_first_written(winners).take(
+        pa.array(positions, mask=outcome.doubt | has_no_voter)
+    )
+    prob = pa.array(outcome.prob, mask=has_no_voter)
     known = right = 0
     if "label" in job.queries.tag_types:
         known, right = classes.score(labels, job.queries.tags("label", queries))
-    columns = [job.queries.tags("id", queries), labels, outcome.prob, *job.queries.kept(queries)]
+    columns = [job.queries.tags("id", queries), labels, prob, *job.queries.kept(queries)]
     return Answer([columns], Summary(len(queries), known, right, labels.null_count))

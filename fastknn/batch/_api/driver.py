@@ -11,7 +11,9 @@ import pyarrow as pa
 
 from ..._config import __version__
 from ..._data.arguments import check_workers
-from ..._metrics.definition import Definition
+from ..._data.table import Table
+from ..._metrics.definition import Definition, Params
+from ..._metrics.gower import measure_ranges
 from ..._metrics.registry import METRICS, PLACE_METRICS
 from ..._search.dataset import Dataset, Settings
 from ..._search.offload import check_device
@@ -98,6 +100,8 @@ def _load(
         values = map(reference.values, blocks)
         refuse_counters(selections[0].reader, selections[0].features, reference.count, values)
     queries = load("queries", selections[1]) if selections[1:] else reference
+    if metric == "gower" and params.get("ranges") is None:
+        params = {**params, **_measure_ranges(reference, size)}
     settings = Settings(metric, params or _estimate_params(checkpoint, reference, metric, memory))
     resources = memory, check_workers(options.workers), device
     return Job(checkpoint, reference, queries, queries is reference, settings, *resources)
@@ -124,6 +128,15 @@ def _estimate_params(checkpoint: Checkpoint, rows: Rows, metric: str, memory: in
     if not checkpoint.has("params"):
         checkpoint.save("params", estimate(lambda: map(checked, split_reference(rows, memory))))
     return checkpoint.load("params")
+
+
+def _measure_ranges(rows: Rows, size: int) -> Params:
+    """Return the ranges of the whole reference's columns. Categories are staged as constants."""
+    extremes = np.full((2, rows.width), np.nan)
+    for block in rows.blocks(size, 8 * rows.width):
+        values = np.vstack((extremes, rows.values(block)))
+        extremes = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+    return measure_ranges(Table(extremes))
 
 
 def require_neighbors(job: Job, k: int) -> None:

@@ -45,11 +45,6 @@ class JobOptions:
         check_device(self.device)
         if not isinstance(self.metric, str | None):
             raise TypeError("metric must be a name: a rerun cannot tell if a callable has changed")
-        if self.metric_name in METRICS and METRICS[self.metric_name].allows_gaps:
-            raise ValueError(
-                f"metric {self.metric_name!r} is not available for jobs on files; "
-                "read the table in Python, and pass it to fastknn.search or fastknn.knn"
-            )
         for name, names in (("columns", self.columns), ("keep", self.keep)):
             if isinstance(names, str):
                 raise TypeError(f"{name} must be a list of names, not one string")
@@ -104,6 +99,8 @@ class JobOptions:
             decimal=self.decimal,
             memory=self.memory_bytes,
             strings=self.metric_name in STRING_METRICS,
+            gaps=self.metric_name in METRICS and METRICS[self.metric_name].allows_gaps,
+            mixed=self.metric_name == "gower",
         )
 
 

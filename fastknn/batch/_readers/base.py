@@ -37,6 +37,8 @@ class Reading:
     encoding: str = "utf-8"
     decimal: str | None = None
     strings: bool = False  # the one feature is a string
+    gaps: bool = False  # a feature may have gaps
+    mixed: bool = False  # a feature may hold times or categories
     memory: int = 1 << 32  # for a file that can only be read whole
     known_names: Sequence[str] = ()  # for the queries, the reference's column names
     known_width: int | None = None  # for the queries, the number of the reference's features
@@ -70,6 +72,7 @@ class Reader(ABC):
     suffixes: ClassVar[tuple[str, ...]]
     names: list[str]  # "0", "1", ... unless `named`
     named = True
+    has_types = True  # or else text may spell a number, a date or a gap
     is_sparse = False  # Its one column then has each row's stored cells, which are not converted.
     skipped_lines: Sequence[int] = ()  # the first blank lines that `batches` has found above rows
     index_names: Sequence[str] = ()  # columns that the file itself declares to be row names

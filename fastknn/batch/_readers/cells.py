@@ -33,6 +33,15 @@ def first_true(flags: pa.Array) -> int:
     return int(pc.indices_nonzero(flags)[0].as_py())
 
 
+def first_failure(array: pa.Array, convert: Callable[[pa.Array], object | None]) -> int:
+    """Find the cell for which `convert` gives None. Arrow's casts do not say, so bisect."""
+    good, bad = 0, len(array)
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        good, bad = (good, middle) if convert(array[good:middle]) is None else (middle, bad)
+    return good
+
+
 def refuse_gaps(array: pa.Array, column: int = 0) -> None:
     if array.null_count:
         raise BadCell(first_true(array.is_null()), column, "the value is missing")

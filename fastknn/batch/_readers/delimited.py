@@ -37,6 +37,7 @@ class DelimitedReader(Reader):
     """A text file. Its layout is judged on its first lines, and every later row must fit it."""
 
     suffixes = (*_SUFFIXES, *(f"{suffix}.gz" for suffix in _SUFFIXES))
+    has_types = False
 
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path, reading)

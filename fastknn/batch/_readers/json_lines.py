@@ -27,6 +27,7 @@ class JsonLinesReader(Reader):
     """It reads the file twice, as any line may bring a new key or type. A missing key is a gap."""
 
     suffixes = (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz")
+    has_types = False
 
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path, reading)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from . import compute as pc
-from .cells import BadCell, around_gaps, first_true, refuse_gaps, refuse_inexact
+from .cells import BadCell, around_gaps, first_failure, first_true, refuse_gaps, refuse_inexact
 from .spelling import NUMBER, matches
 
 BOOLEANS = ("false", "true")
@@ -100,11 +100,8 @@ def parse(text: pa.Array, decimal: str, advice: str, gaps: bool = False) -> np.n
         numerals = pc.coalesce(bits.cast(pa.string()), numerals)
         values = _floats(numerals)
     if values is None:
-        good, bad = 0, len(numerals)  # Arrow does not say which cell failed, so bisect
-        while bad - good > 1:
-            middle = (good + bad) // 2
-            good, bad = (good, middle) if _floats(numerals[good:middle]) is None else (middle, bad)
-        raise BadCell(good, 0, _problem(text[good].as_py().strip(), decimal, advice))
+        row = first_failure(numerals, _floats)
+        raise BadCell(row, 0, _problem(text[row].as_py().strip(), decimal, advice))
     refuse_inexact(values, text)
     return values
 
