@@ -89,7 +89,8 @@ def plan_grid(
     spans = max(1, min(cuts, disk // max(1, 16 * m * capacity)))
     entry_size = _BYTES_PER_ENTRY + 4 * reference.tag_size
     entries = max(int(_QUERY_SHARE * memory // entry_size), _FEWEST_ENTRIES)
-    pairs = min(max(int(_QUERY_SHARE * memory // neighbor_size), _FEWEST_PAIRS), _MOST_PAIRS)
+    pairs = int(_QUERY_SHARE * memory // (BLOCKS_FORMATTED_AT_ONCE * neighbor_size))
+    pairs = min(max(pairs, _FEWEST_PAIRS), _MOST_PAIRS)
     return Grid(Split(m, query_blocks), Split(n, blocks), Split(blocks, spans), entries, pairs)
 
 

@@ -179,6 +179,45 @@ def test_with_only_numpy(arguments, status, text):
     assert text in done.stdout + done.stderr
 
 
+def test_the_nearest_stores_of_each_customer(run):
+    stores = [f"0{n},Shop {n},{50 + n / 100},8,x" for n in (1, 2, 3, 4, 9)]
+    Path("stores.csv").write_text("\n".join(["store,name,Latitude,Longitude,note", *stores]))
+    Path("customers.csv").write_text("customer,lng,lat\nann,8,50\nbob,-120,50\ncy,8,50.1\n")
+    command = "search stores.csv customers.csv --metric geo --id store --query-id customer"
+    status, out, _ = run(*f"{command} --keep name --radius 5 -k 3".split())
+    header, *lines = csv.reader(io.StringIO(out))
+    assert (status, header) == (0, ["query", "rank", "neighbor", "distance", "neighbor_name"])
+    degrees = [float(line.pop(3)) / np.radians(6371.0088) for line in lines]
+    assert degrees == pytest.approx([0.01, 0.02, 0.03, 0.01])
+    expected = ["ann,1,01,Shop 1", "ann,2,02,Shop 2", "ann,3,03,Shop 3", "cy,1,09,Shop 9"]
+    assert list(map(",".join, lines)) == expected
+
+    Path("customers.csv").write_text("customer,lat,lng\nann,8,50\nbob,-120,50\n")
+    status, out, err = run(*command.split())
+    assert (status, out) == (1, "")
+    assert "customers.csv, row 1, column 'lat' has -120" in err
+    assert "swapped" in err
+
+
+def test_help_lists_the_metrics(run):
+    words = run("regress", "--help")[1].replace(",", " ").split()
+    assert {"euclidean", "geo", "gower", "nan_euclidean", "trigram", "jaccard"} <= set(words)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_a_search_by_radius_survives_a_kill(run):
+    job = ["search", "a.npy", "b.npy", "--radius", "5", "--memory", "100kB"]
+    parts = Path("out.csv.parts")
+    for is_due in (lambda: len(logged_tiles()) >= 5, lambda: any(parts.glob("*/part-*"))):
+        with started([*SPIED_FASTKNN, *job, "-o", "out.csv", "--quiet"]):
+            wait_for(is_due)
+    assert run(*job, "-o", "out.csv", "--overwrite")[0] == 0
+    assert Path("out.csv").read_text() == run(*job[:-2])[1]
+    assert Path("out.csv").stat().st_size > 10 * 100_000
+    tiles = [tile for _, tile in logged_tiles()]
+    assert len(tiles) - len(set(tiles)) <= 1
+
+
 def test_closing_the_pipe_is_quiet():
     command = [*FASTKNN, "search", "a.npy", "-k", "50", "--quiet"]
     with started(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:

@@ -178,6 +178,22 @@ def test_wide_parquet_stays_within_the_memory(vectors, rng):
 
 @pytest.mark.memory
 @linux_only
+@pytest.mark.parametrize(("n_rows", "n_queries"), [(3000, 3000), (1_500_000, 6)])
+def test_a_radius_with_ten_times_the_memory_in_output_stays_within_it(n_rows, n_queries, rng):
+    np.save("in.npy", rng.random((n_rows, 2)))
+    np.save("queries.npy", rng.random((n_queries, 2)))
+    growth = run_measured(
+        "search_files('queries.npy', None, 'warm.csv', radius=0.01)\n"
+        "before = status('VmRSS')\n"
+        "search_files('in.npy', 'queries.npy', 'out.csv', radius=2, memory='25MB')\n"
+        "print(status('VmHWM') - before)"
+    )
+    assert growth < 25e6 < Path("out.csv").stat().st_size / 10
+    Path("out.csv").unlink()
+
+
+@pytest.mark.memory
+@linux_only
 @pytest.mark.parametrize("fortran_order", [False, True])
 def test_an_array_larger_than_the_address_space_left(fortran_order):
     rows = np.lib.format.open_memmap("in.npy", "w+", "f8", (800_000, 64), fortran_order)

@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastknn
 from fastknn import Index, search
-from fastknn.batch import search_files
 
 pd = pytest.importorskip("pandas")
 
@@ -310,10 +309,3 @@ def test_errors_point_to_the_metric_that_would_serve():
             Index([[1], [gap]])
     with pytest.raises(TypeError, match=r"column 1 of data holds text.* 'gower'"):
         Index([[1, "a"]], "nan_euclidean")
-
-
-@pytest.mark.parametrize("metric", ["nan_euclidean", "gower"])
-def test_the_command_refuses_them(tmp_path, metric):
-    (tmp_path / "rows.csv").write_text("a,b\n1,\n2,3\n")
-    with pytest.raises(ValueError, match="not available for jobs on files"):
-        search_files(tmp_path / "rows.csv", output=tmp_path / "out.csv", metric=metric)
