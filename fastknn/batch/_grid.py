@@ -11,7 +11,8 @@ from ._staging import Rows
 
 # Shares of the memory. The rest is for the search for tied voters and the allocator's slack.
 _REFERENCE_SHARE, _QUERY_SHARE = 0.6, 0.25
-BLOCKS_FORMATTED_AT_ONCE = 3  # of queries, which then have the reference's share too
+_BLOCKS_FORMATTED_AT_ONCE = 3  # of queries, which then have the reference's share too
+_MEMORY_PER_THREAD = 20_000_000  # Arrow's allocator was measured to keep half of this for each.
 _INDEX_BYTES_PER_CELL, _INDEX_BYTES_PER_ROW = 16, 128  # at the peak of a build
 _BYTES_PER_SPARSE_CELL = 80  # with its copies on the way to the index
 _BYTES_PER_NEIGHBOR = 300  # while it is merged, and then while it is formatted
@@ -89,7 +90,7 @@ def plan_grid(
     spans = max(1, min(cuts, disk // max(1, 16 * m * capacity)))
     entry_size = _BYTES_PER_ENTRY + 4 * reference.tag_size
     entries = max(int(_QUERY_SHARE * memory // entry_size), _FEWEST_ENTRIES)
-    pairs = int(_QUERY_SHARE * memory // (BLOCKS_FORMATTED_AT_ONCE * neighbor_size))
+    pairs = int(_QUERY_SHARE * memory // (_BLOCKS_FORMATTED_AT_ONCE * neighbor_size))
     pairs = min(max(pairs, _FEWEST_PAIRS), _MOST_PAIRS)
     return Grid(Split(m, query_blocks), Split(n, blocks), Split(blocks, spans), entries, pairs)
 
@@ -100,6 +101,10 @@ def split_reference(reference: Rows, memory: int) -> Split:
     quick = min(_QUICK_BUILD_CELLS // reference.width, _QUICK_BUILD_ROWS)
     fitting = _rows_in(memory, _REFERENCE_SHARE, _row_size(reference))
     return Split(n, _ceil(n, min(fitting, max(quick, _ceil(n, _ENOUGH_TILES)))))
+
+
+def formatting_threads(memory: int) -> int:
+    return max(1, min(_BLOCKS_FORMATTED_AT_ONCE, memory // _MEMORY_PER_THREAD))
 
 
 def piece_size(memory: int) -> int:

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from .._util.progress import Report, progress_bar
 from .._util.threads import default_workers, run_blocks
-from ._grid import BLOCKS_FORMATTED_AT_ONCE
+from ._grid import formatting_threads
 from ._output import Columns, Destination
 from ._passes import Job, Pass
 
@@ -66,7 +66,7 @@ class Runner:
             blocks = sorted({block for block, _ in self._unformatted(chains)})
             tasks = [partial(_format, self.verb, self.output, b, passes_done) for b in blocks]
             with progress_bar(len(tasks), self.bars, "blocks", "format") as advance:
-                self._execute(tasks, advance, min(threads, BLOCKS_FORMATTED_AT_ONCE))
+                self._execute(tasks, advance, min(threads, formatting_threads(self.job.memory)))
             chains = self._unformatted(chains)
 
     def join(self) -> list[list[float]]:
