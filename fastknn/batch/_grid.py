@@ -67,9 +67,7 @@ def plan_grid(
     is_unbounded, capacity = capacity is None, capacity or 1
     n, m, width = reference.count, queries.count, reference.width
     neighbor_size = _BYTES_PER_NEIGHBOR + 4 * (reference.tag_size + queries.tag_size)
-    # Sparse queries are made dense if the reference is.
-    dense = _row_size(reference) if queries.is_sparse and not reference.is_sparse else 0
-    query_size = _row_size(queries) + dense + capacity * neighbor_size
+    query_size = _row_size(queries) + capacity * neighbor_size
     blocks = split_reference(reference, memory).parts
     in_trees = blocks * capacity * _ROWS_PER_NEIGHBOR * 4 ** min(width, 32)
     cells = (min(n, in_trees) if metric == "euclidean" else n) * m * width
