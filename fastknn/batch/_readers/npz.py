@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from ..._data.sparse import compress
+from ..._data.compressed import compress
 from .base import Reader, Reading
 from .cells import Batch
 from .npy import read_header
