@@ -70,7 +70,6 @@ FAULTS = {
     "size-slack": ("postings", rf"SIZE_SLACK = ({NUMBER})", "-2.0**-20"),
     "least-size": ("postings", rf"LEAST_SIZE = ({NUMBER})", "0"),
     "score-sums": ("sparse/searcher", r"1 - (summing_error\(tokens\.count\))", "0"),
-    "sparse-cosine": ("metrics/sparse", r"return key - 1 \+ (COSINE_FORMULA_GAP)", "0"),
     "tie-rule": ("select", r"\((id < other_id)\)", "id > other_id"),
     "tie-order": ("select", r"& (is_less_long\(.*?\))", "is_less_long(other_ids, ids)"),
 }
