@@ -22,9 +22,17 @@ CATEGORY = "category "  # The tag of a column of categories is this, and its pla
 _NUMBERS, _DURATIONS = pa.float64(), pa.duration("us")
 _DATES, _ZONED_DATES = pa.timestamp("us"), pa.timestamp("us", "UTC")
 _DAY, _TIME = r"\d{4}-\d\d-\d\d", r"[T ]\d\d:\d\d(:\d\d(\.\d+)?)?"
+_GROUPED = r"[-+]?\d{1,3}([.,'\p{Zs}]\d{3})+([.,]\d+)?"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_OTHER_DAY = (
+    rf"\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d|\d{{4}}[/.]\d\d?[/.]\d\d?"
+    rf"|(\d\d?\.?[- ]{_MONTH}|{_MONTH} \d\d?),?[- ]\d\d(\d\d)?"
+)
+# These take in forms that cannot be read, such as $5 and 01/02/2024, so that they stop the job
+# and do not pass for categories.
 _SPELLINGS = {
-    _NUMBERS: rf"\x{{2212}}?{NUMBER}|[-+]?\d[\d.,]*|[-+]?inf(inity)?|true|false",
-    _DATES: f"{_DAY}({_TIME})?",
+    _NUMBERS: rf"[-\x{{2212}}]?\p{{Sc}}?({NUMBER}|{_GROUPED}|inf)\p{{Zs}}?[%\p{{Sc}}]?|true|false",
+    _DATES: rf"{_DAY}({_TIME})?|({_OTHER_DAY})(,? \d\d?:.*)?",
     _ZONED_DATES: rf"{_DAY}{_TIME}(Z|[-+]\d\d(:?\d\d)?)",
 }
 _CODE = r"0\d+"  # such as a postcode
@@ -148,6 +156,6 @@ def _times(array: pa.Array, scale: Scale, position: int) -> pa.Array:
             _ZONED_DATES: "a time with a zone, such as 2024-01-31 13:45+01:00",
             _DURATIONS: "a duration",
         }
-        problem = f"{str(array[row])!r:.60} is not {wanted[scale.kind]}, as the column's others are"
+        problem = f"{str(array[row])!r:.60} is not {wanted[scale.kind]}"
         raise BadCell(row, position, problem)
     return microseconds

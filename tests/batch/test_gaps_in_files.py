@@ -104,6 +104,15 @@ def test_a_slip_does_not_turn_a_column_into_categories(usual, slip, problem):
         search_files("a.csv", output="out.csv", metric="gower")
 
 
+@pytest.mark.parametrize(
+    "cell", ["01/02/2024", "31.01.2024", "1 Feb 2024", "Feb 1, 2024", "1 200.5", "$5", "15 %"]
+)
+def test_dates_and_amounts_that_cannot_be_read_are_no_categories(cell):
+    Path("a.csv").write_text(f'town,x,y\nOslo,"{cell}",1\nRome,"{cell}",2\n')
+    with pytest.raises(ValueError, match=r"row 0 .* is not a (date such as|number)"):
+        search_files("a.csv", output="out.csv", metric="gower")
+
+
 def test_postcodes_are_categories():
     Path("a.csv").write_text("zip,x\n02139,1\n02140,1\n99999,1\n")
     search_files("a.csv", output="out.csv", metric="gower")
