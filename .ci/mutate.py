@@ -45,6 +45,7 @@ FAULTS = {
         r"if (collectors\[i\]\.is_speculative) and",
         "False",
     ),
+    "sure-reach": ("metric", r"return (self\.reach\(least\) \* \(1 - \w+\))", "self.reach(key)"),
     "tree-speculation": ("tree/searcher", r"return (proven_reach\(ctx, walk\) <= .*)", "True"),
     # The names of the GPU's faults start with "gpu", so that its tests are run for them.
     "gpu-test-slack": ("kernels.py", rf"TEST_SLACK = tl.constexpr\(({NUMBER})", "0.0"),

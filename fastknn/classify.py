@@ -38,6 +38,8 @@ def knn(
     mask: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     query_groups: ArrayLike | None = None,
+    same_group: bool = False,
+    exclude: Any = None,
     workers: int | None = None,
     progress: bool = False,
     device: str | None = None,
@@ -61,7 +63,7 @@ def knn(
         gaps, shares no column with any row: it is doubt, and its `prob` is NaN.
     """
     _refuse_none(test)
-    options = Options(mask, groups, query_groups, workers, progress)
+    options = Options(mask, groups, query_groups, workers, progress, same_group, exclude)
     settings = Settings(metric, metric_params, algorithm, similarity, device)
     batch = _batch(train, test, settings, options)
     prediction = _classify(batch, cl, random_state, k, l, use_all)
@@ -80,6 +82,8 @@ def knn1(
     mask: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     query_groups: ArrayLike | None = None,
+    same_group: bool = False,
+    exclude: Any = None,
     workers: int | None = None,
     progress: bool = False,
     device: str | None = None,
@@ -90,7 +94,7 @@ def knn1(
     All rows within 0.01% of the nearest squared distance vote. The arguments are those of `knn`.
     """
     _refuse_none(test)
-    options = Options(mask, groups, query_groups, workers, progress)
+    options = Options(mask, groups, query_groups, workers, progress, same_group, exclude)
     settings = Settings(metric, metric_params, algorithm, similarity, device)
     batch = _batch(train, test, settings, options)
     return _classify(batch, cl, random_state, knn1=True).labels
@@ -110,6 +114,8 @@ def knn_cv(
     random_state: RandomState = None,
     mask: ArrayLike | None = None,
     groups: ArrayLike | None = None,
+    same_group: bool = False,
+    exclude: Any = None,
     workers: int | None = None,
     progress: bool = False,
     device: str | None = None,
@@ -120,7 +126,7 @@ def knn_cv(
     A row's duplicates vote. With `groups`, one value for each row, its whole group is left out.
     The other arguments and the result are those of `knn`.
     """
-    options = Options(mask, groups, None, workers, progress)
+    options = Options(mask, groups, None, workers, progress, same_group, exclude)
     settings = Settings(metric, metric_params, algorithm, similarity, device)
     batch = _batch(train, None, settings, options)
     prediction = _classify(batch, cl, random_state, k, l, use_all)
@@ -148,7 +154,7 @@ def _classify(
 ) -> Prediction:
     k, l = check_integer(k, "k"), check_integer(l, "l", minimum=0)
     labels, seed = TrainingLabels(cl, batch.n_rows, batch.n_queries * k), make_seed(random_state)
-    if batch.n_queries:
+    if batch.n_queries and not batch.selector.has_eligible(k):
         warn_if_short(k, batch.n_eligible, stacklevel=3)
     k = min(k, batch.n_rows)
     definition = batch.dataset.definition

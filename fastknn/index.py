@@ -9,12 +9,13 @@ from ._data.arguments import check_integer, check_radius
 from ._data.mixed import decode, schema_from_json, schema_to_json
 from ._data.results import Neighbors, RadiusNeighbors, negate
 from ._data.sparse_rows import SparseRows
-from ._data.table import Array, Table
+from ._data.table import Array, Floats, Ints, Table
 from ._metrics.definition import MetricLike
 from ._search.dataset import Dataset, Settings
 from ._search.query_batch import Options, QueryBatch, nearest
+from ._search.removal import blanked, removed_ids
 
-_PICKLE_FORMAT = 1
+_PICKLE_FORMAT = 2
 
 
 class Index:
@@ -32,7 +33,7 @@ class Index:
 
     __module__ = "fastknn"  # the name that pickles hold
 
-    _converted: tuple[Table, Array] | None = None  # the rows in the dtype that they were given in
+    _converted: tuple[object, Array] | None = None  # a matrix, and its rows as `data` gives them
 
     def __init__(
         self,
@@ -46,7 +47,7 @@ class Index:
         **metric_params: Any,
     ) -> None:
         settings = Settings(metric, metric_params, algorithm, similarity, device)
-        self._dataset = Dataset(data, settings, copy=copy)
+        self._dataset = Dataset(data, settings, copy=copy, may_be_empty=True)
         self._dataset.build()
 
     @classmethod
@@ -73,14 +74,15 @@ class Index:
     def data(self) -> Any:
         """The rows, read-only, in the dtype that they came in or that added rows have needed.
 
-        If they are stored in another, the first use makes a copy, which is kept. Sparse rows come
-        as a new `csr_array` each time.
+        Removed rows are blank. If there are any, or the rows are stored in another dtype, the first
+        use makes a copy, which is kept. Sparse rows come as a new `csr_array` each time.
         """
-        table, converted = self._dataset.table, self._converted
-        if isinstance(table.array, SparseRows):
-            return table.array.to_csr(table.dtype)
-        if converted is None or converted[0] is not table:
-            self._converted = converted = table, decode(table)
+        matrix, converted = self._dataset.plan.data, self._converted
+        if converted is None or converted[0] is not matrix:
+            table = blanked(self._dataset.table, matrix)
+            if isinstance(table.array, SparseRows):
+                return table.array.to_csr(table.dtype)
+            self._converted = converted = matrix, decode(table)
         view = converted[1].view()
         view.flags.writeable = False
         return view
@@ -88,9 +90,7 @@ class Index:
     @property
     def method(self) -> str:
         """The method that searches most of the rows."""
-        if not self._dataset.plan.searchers:
-            self._dataset.build()
-        name, offload = self._dataset.plan.searchers[0].method.name, self._dataset.offload
+        name, offload = self._dataset.method.name, self._dataset.offload
         return f"{offload.method.name}+{name}" if offload and offload.method else name
 
     @property
@@ -113,6 +113,8 @@ class Index:
         mask: Any = None,
         groups: Any = None,
         query_groups: Any = None,
+        same_group: bool = False,
+        exclude: Any = None,
         workers: int | None = None,
         progress: bool = False,
     ) -> Neighbors:
@@ -125,6 +127,8 @@ class Index:
             mask: One bool for each row; only rows marked True are eligible.
             groups: One value for each row; a query skips the rows of its own group.
             query_groups: Each query's group; in a self-search, `groups` by default.
+            same_group: True gives a query only the rows of its own group instead.
+            exclude: The row numbers to skip for each query: a list of arrays, or a sparse matrix.
             workers: The most threads to use. None or -1 is every CPU that the process may use.
             progress: Show a progress bar on a terminal.
 
@@ -132,7 +136,9 @@ class Index:
             `distances` and `indices`, each of shape (queries, k), or (k,) for one bare row.
         """
         # Calling the class would add a tenth to the time of one query on a small index.
-        options = tuple.__new__(Options, (mask, groups, query_groups, workers, progress))
+        options = tuple.__new__(
+            Options, (mask, groups, query_groups, workers, progress, same_group, exclude)
+        )
         return nearest(self._dataset, queries, k, options)
 
     def query_radius(
@@ -144,6 +150,8 @@ class Index:
         mask: Any = None,
         groups: Any = None,
         query_groups: Any = None,
+        same_group: bool = False,
+        exclude: Any = None,
         workers: int | None = None,
         progress: bool = False,
     ) -> RadiusNeighbors:
@@ -153,22 +161,50 @@ class Index:
         The other arguments are those of `query`.
         """
         k = None if k is None else check_integer(k, "k")
-        definition = self._dataset.definition
-        options = Options(mask, groups, query_groups, workers, progress)
+        options = Options(mask, groups, query_groups, workers, progress, same_group, exclude)
         batch = QueryBatch(self._dataset, queries, options)
-        radii = check_radius(radius, batch.n_queries)
-        if definition.is_similarity:
-            found = batch.within(-radii, k=k)
+        found = batch.within(self._largest_keys(radius, batch.n_queries), k=k)
+        if self._dataset.definition.is_similarity:
             negate(found.distances)
-            return found
+        return found
+
+    def count_radius(
+        self,
+        queries: Any,
+        radius: Any,
+        *,
+        mask: Any = None,
+        groups: Any = None,
+        query_groups: Any = None,
+        same_group: bool = False,
+        exclude: Any = None,
+        workers: int | None = None,
+        progress: bool = False,
+    ) -> Ints:
+        """How many rows `query_radius` would find for each query. None of them is stored."""
+        options = Options(mask, groups, query_groups, workers, progress, same_group, exclude)
+        batch = QueryBatch(self._dataset, queries, options)
+        return batch.count_within(self._largest_keys(radius, batch.n_queries))
+
+    def _largest_keys(self, radius: Any, n_queries: int) -> Floats:
+        radii, definition = check_radius(radius, n_queries), self._dataset.definition
+        if definition.is_similarity:
+            return -radii
         if definition.is_compiled and (radii < 0).any():
             raise ValueError(f"radius must not be negative, but is {radii.min()}")
-        return batch.within(radii, k=k)
+        return radii
 
     def add(self, rows: Any) -> None:
         """Append rows, which take the next row numbers. If it fails, nothing changes."""
         self._dataset.add(rows)
         self._converted = None
+
+    def remove(self, rows: Any) -> None:
+        """Remove rows by their numbers, for good. If it fails, nothing changes.
+
+        No row number changes or is used again, so `len` stays as it is.
+        """
+        self._dataset.remove(rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the rows and settings to one file, which `fastknn.load` opens on any machine."""
@@ -178,7 +214,8 @@ class Index:
 
     def __getstate__(self) -> dict[str, Any]:
         rows, settings = self._contents()
-        return {"format": _PICKLE_FORMAT, "data": rows, **settings}
+        # A reader of format 1 would take the blanks of removed rows for rows.
+        return {"format": _PICKLE_FORMAT if "removed" in settings else 1, "data": rows, **settings}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] > _PICKLE_FORMAT:
@@ -186,10 +223,12 @@ class Index:
         self._dataset = _restore(state["data"], state)
 
     def _contents(self) -> tuple[Array, dict[str, Any]]:
-        table = self._dataset.table
+        matrix = self._dataset.plan.data
+        table = blanked(self._dataset.table, matrix)
         dtype = table.dtype.name if table.is_numeric else None
-        rows = self.data if isinstance(table.array, SparseRows) else table.array
-        return rows, self.settings | {"dtype": dtype} | schema_to_json(table)
+        rows = table.array.to_csr(dtype) if isinstance(table.array, SparseRows) else table.array
+        removed = {"removed": removed_ids(matrix)} if matrix.n_removed else {}
+        return rows, self.settings | {"dtype": dtype} | schema_to_json(table) | removed
 
 
 def load(path: str | os.PathLike[str], *, mmap: bool = False, device: str | None = None) -> Index:
@@ -209,7 +248,8 @@ def _restore(rows: Array, saved: dict[str, Any], device: str | None = None) -> D
     )
     dtype = np.dtype(saved.get("dtype") or rows.dtype)
     table = Table(rows, saved["columns"], dtype=dtype, schema=schema_from_json(saved))
-    dataset = Dataset(rows, settings, saved_as=table)
+    dataset = Dataset(rows, settings, saved_as=table, may_be_empty=True)
+    dataset.remove(saved.get("removed", ()))
     dataset.build()
     return dataset
 
@@ -225,6 +265,8 @@ def search(
     mask: Any = None,
     groups: Any = None,
     query_groups: Any = None,
+    same_group: bool = False,
+    exclude: Any = None,
     workers: int | None = None,
     progress: bool = False,
     device: str | None = None,
@@ -233,7 +275,8 @@ def search(
     """`Index(data, metric).query(queries, k)`, planned for the least time in all."""
     settings = Settings(metric, metric_params, algorithm, similarity, device)
     dataset = Dataset(data, settings, workers=workers, defers_check=True)
-    return nearest(dataset, queries, k, Options(mask, groups, query_groups, workers, progress))
+    options = Options(mask, groups, query_groups, workers, progress, same_group, exclude)
+    return nearest(dataset, queries, k, options)
 
 
 def knearest(
@@ -245,6 +288,7 @@ def knearest(
     algorithm: str = "auto",
     similarity: bool = False,
     mask: Any = None,
+    exclude: Any = None,
     workers: int | None = None,
     **metric_params: Any,
 ) -> list[int]:
@@ -252,7 +296,8 @@ def knearest(
     k, settings = check_integer(k, "k"), Settings(metric, metric_params, algorithm, similarity)
     dataset = Dataset(data, settings, ("data", "vec"), workers, defers_check=True)
     is_numbers = dataset.table.is_numeric and vec is not None
-    batch = QueryBatch(dataset, vec if is_numbers else [vec], Options(mask, workers=workers))
+    options = Options(mask, workers=workers, exclude=exclude)
+    batch = QueryBatch(dataset, vec if is_numbers else [vec], options)
     if batch.n_queries != 1:
         raise ValueError(f"vec must be one row, not {batch.n_queries}; `search` takes many")
     k = min(k, batch.n_eligible)

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 CELL = np.dtype([("column", np.int32), ("value", np.float64)])  # the kernel's SparseCell
 END_COLUMN = 2**31 - 1
+ROW_OF_ZEROS = np.array((END_COLUMN, 0), CELL).tobytes()
 
 
 class SparseRows(np.ndarray[Any, np.dtype[np.object_]]):

@@ -16,7 +16,7 @@ from libc.math cimport nextafterf
 from libc.stdint cimport (
     INT64_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 )
-from libc.stdlib cimport calloc, free, malloc, realloc
+from libc.stdlib cimport calloc, free, malloc, qsort, realloc
 from libc.string cimport memcmp, memcpy, memset
 
 from functools import partial
@@ -62,6 +62,7 @@ include "topk/select.pxi"
 include "topk/collector.pxi"
 
 # The contracts of a search
+include "query/exclusions.pxi"
 include "query/request.pxi"
 include "query/context.pxi"
 include "query/searcher.pxi"
@@ -119,5 +120,6 @@ include "methods/wide/scan.pxi"
 include "driver/registry.pxi"
 include "driver/copies.pxi"
 include "driver/outputs.pxi"
+include "driver/groups.pxi"
 include "driver/search.pxi"
 include "driver/plan.pxi"

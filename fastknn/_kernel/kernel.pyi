@@ -18,7 +18,10 @@ class _ParallelFor(Protocol):
 class Matrix:
     array: _Array
     is_unchecked: bool
+    removed_at: NDArray[np.uint32] | None
+    n_removed: int
     def __new__(cls, array: _Array) -> Self: ...
+    def mark_removed(self, removed_at: NDArray[np.uint32] | None, n_removed: int) -> None: ...
     def mark_unchecked(self, refuse: Callable[[], object]) -> None: ...
 
 @disjoint_base
@@ -223,6 +226,26 @@ class PairStage:
 def pairing_costs(planned: Searcher, problem: Problem) -> tuple[float, float] | None: ...
 
 @final
+class GroupedSearcher(Searcher):
+    def __init__(
+        self,
+        rows: _RowIds,
+        starts: _Ids,
+        searchers: list[tuple[Searcher, ...] | None],
+        query_groups: _Ids,
+    ) -> None: ...
+
+def sort_by_group(
+    groups: _Ids, mask: NDArray[np.bool_] | None, n_groups: int
+) -> tuple[_RowIds, _Ids]: ...
+
+@final
+class Exclusions:
+    offsets: _Ids
+    row_ids: _Ids
+    def __init__(self, offsets: _Ids, row_ids: _Ids) -> None: ...
+
+@final
 class Plan:
     metric: Metric
     data: Matrix
@@ -253,6 +276,8 @@ class Request:
     shared: dict[Searcher, object]
     scatters_queries: bool
     skips_own_row: bool
+    is_restricted: bool
+    is_counting: bool
     is_cancelled: bool
     filter_cost: float
     n_measured: int
@@ -278,6 +303,9 @@ class Search(Request):
         most_found: int = ...,
         ordered: bool = ...,
         is_trial: bool = ...,
+        same_group: bool = ...,
+        exclusions: Exclusions | None = ...,
+        is_counting: bool = ...,
     ) -> None: ...
     def watch(self, spare: float, on_overrun: Callable[[], object] | None) -> None: ...
     def restart(self, plan: Plan) -> None: ...
@@ -285,6 +313,7 @@ class Search(Request):
     def visit_in(self, order: _RowIds) -> None: ...
     def merge_from(self, parts: Iterable[RaggedOutput]) -> None: ...
     def fill(self, keys: _Keys, rows: _Ids, start: int, stop: int) -> None: ...
+    def count(self, counts: _Ids, start: int, stop: int) -> None: ...
     def take(self, start: int, stop: int) -> tuple[_Ids, _Keys, _Ids]: ...
     def gather(
         self, start: int, stop: int, part: int = ..., n_parts: int = ...

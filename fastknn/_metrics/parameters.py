@@ -39,6 +39,9 @@ def check_params(definition: Definition, params: Params, data: Table, data_name:
         return params
     given: Params = {name: value for name, value in params.items() if value is not None}
     if definition.estimate and not given:
+        if not len(data.array):
+            name = definition.params[0]
+            raise ValueError(f"{data_name} has no rows from which to estimate {name}; pass {name}")
         validate(kernel.Metric(data.array.shape[1]), data, data_name, None)  # to name a bad cell
         given = definition.estimate(lambda: [data.array])
     if definition.defaults:

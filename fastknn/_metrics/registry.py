@@ -17,6 +17,8 @@ from .gower import build_gower, measure_ranges
 
 def _origin(data: Table) -> Array:
     """A point amid the rows. It affects only the filters' precision."""
+    if not len(data.array):
+        return np.zeros(data.n_columns)
     sample = np.sort(data.array[:: len(data.array) // 16 + 1], axis=0)
     return np.asarray(sample[len(sample) // 2])
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data.arguments import check_workers
+from .._data.row_ids import read_row_ids
 from .._data.sparse_rows import SparseRows
 from .._data.storage import dtype_for, own, with_room
 from .._data.table import Array, Table, check_row_count, is_sparse
@@ -22,6 +23,7 @@ from .._metrics.sparse import define_sparse
 from .._util.threads import parallel_for
 from .offload import Offload, check_device
 from .planner import LEAST_COST_FOR_TRIALS, Planner, allowed_methods
+from .removal import extended, is_present, present_ids, unmark, without
 
 TYPICAL_K = 10
 LARGE_K = 32  # from here on, a long search may get a second plan
@@ -30,6 +32,7 @@ REPLAN_FACTOR = 4  # a plan is made again once the queries have multiplied by th
 MANY_QUERIES, MANY_QUERIES_PER_ROW = 4096, 4  # a final plan is for the larger of these
 SMALL_SEARCHER = 64  # one with fewer rows is rebuilt by the next `add`
 SWITCH_MARGIN = 1.3  # a search starts again only for a plan that is so many times as fast
+REMOVED_SHARE = 1 / 4  # the searchers are rebuilt once more of their rows are removed
 MASKED_ROW_COST = 10  # of a masked row that passes the filter, in rough nanoseconds
 
 
@@ -65,6 +68,7 @@ class Dataset:
         copy: Keep the rows in memory that the caller cannot change.
         defers_check: Let the first search check the cells as it reads them. One must follow.
         saved_as: For the rows of a saved index, the column names and dtype that they had.
+        may_be_empty: Rows can be added later.
     """
 
     def __init__(
@@ -77,11 +81,12 @@ class Dataset:
         copy: bool = False,
         defers_check: bool = False,
         saved_as: Table | None = None,
+        may_be_empty: bool = False,
     ) -> None:
         (name, self.query_name), workers = names, check_workers(workers)
         given, definition = resolve(settings.metric, settings.params, settings.similarity, data)
         table = definition.convert(data, name, None)
-        if not len(table.array):
+        if not (len(table.array) or may_be_empty):
             raise ValueError(f"{name} is empty: it has no rows")
         if saved_as:
             table = saved_as._replace(array=table.array)
@@ -131,6 +136,13 @@ class Dataset:
         table = queries if is_converted else twin.convert(queries, name, self.table)
         return validate(twin.build(table, **self.settings.params), table, name, workers)
 
+    @property
+    def method(self) -> kernel.Method:
+        """The one that searches most of the rows on the CPU."""
+        if not self.plan.searchers:
+            self.build()
+        return self.plan.searchers[0].method if self.plan.searchers else self._methods[0]
+
     def use_device(self, device: object) -> None:
         """From now on, give this GPU the jobs that suit it. None is the CPU alone."""
         name = check_device(device)
@@ -168,7 +180,7 @@ class Dataset:
         is_on_card = mask is not None and self.offload and self.offload.holds_rows
         if is_on_card and (plan := self._offloaded(seen, load)) is not seen:
             return plan
-        return self._offloaded(self._plan_on_cpu(seen, load, mask), load)
+        return self._offloaded(self.plan_on_cpu(seen, load, mask), load)
 
     def better_plan(
         self,
@@ -183,7 +195,7 @@ class Dataset:
         """
         methods, spare, built = list(self._methods), self._spare_plan, tuple[kernel.Searcher, ...]()
         tried = failing.searchers[0]
-        row_ids = np.arange(len(failing.data.array)) if mask is None else np.flatnonzero(mask)
+        row_ids = present_ids(failing.data) if mask is None else np.flatnonzero(mask)
         if sum(each.n_rows for each in failing.searchers) == len(row_ids):
             if tried.method is methods[0]:
                 return None  # It has no filter that could have failed.
@@ -215,9 +227,11 @@ class Dataset:
         problem = self._problem(plan.data, plan.searchers[0].rows, load)
         return self.offload.plan_for(plan, problem, load.workers)
 
-    def _plan_on_cpu(self, seen: kernel.Plan, load: Workload, mask: Array | None) -> kernel.Plan:
-        if mask is not None and not (seen.searchers and self._serves_mask(seen, load, mask)):
-            searcher = self._best_searcher(seen.data, np.flatnonzero(mask).astype(np.int32), load)
+    def plan_on_cpu(self, seen: kernel.Plan, load: Workload, mask: Array | None) -> kernel.Plan:
+        if mask is not None and not (
+            seen.searchers and self.serves_some(seen, load, int(np.count_nonzero(mask)))
+        ):
+            searcher = self.best_searcher(seen.data, np.flatnonzero(mask).astype(np.int32), load)
             return kernel.Plan(self.metric, seen.data, [searcher])
         if (latest := self.expect(load)).data is seen.data:
             return latest
@@ -238,15 +252,39 @@ class Dataset:
             storage[start:stop] = new.array
             # Each searcher has at most half the rows of the one before, so a row is rebuilt only
             # O(log n) times.
-            searchers = list(self.plan.searchers)
-            while searchers and searchers[-1].n_rows < max(2 * (stop - start), SMALL_SEARCHER):
-                start -= searchers.pop().n_rows
-            matrix, load = kernel.Matrix(storage[:stop]), Workload(_many_queries(stop - start))
-            searchers.append(self._best_searcher(matrix, np.arange(start, stop, dtype="i4"), load))
+            searchers, parts = list(self.plan.searchers), [np.arange(start, stop, dtype=np.int32)]
+            n_rows = stop - start
+            while searchers and searchers[-1].n_rows < max(2 * n_rows, SMALL_SEARCHER):
+                n_rows += searchers[-1].n_rows
+                parts.append(searchers.pop().rows)
+            matrix = extended(self.plan.data, storage[:stop])
+            searchers += self._covering(matrix, parts)
             dtype = dtype_for(self.table.dtype, new.array, new.dtype)
             self.table = self.table._replace(array=matrix.array, dtype=dtype, schema=new.schema)
             self._storage, self._large_k_plan, self._spare_plan = storage, None, None
             self.plan = kernel.Plan(self.metric, matrix, searchers)
+
+    def remove(self, rows: Any) -> None:
+        """Remove rows for good. If it fails, nothing changes."""
+        with self._lock:
+            seen, row_ids = self.plan, np.unique(read_row_ids(rows, "rows", len(self)))
+            if not len(row_ids := row_ids[is_present(seen.data, row_ids)]):
+                return
+            try:
+                matrix, searchers = without(seen.data, row_ids), list(seen.searchers)
+                n_held = sum(each.n_rows for each in searchers)
+                if len(self) - matrix.n_removed < (1 - REMOVED_SHARE) * n_held:
+                    searchers = self._covering(matrix, [each.rows for each in searchers])
+                self.plan = kernel.Plan(self.metric, matrix, searchers)
+            finally:
+                if self.plan is seen:
+                    unmark(seen.data, row_ids)
+
+    def _covering(self, data: kernel.Matrix, parts: list[Array]) -> list[kernel.Searcher]:
+        """A searcher for many queries of those rows that are not removed, if there are any."""
+        row_ids = present_ids(data, parts)
+        load = Workload(_many_queries(len(row_ids)))
+        return [self.best_searcher(data, row_ids, load)] if len(row_ids) else []
 
     def _plan_for_large_k(self, load: Workload) -> kernel.Plan:
         """A second plan, for a long search. Where it replaces a tree, it is 1.7 times as fast."""
@@ -261,16 +299,17 @@ class Dataset:
 
     def _replan(self, plan: kernel.Plan, load: Workload) -> kernel.Plan:
         """The best plan for the same rows, which may keep the searcher that is built."""
-        row_ids = np.arange(len(plan.data.array), dtype=np.int32)
+        if not len(row_ids := present_ids(plan.data)):
+            return plan
         built = plan.searchers if len(plan.searchers) == 1 else ()
-        searcher = self._best_searcher(plan.data, row_ids, load, built)
+        searcher = self.best_searcher(plan.data, row_ids, load, built)
         return kernel.Plan(self.metric, plan.data, [searcher])
 
-    def _serves_mask(self, plan: kernel.Plan, load: Workload, mask: Array) -> bool:
-        """Whether skipping the masked rows costs less than a build on those that are kept."""
+    def serves_some(self, plan: kernel.Plan, load: Workload, n_kept: int) -> bool:
+        """Whether skipping the other rows costs less than a build on those that are kept."""
         if not self.definition.is_compiled:
             return False  # a callable must never be shown a masked row
-        n_rows, n_kept = len(mask), int(np.count_nonzero(mask))
+        n_rows = sum(each.n_rows for each in plan.searchers)
         # Among fewer rows the neighbours lie further out, so more masked rows pass the filter.
         n_passing = min(load.k * (n_rows / n_kept - 1), n_rows)
         skipping = load.n_queries * (plan.query_cost + MASKED_ROW_COST * n_passing)
@@ -278,7 +317,7 @@ class Dataset:
         costs = [each.estimate(problem, n_kept, min(load.k, n_kept)) for each in self._methods]
         return skipping <= min(cost.total(load.n_queries) for cost in costs)
 
-    def _best_searcher(
+    def best_searcher(
         self,
         data: kernel.Matrix,
         row_ids: Array,

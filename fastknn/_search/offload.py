@@ -23,6 +23,11 @@ def check_device(device: object) -> str | None:
     return str(device)
 
 
+def _span(searcher: kernel.Searcher) -> range:
+    """It holds all the rows in this range, but for those that were removed before its build."""
+    return range(searcher.rows.min(), searcher.rows.max() + 1)
+
+
 class Offload:
     """Stands a searcher on the card in front of each of a plan's searchers on the CPU.
 
@@ -37,7 +42,8 @@ class Offload:
         self.card = Card(device)
         methods = (each for each in kernel.METHODS if not each.algorithms and each.supports(metric))
         self.method = next(methods, None)
-        self._searchers: dict[range, kernel.CudaSearcher] = {}  # by the ids of their rows
+        self._searchers: dict[range, kernel.CudaSearcher] = {}  # by the span of their ids
+        self._spans: dict[kernel.Searcher, range] = {}  # of the latest plan's searchers
         self._lock = threading.Lock()
 
     @property
@@ -55,16 +61,19 @@ class Offload:
         """The same plan, with the card in front of its first few searchers, or of none."""
         if not self.method or problem.k > LARGEST_K:
             return plan
-        searchers, start = list(plan.searchers), 0
+        searchers, n_present = list(plan.searchers), len(plan.data.array) - plan.data.n_removed
         # A plan for some rows only, as under a mask, is used once, so its rows are not kept.
-        is_whole = sum(each.n_rows for each in searchers) == len(plan.data.array)
+        is_whole = sum(each.n_rows for each in searchers) >= n_present
         with self._lock:
             known = self._searchers if is_whole else {}
+            self._spans = {each: self._spans.get(each) or _span(each) for each in searchers}
             for number, on_cpu in enumerate(plan.searchers):
-                ids, start = range(start, start + on_cpu.n_rows), start + on_cpu.n_rows
-                for replaced in [each for each in known if each.start in ids and each != ids]:
-                    del known[replaced]
-                cost = self.method.estimate(problem, len(ids), min(problem.k, len(ids)))
+                ids, n_rows = self._spans[on_cpu], on_cpu.n_rows
+                for span, held in list(known.items()):
+                    overlaps = span.start < ids.stop and ids.start < span.stop
+                    if overlaps and (span, held.fallback.n_rows) != (ids, n_rows):
+                        del known[span]
+                cost = self.method.estimate(problem, n_rows, min(problem.k, n_rows))
                 is_there = ids in known and known[ids].filter.is_resident
                 if not self._is_faster(cost, is_there, on_cpu, problem.n_queries, workers):
                     break
@@ -101,4 +110,5 @@ class Offload:
         searcher = build(problem, np.sort(on_cpu.rows))
         assert isinstance(searcher, kernel.CudaSearcher)
         searcher.filter = Filter(self.card, searcher, problem.data, workers)
+        searcher.fallback = on_cpu
         return searcher

@@ -16,6 +16,7 @@ from .._util.memory import PAIR_BYTES, check_result_size, total_memory
 from .._util.progress import progress_bar
 from .._util.threads import parallel_for, run_blocks, threads_for
 from .dataset import TYPICAL_K, Dataset, Workload
+from .grouped import grouped_plan
 from .review import PlanReview, Replanned
 from .selector import RowSelector
 from .self_search import paired_plan
@@ -35,6 +36,8 @@ class Options(NamedTuple):
     query_groups: Any = None
     workers: int | None = None
     progress: bool = False
+    same_group: bool = False
+    exclude: Any = None
 
 
 def nearest(dataset: Dataset, queries: Any, k: Any, options: Options) -> Neighbors:
@@ -43,19 +46,22 @@ def nearest(dataset: Dataset, queries: Any, k: Any, options: Options) -> Neighbo
     This is the gate. A small search with no options takes the direct route, unless a new plan is
     due. If the kernel declines it, the arguments are checked and it takes the threaded route.
     """
-    mask, groups, query_groups, workers, progress = options
+    mask, groups, query_groups, workers, progress, same_group, exclude = options
     if workers is not None:
         check_workers(workers)
     found = None
-    is_plain = mask is groups is query_groups is None and not progress
+    is_plain = mask is groups is query_groups is exclude is None and same_group is progress is False
     if is_plain and dataset.allows_direct and dataset.n_queries < dataset.most_queries:
         found = dataset.plan.search_directly(queries, k)
     if found:
         dataset.n_queries += found[1].size // k
     else:
         k, batch = check_integer(k, "k"), QueryBatch(dataset, queries, options)
-        if k > batch.n_eligible:
-            raise ValueError(f"k is {k}, but a query has only {batch.n_eligible} eligible rows")
+        if not batch.selector.has_eligible(k):
+            raise ValueError(
+                f"k is {k}, but a query has only {batch.n_eligible} eligible rows; "
+                "Index.query_radius(queries, inf, k=k) returns as many as there are"
+            )
         keys, row_ids = batch.nearest(k)
         found = (keys[0], row_ids[0]) if batch.is_bare_row else (keys, row_ids)
     if dataset.definition.is_similarity:
@@ -81,11 +87,17 @@ class QueryBatch:
             self.is_bare_row = table.is_bare_row
         self.queries: Array = self._queries.array
         self.n_rows, self.n_queries = len(self._plan.data.array), len(self.queries)
-        self.selector = RowSelector(self.n_rows, self.n_queries, queries is None, *options[:3])
-        self.n_eligible = self.selector.n_eligible
-        if self.selector.mask is not None or not (self.n_queries and self.n_eligible):
+        self.selector = selector = RowSelector(
+            self._plan.data, self.n_queries, queries is None, *options[:3], *options[5:]
+        )
+        is_partial = selector.mask is not None or selector.same_group
+        if is_partial or not (self.n_queries and selector.has_eligible(1)):
             # No searcher will read every row, so none would finish a deferred check.
             dataset.metric.check_all(self._plan.data, partial(parallel_for, workers=workers))
+
+    @property
+    def n_eligible(self) -> int:
+        return self.selector.n_eligible
 
     def nearest(
         self,
@@ -164,6 +176,13 @@ class QueryBatch:
         run_blocks(lambda block: block.move_to(offsets, keys, row_ids), blocks, n_threads)
         return RadiusNeighbors(keys, row_ids, offsets)
 
+    def count_within(self, radii: Floats) -> Ints:
+        """How many rows have a key up to each query's radius."""
+        counts = np.empty(self.n_queries, np.int64)
+        search = self._search(None, None, on_cpu=True)(radii=radii, ordered=False, is_counting=True)
+        self._run(search, partial(search.count, counts), None, None)
+        return counts
+
     def _check_size_by_sample(
         self, radii: Floats, k: int | None, query_ids: Ints | None, max_total: int
     ) -> None:
@@ -179,7 +198,9 @@ class QueryBatch:
     def _count(self, query_ids: Ints | None) -> int:
         return self.n_queries if query_ids is None else len(query_ids)
 
-    def _search(self, k: int | None, query_ids: Ints | None) -> partial[kernel.Search]:
+    def _search(
+        self, k: int | None, query_ids: Ints | None, on_cpu: bool = False
+    ) -> partial[kernel.Search]:
         """The kernel's Search, lacking only what it is to collect. The first call plans."""
         selector = self.selector
         if not (self.n_queries and selector.n_kept):
@@ -187,8 +208,7 @@ class QueryBatch:
         elif not self._is_planned:
             queries = None if selector.skips_own_row else self._queries
             load = Workload(self.n_queries, k or TYPICAL_K, queries, self.workers)
-            self._plan = self.dataset.plan_for(self._plan, load, selector.mask)
-            self._is_planned = True
+            self._plan, self._is_planned = self._plan_for(load, on_cpu), True
         return partial(
             kernel.Search,
             self._plan,
@@ -199,7 +219,18 @@ class QueryBatch:
             mask=selector.mask,
             groups=selector.groups,
             query_groups=selector.query_groups,
+            same_group=selector.same_group,
+            exclusions=selector.exclusions,
         )
+
+    def _plan_for(self, load: Workload, on_cpu: bool) -> kernel.Plan:
+        dataset, selector = self.dataset, self.selector
+        if selector.same_group:
+            return grouped_plan(dataset, self._plan, load, selector)
+        if on_cpu or not (dataset.offload and selector.is_plain):
+            return dataset.plan_on_cpu(self._plan, load, selector.mask)
+        selector.mask = selector.kept  # The card takes removed rows for masked ones.
+        return dataset.plan_for(self._plan, load, selector.mask)
 
     def _run(
         self,
@@ -210,7 +241,8 @@ class QueryBatch:
     ) -> list[Result]:
         """Run a search, and start it again under a better plan if its own turns out to fail."""
         count = self._count(query_ids)
-        if k and count > 1 and self._plan.searchers and self.dataset.has_choice:
+        has_choice = self.dataset.has_choice and not self.selector.same_group
+        if k and count > 1 and self._plan.searchers and has_choice:
             queries = None if self.selector.skips_own_row else self._queries
             load = Workload(count, k, queries, self.workers)
             PlanReview(self.dataset, self._plan, load, self.selector.mask).watch(search)

@@ -71,7 +71,7 @@ def _pays(plan: kernel.Plan, problem: kernel.Problem, n_refined: float) -> bool:
 def _is_plain_self_search(plan: kernel.Plan, search: kernel.Search) -> bool:
     """Whether all rows are searched for among all rows. A copy of them will do as the queries."""
     rows, queries = plan.data.array, search.queries.array
-    has_options = any(each is not None for each in search.arrays[1:])  # any but the radii
+    has_options = search.is_restricted or search.is_counting or search.arrays[1] is not None
     if has_options or sum(each.n_rows for each in plan.searchers) != len(rows):
         return False
     blocks = (slice(start, start + COMPARED_ROWS) for start in range(0, len(rows), COMPARED_ROWS))

@@ -33,7 +33,8 @@ def run_search(
     n_queries, n_neighbors = shape
     cost = n_queries * (plan.query_cost + NEIGHBOR_COST * n_neighbors) + plan.batch_cost
     n_threads = threads_for(cost, workers)
-    if n_threads > 1 and _should_split_rows(plan, n_queries, n_neighbors, n_threads):
+    may_split = n_threads > 1 and not search.is_counting  # Each part would keep its pairs.
+    if may_split and _should_split_rows(plan, n_queries, n_neighbors, n_threads):
         search_part = partial(search.gather, 0, n_queries, n_parts=n_threads)
         search.merge_from(run_blocks(search_part, range(n_threads), n_threads, search.cancel))
         n_threads, cost = 1, 0

@@ -63,8 +63,9 @@ class SharedSearches:
 
     Large ties come from discrete data, where the queries repeat too. A shared search skips no row.
     Each of its *members* takes a copy of the count, and withdraws the votes of its own row or
-    group. That cannot be done if a weight may depend on all of a query's voters, or if a foreign
-    metric may give NaN for a skipped pair. Each query then has a search to itself.
+    group. That cannot be done if a weight may depend on all of a query's voters, if a foreign
+    metric may give NaN for a skipped pair, or under `same_group` or `exclude`. Each query then has
+    a search to itself.
     """
 
     def __init__(
@@ -72,8 +73,9 @@ class SharedSearches:
     ) -> None:
         self.batch, self.codes_of, self.weigh = batch, codes_of, weigh
         query_ids, floor, radius = overflow
-        skips = batch.selector.skips_own_row or batch.selector.groups is not None
-        self.withdraws = skips and weigh is None and batch.dataset.definition.is_compiled
+        selector, is_compiled = batch.selector, batch.dataset.definition.is_compiled
+        skips = selector.skips_own_row or selector.groups is not None or not selector.is_plain
+        self.withdraws = skips and selector.is_plain and weigh is None and is_compiled
         self.can_count_in_parts = self.withdraws or not (skips or weigh)
         # A callable's objects may be unhashable, or may be equal and yet differ in distance.
         is_opaque = batch.queries.dtype == object and callable(batch.dataset.settings.metric)

@@ -132,3 +132,10 @@ def test_rows_with_gaps(level, rng, metric, kind):
         data[400:] = 0 if kind == "at the centre" else 1e-42 * awkward.normal(rng, 100, 40)
     queries[:, 1:][rng.random((30, 39)) < 0.2] = np.nan
     check_rows_on_the_radius(queries, data, metric)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan"])
+def test_a_count_whose_radius_just_misses_the_corner_of_a_node(level, rng, metric):
+    data, queries = np.outer(rng.random(2000), [1, 2, 3]), -rng.random((300, 3))
+    radii = np.nextafter(true_keys(queries, data, metric).max(axis=1), 0)
+    assert (Index(data, metric, algorithm="kd_tree").count_radius(queries, radii) == 1999).all()

@@ -134,8 +134,6 @@ def test_bad_radius(radius):
 @pytest.mark.parametrize(
     ("data", "options", "error", "words"),
     [
-        (np.empty((0, 3)), {}, ValueError, "data is empty"),
-        ([], {}, ValueError, "data is empty"),
         (None, {}, (TypeError, ValueError), "data"),
         (3.0, {}, TypeError, "data"),
         (DATA, {"algorithm": "fast"}, ValueError, "auto, brute, kd_tree, ball_tree"),
@@ -173,6 +171,12 @@ def test_bad_index(data, options, error, words):
         Index(data, **options)
     with pytest.raises(error, match=words):
         search(data, **options)
+
+
+@pytest.mark.parametrize("data", [np.empty((0, 3)), []])
+def test_only_an_index_may_be_empty(data):
+    with pytest.raises(ValueError, match="data is empty"):
+        search(data)
 
 
 def test_queries_get_the_checks_of_their_metric():

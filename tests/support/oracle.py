@@ -181,7 +181,17 @@ def check_close(found, table, metric, n_columns):
     assert (np.abs(found - table) <= slack).all(), f"off by {np.abs(found - table).max()}"
 
 
-def eligible(table, *, self_search=False, mask=None, groups=None, query_groups=None):
+def eligible(
+    table,
+    *,
+    self_search=False,
+    mask=None,
+    groups=None,
+    query_groups=None,
+    same_group=False,
+    exclude=(),
+    removed=(),
+):
     """The keys, with infinity for each row that a query must skip."""
     table = table.copy()
     if self_search:
@@ -190,7 +200,12 @@ def eligible(table, *, self_search=False, mask=None, groups=None, query_groups=N
         table[:, ~mask] = np.inf
     if groups is not None:
         own = groups if query_groups is None else query_groups
-        table[np.asarray(own)[:, None] == np.asarray(groups)] = np.inf
+        table[(np.asarray(own)[:, None] == np.asarray(groups)) != same_group] = np.inf
+    for query, rows in enumerate(exclude):
+        table[query, list(rows)] = np.inf
+    table[:, list(removed)] = np.inf
+    if self_search:
+        table[list(removed)] = np.inf
     return table
 
 
@@ -200,6 +215,11 @@ def check_nearest(found, table, k, sign=1):
     rows = np.argsort(table, axis=1, kind="stable")[:, :k]
     assert_array_equal(indices, rows, strict=True)
     assert_array_equal(distances, sign * np.take_along_axis(table, rows, axis=1), strict=True)
+
+
+def check_counts(counts, table, radius, sign=1):
+    inside = (table <= sign * np.reshape(radius, (-1, 1))) & (table < np.inf)
+    assert_array_equal(counts, inside.sum(axis=1), strict=True)
 
 
 def check_within(found, table, radius, k=None, sign=1):

@@ -46,16 +46,27 @@ def draw_restrictions(rng, n, m, self_search):
         restrictions["groups"] = rng.integers(n_groups, size=n)
         if not self_search or rng.random() < 0.3:
             restrictions["query_groups"] = rng.integers(n_groups + 1, size=m)
+        restrictions["same_group"] = rng.random() < 0.5
+    if rng.random() < 0.2:
+        most = size(rng, n)
+        restrictions["exclude"] = [rng.integers(n, size=rng.integers(most + 1)) for _ in range(m)]
     return restrictions
 
 
-def build(rng, data, metric, algorithm, params):
-    """An index built at once, or grown by a few additions."""
+def draw_removed(rng, n):
+    share = rng.choice([0.05, 0.3, 0.9, 1]) if rng.random() < 0.25 else 0
+    return np.flatnonzero(rng.random(n) < share)
+
+
+def build(rng, data, removed, metric, algorithm, params):
+    """An index built at once, or grown by a few additions, with removals between them."""
     cuts = np.unique(rng.integers(1, len(data) + 1, rng.choice([0, 0, 1, 4])))
     first, *others = (data[a:b] for a, b in pairwise([0, *cuts[cuts < len(data)], len(data)]))
     index = fastknn.Index(laid_out(rng, first), metric, algorithm=algorithm, **params)
     for rows in others:
+        index.remove(removed[(removed < len(index)) & (rng.random(len(removed)) < 0.7)])
         index.add(laid_out(rng, rows))
+    index.remove(removed)
     return index
 
 
@@ -72,9 +83,9 @@ def run_case(number, device):
     m = n if self_search else size(rng, 30 if n * d < 5000 else 4)
     rows, params = draw_rows(rng, metric, n + m, d), awkward.params_for(rng, metric, d)
     data, queries = rows[:n], rows[:n] if self_search else rows[n:]
-    restrictions = draw_restrictions(rng, n, m, self_search)
+    restrictions, removed = draw_restrictions(rng, n, m, self_search), draw_removed(rng, n)
     table = harness.true_keys(queries, data, metric, **params)
-    table = oracle.eligible(table, self_search=self_search, **restrictions)
+    table = oracle.eligible(table, self_search=self_search, removed=removed, **restrictions)
     queries = None if self_search else laid_out(rng, queries)
 
     with ExitStack() as stack:
@@ -87,7 +98,7 @@ def run_case(number, device):
             stack.enter_context(harness.eager_threads())
         if self_search and number % 2:
             stack.enter_context(harness.eager_pairs())
-        index = build(rng, data, metric, algorithm, params | {"device": device})
+        index = build(rng, data, removed, metric, algorithm, params | {"device": device})
         if n_eligible := np.isfinite(table).sum(axis=1).min():
             k = size(rng, n_eligible)
             oracle.check_nearest(index.query(queries, k, **options), table, k, sign)
@@ -95,6 +106,7 @@ def run_case(number, device):
         oracle.check_within(
             index.query_radius(queries, radii, k=cap, **options), table, radii, cap, sign
         )
+        oracle.check_counts(index.count_radius(queries, radii, **options), table, radii, sign)
 
 
 def run_cases(numbers, device=None):

@@ -39,6 +39,8 @@ cdef class Matrix:
     cdef double fetch_cost, stream_cost  # nanoseconds to read a row at random, and in order
     cdef readonly bint is_unchecked
     cdef object refuse
+    cdef readonly cnp.ndarray removed_at
+    cdef readonly Py_ssize_t n_removed
 
     def __cinit__(self, cnp.ndarray array not None):
         cdef int dtype = cnp.PyArray_TYPE(array)
@@ -113,6 +115,18 @@ cdef class Matrix:
             for i in range(count):
                 all_within &= fabsf((<const float*> cells)[i]) <= largest_float
         return all_within
+
+    def mark_removed(self, cnp.ndarray removed_at, Py_ssize_t n_removed):
+        """A row is removed if its uint32 in `removed_at` is from 1 to `n_removed`.
+
+        Later matrices share the array, and write higher numbers, which this one ignores.
+        """
+        self.removed_at, self.n_removed = removed_at, n_removed
+
+    cdef inline bint is_removed(self, Py_ssize_t row_id) noexcept nogil:
+        return self.n_removed and (
+            0 < (<const uint32_t*> cnp.PyArray_DATA(self.removed_at))[row_id] <= self.n_removed
+        )
 
     def mark_unchecked(self, refuse):
         """Whoever next reads a row must check it, and call `refuse()` if it is invalid."""

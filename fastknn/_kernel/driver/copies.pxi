@@ -29,7 +29,10 @@ cdef class CopiesSearcher(Searcher):
 
     cdef int search(self, Context ctx, Collector* collectors, Py_ssize_t count) except -1 nogil:
         cdef Py_ssize_t i
+        cdef bint drops_pairs = ctx.drops_pairs
+        ctx.drops_pairs = False  # A count too needs to know which originals were found.
         self.distinct.search(ctx, collectors, count)
+        ctx.drops_pairs = drops_pairs
         for i in range(count):
             self.add_copies_of_found(ctx, collectors + i)
             if ctx.part == 0:

@@ -52,6 +52,17 @@ cdef class TableOutput(Output):
 
 
 @cython.final
+@cython.internal
+cdef class CountOutput(Output):
+    """The size of each answer."""
+    cdef int64_t* counts
+
+    cdef int write(self, Context ctx, const Collector* collector) except -1 nogil:
+        self.counts[collector.position] = collector.size + collector.n_dropped
+        return 0
+
+
+@cython.final
 cdef class RaggedOutput(Output):
     """Answers of any length, end to end, in the order they were written."""
     cdef Collector pairs

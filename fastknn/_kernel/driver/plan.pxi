@@ -30,7 +30,8 @@ cdef class Plan:
         Return None unless the job is small, and its arguments are valid and need no conversion.
         A job that only seemed small is given up once it has shown that.
         """
-        if not (self.searchers and type(k) is int and 0 < k <= self.data.n_rows):
+        cdef Py_ssize_t n_present = self.data.n_rows - self.data.n_removed
+        if not (self.searchers and type(k) is int and 0 < k <= n_present):
             return None
         cdef Matrix rows = self.as_matrix(queries)
         cdef double query_cost = self.query_cost + (self.metric.cost + COLLECT_NS) * <Py_ssize_t> k

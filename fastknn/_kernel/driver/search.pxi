@@ -12,8 +12,8 @@ cdef double OVERRUN_NEIGHBOR_NS = 60  # for each neighbour besides, as a plan is
 
 @cython.final
 cdef class Search(Request):
-    """A request, with the searchers that answer it. Threads call `fill`, `take` or `gather` for
-    ranges of its queries, and all three end in `answer`.
+    """A request, with the searchers that answer it. Threads call `fill`, `take`, `gather` or
+    `count` for ranges of its queries, and all end in `answer`.
 
     Arrays must be C-contiguous: bool for the mask, float64 for radii, int64 for the rest.
     """
@@ -29,7 +29,7 @@ cdef class Search(Request):
 
     def __cinit__(self, Plan plan not None, Matrix queries not None, k, **_):
         self.metric, self.data, self.searchers = plan.metric, plan.data, plan.searchers
-        self.queries = queries
+        self.queries, self.is_restricted = queries, plan.data.n_removed > 0
         self.scatters_queries = queries.cell_type == OBJECT and self.data.cell_type != OBJECT
         self.k = NO_CAP if k is None else k
         self.ordered, self.most_found, self.batch = True, INT64_MAX, plan.batch
@@ -38,20 +38,24 @@ cdef class Search(Request):
     def __init__(
         self, plan, queries, k, *, capacity=None, double tolerance=0, radii=None, query_ids=None,
         bint skips_own_row=False, mask=None, groups=None, query_groups=None, most_found=INT64_MAX,
-        bint ordered=True, bint is_trial=False,
+        bint ordered=True, bint is_trial=False, bint same_group=False,
+        Exclusions exclusions=None, bint is_counting=False,
     ):
         self.hold_ties(self.k if capacity is None else capacity, tolerance)
         self.arrays, self.shared = (radii, query_ids, mask, groups, query_groups), {}
         self.radii = <const double*> address(radii)
         self.query_ids = <const int64_t*> address(query_ids)
         self.skips_own_row, self.mask = skips_own_row, <const uint8_t*> address(mask)
-        self.groups = <const int64_t*> address(groups)
+        self.groups = <const int64_t*> address(None if same_group else groups)
+        self.same_groups = <const int64_t*> address(groups if same_group else None)
+        self.exclusions, self.is_counting = exclusions, is_counting
+        self.is_restricted |= mask is not None or groups is not None or exclusions is not None
         self.query_groups = <const int64_t*> address(query_groups)
         self.most_found, self.ordered, self.is_trial = most_found, ordered, is_trial
         self.restrict_searchers()
 
     cdef restrict_searchers(self):
-        if self.mask or self.groups:
+        if self.mask or self.groups or self.data.n_removed:
             self.searchers = tuple([searcher.restricted() for searcher in self.searchers])
 
     def watch(self, double spare, on_overrun):
@@ -114,6 +118,11 @@ cdef class Search(Request):
     def fill(self, keys, rows, Py_ssize_t start, Py_ssize_t stop):
         self.answer(start, stop, TableOutput.of(keys, rows, keys.shape[1]), 0, 1)
 
+    def count(self, counts, Py_ssize_t start, Py_ssize_t stop):
+        cdef CountOutput output = CountOutput()
+        output.counts = <int64_t*> address(counts)
+        self.answer(start, stop, output, 0, 1)
+
     def take(self, Py_ssize_t start, Py_ssize_t stop):
         """The positions that are visited from `start` to `stop`, and their keys and rows."""
         cdef cnp.npy_intp[2] shape = [stop - start, self.capacity]
@@ -169,13 +178,16 @@ cdef class Search(Request):
     cdef inline int begin(
         self, Context ctx, Collector* collector, Py_ssize_t turn, Py_ssize_t stop, Output output
     ) except -1 nogil:
-        """Start a query. Return False if it is already answered, since all rows tie for it."""
+        """Start a query. Return False if it is answered: it is removed, or all rows tie."""
         cdef Py_ssize_t upcoming
         ctx.start(collector, self.order[turn] if self.order else turn)
         if self.order and turn + LOOKAHEAD < stop:
             upcoming = self.order[turn + LOOKAHEAD]
             prefetch_span(self.queries.row(self.query_of(upcoming)), self.queries.row_bytes)
             output.expect(upcoming)
+        if self.skips_own_row and self.data.is_removed(collector.own_row):
+            output.write(ctx, collector)
+            return False
         if not self.metric.ties_with_all(ctx.state, ctx.queries, collector.query):
             return True
         self.metric.check(self.data, 0, self.data.n_rows)

@@ -19,6 +19,10 @@ cdef class CallbackSearcher(Searcher):
     cdef search_block(
         self, Context ctx, Collector* collectors, Py_ssize_t count, cnp.ndarray block
     ):
+        if ctx.data.n_removed:
+            block = block[[not ctx.data.is_removed(row_id) for row_id in block]]
+            if not len(block):
+                return
         cdef const int32_t* row_ids = <const int32_t*> address(block)
         cdef Py_ssize_t size = len(block), i
         queries = ctx.queries.array[[collectors[i].query for i in range(count)]]

@@ -73,6 +73,7 @@ cdef class Metric:
     cdef bint embeds_direction, centres_rows  # as a unit vector; after subtracting the row's mean
     cdef bint has_relative_error  # so that a query's error covers that of the rows near it
     cdef bint is_tight  # whether embeddings are usually the whole `reach` of their key apart
+    cdef bint has_exact_reach  # whether they always are, and have no error
     cdef double distortion  # the largest factor by which they can be nearer than that
 
     def __init__(self, Py_ssize_t n_columns, Geometry geometry=NO_GEOMETRY, double passes=1):
@@ -177,6 +178,11 @@ cdef class Metric:
         """`reach` for a key that was rounded, with room for a filter's own float64 rounding."""
         cdef double reach = self.reach(unrounded(key))
         return reach + fabs(reach) * RELATIVE_ERROR
+
+    cdef inline double sure_reach(self, double key) noexcept nogil:
+        """Rows that are nearer than this to the query have at most this key, rounding included."""
+        cdef double least = key * (1 - RELATIVE_ERROR) - UNDERFLOW_ERROR
+        return self.reach(least) * (1 - RELATIVE_ERROR) if self.has_exact_reach and least > 0 else 0
 
     cdef inline double* gaps(
         self, MetricState state, Matrix data, Py_ssize_t row_id

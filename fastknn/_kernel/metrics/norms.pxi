@@ -3,7 +3,7 @@
 cdef class SquaredEuclidean(Metric):
     def __init__(self, n_columns):
         Metric.__init__(self, n_columns, L2)
-        self.embeds_as_is = True
+        self.embeds_as_is = self.has_exact_reach = True
 
     cdef void distances(
         self, MetricState state, Matrix data, const int32_t* row_ids, Py_ssize_t count,
@@ -47,7 +47,7 @@ cdef class Euclidean(SquaredEuclidean):
 cdef class Manhattan(Metric):
     def __init__(self, n_columns):
         Metric.__init__(self, n_columns, L1)
-        self.embeds_as_is = True
+        self.embeds_as_is = self.has_exact_reach = True
 
     cdef void distances(
         self, MetricState state, Matrix data, const int32_t* row_ids, Py_ssize_t count,
@@ -59,7 +59,7 @@ cdef class Manhattan(Metric):
 cdef class Chebyshev(Metric):
     def __init__(self, n_columns):
         Metric.__init__(self, n_columns, L_INFINITY)
-        self.embeds_as_is = True
+        self.embeds_as_is = self.has_exact_reach = True
 
     cdef void distances(
         self, MetricState state, Matrix data, const int32_t* row_ids, Py_ssize_t count,

@@ -17,7 +17,8 @@ cdef class Context:
     cdef Request request
     cdef Metric metric
     cdef Matrix data, queries
-    cdef bint is_restricted  # by a mask or by groups
+    cdef bint is_restricted  # as the request is
+    cdef bint drops_pairs  # whether a full collector may count its pairs and forget them
     cdef Py_ssize_t part, n_parts  # this thread takes that part of each searcher's rows
 
     cdef Collector* collectors
@@ -36,7 +37,7 @@ cdef class Context:
         self.data, self.queries = request.data, request.queries
         if request.scatters_queries:
             self.queries = Matrix(np.empty((n_collectors, self.data.n_columns)))
-        self.is_restricted = request.mask != NULL or request.groups != NULL
+        self.is_restricted, self.drops_pairs = request.is_restricted, request.is_counting
         self.n_parts = 1
         self.loaded_query = -1
         self.next_signal_check, self.allowance = SIGNAL_INTERVAL, INFINITY
@@ -61,7 +62,7 @@ cdef class Context:
         collector.widening = self.request.widening
         collector.position, collector.query = position, query
         collector.own_row = query if self.request.skips_own_row else -1
-        collector.own_group = self.request.query_groups[query] if self.request.groups else -1
+        collector.own_group = self.request.query_groups[query] if self.request.query_groups else -1
         reset_collector(collector)
         if self.request.scatters_queries:
             collector.query, self.loaded_query = collector - self.collectors, -1
@@ -74,6 +75,10 @@ cdef class Context:
             (row != collector.own_row)
             & (self.request.mask == NULL or self.request.mask[row] != 0)
             & (self.request.groups == NULL or self.request.groups[row] != collector.own_group)
+            & (not self.request.same_groups or self.request.same_groups[row] == collector.own_group)
+            & (not self.data.is_removed(row))
+            & (self.request.exclusions is None
+               or not self.request.exclusions.holds(self.request.query_of(collector.position), row))
         )
 
     cdef inline Py_ssize_t part_start(self, Py_ssize_t total) noexcept nogil:
@@ -144,6 +149,10 @@ cdef class Context:
 
     cdef int make_room(self, Collector* collector, Py_ssize_t count) except -1 nogil:
         tighten(collector)
+        if self.drops_pairs and collector.size:
+            # One stays, since searchers take an empty collector for one that they may reset.
+            collector.n_dropped += collector.size - 1
+            collector.size = 1
         if 2 * collector.size + count > collector.room:
             if collector.size * self.n_collectors > self.request.most_found:
                 self.check_total()

@@ -26,8 +26,12 @@ cdef class Request:
     cdef readonly bint scatters_queries  # which are sparse, for dense data, a batch at a time
     cdef readonly bint skips_own_row
     cdef const uint8_t* mask
-    cdef const int64_t* groups
+    cdef const int64_t* groups  # of the rows, if a query skips its own group
+    cdef const int64_t* same_groups  # of the rows, if it skips all the others
     cdef const int64_t* query_groups
+    cdef Exclusions exclusions
+    cdef readonly bint is_restricted  # by any of those, or by removed rows
+    cdef readonly bint is_counting  # whether only the size of each answer is wanted
     cdef readonly bint is_cancelled
     cdef Py_ssize_t n_found, most_found  # pairs in all, for a search by radius
     # The work that depended on the data, for the planner:

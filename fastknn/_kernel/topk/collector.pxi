@@ -19,13 +19,14 @@ cdef struct Collector:
     Py_ssize_t size, room
     SortScratch* scratch  # prepared for `room` pairs
     Py_ssize_t n_tightened, n_sorted  # the size when that was last done, to spare a repeat
+    Py_ssize_t n_dropped  # pairs of the answer that were only counted
 
     Py_ssize_t position, query  # its position in the result, and its row in the context's queries
-    int64_t own_row, own_group  # to skip, or -1
+    int64_t own_row, own_group  # or -1
 
 
 cdef inline void reset_collector(Collector* collector) noexcept nogil:
-    collector.size = collector.n_tightened = collector.n_sorted = 0
+    collector.size = collector.n_tightened = collector.n_sorted = collector.n_dropped = 0
     collector.threshold = collector.radius
     collector.threshold_id = INT64_MAX
     collector.is_speculative = False

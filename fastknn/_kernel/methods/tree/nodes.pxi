@@ -57,12 +57,26 @@ cdef inline double box_gap(
 
     Callers choose a gain that puts the gaps that matter near 1, clear of overflow and underflow.
     """
+    return gap_outside(geometry, shape, corners(node), corners(node) + shape.width, point, gain)
+
+
+cdef inline double far_corner_gap(
+    Geometry geometry, const Shape* shape, const Node* node, const double* point, double gain
+) noexcept nogil:
+    """Likewise, to the corner of the box that is farthest from the point."""
+    return gap_outside(geometry, shape, corners(node) + shape.width, corners(node), point, gain)
+
+
+cdef inline double gap_outside(
+    Geometry geometry, const Shape* shape, const double* low, const double* high,
+    const double* point, double gain,
+) noexcept nogil:
     cdef vdouble total = splat_double(0), gap
     cdef Py_ssize_t j
     for j from 0 <= j < shape.width by WIDE_LANES:
         gap = max_double(
-            load_cells(corners(node) + j) - load_cells(point + j),
-            load_cells(point + j) - load_cells(corners(node) + shape.width + j),
+            load_cells(low + j) - load_cells(point + j),
+            load_cells(point + j) - load_cells(high + j),
         )
         gap = max_double(gap, splat_double(0)) * splat_double(gain)
         if geometry == L2:

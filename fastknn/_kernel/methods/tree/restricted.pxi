@@ -43,7 +43,7 @@ cdef class RestrictedTree(Searcher):
             label = join_labels(label, self.label(request, at + node.right, labels))
         for i in range(node.count if node.axis < 0 else 0):
             row = self.tree.row_ids[node.start + i]
-            if request.mask == NULL or request.mask[row]:
+            if (request.mask == NULL or request.mask[row]) and not request.data.is_removed(row):
                 label = join_labels(label, request.groups[row] + 1 if request.groups else MIXED)
                 if label == MIXED:
                     break

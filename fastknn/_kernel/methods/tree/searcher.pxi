@@ -21,6 +21,7 @@ cdef struct Walk:
     float* in_leaf_units
     double error  # of the query's embedding and any row's together
     double reach, inverse_reach
+    double sure_reach  # within which a count takes whole nodes, or 0
     Candidates candidates  # whose bounds are in the units of the first leaf that gave any
     Py_ssize_t room
     bint is_speculating
@@ -81,6 +82,7 @@ cdef class TreeSearcher(Searcher):
         self, Context ctx, Collector* collectors, Py_ssize_t count, const int32_t* labels
     ) except -1 nogil:
         cdef Py_ssize_t padded = round_up(self.shape.n_axes, PADDING), i
+        cdef bint takes_nodes = ctx.drops_pairs and not (ctx.is_restricted or self.uses_balls)
         cdef Walk walk
         walk.labels = labels
         walk.room = SPARE_CANDIDATES + 2 * self.binding_k(ctx)
@@ -96,6 +98,7 @@ cdef class TreeSearcher(Searcher):
             walk.candidates.copies = <PyObject*> self.copies
         for i in range(count):
             walk.collector = collectors + i
+            walk.sure_reach = ctx.metric.sure_reach(collectors[i].radius) if takes_nodes else 0
             walk.error = self.error + ctx.metric.embed(
                 ctx.state, ctx.queries, collectors[i].query, walk.point
             )
@@ -135,6 +138,9 @@ cdef class TreeSearcher(Searcher):
             n_visited += 1
             if self.is_left_out(node, walk) or not self.in_reach(geometry, node, walk):
                 continue
+            if walk.sure_reach and self.is_all_counted(geometry, node, walk):
+                walk.collector.n_dropped += node.count
+                continue
             while node.axis >= 0:
                 offset = walk.point[node.axis] - node.split
                 stack[depth].gap = 0 if self.uses_balls else fabs(offset)
@@ -173,6 +179,18 @@ cdef class TreeSearcher(Searcher):
             return True
         cdef double gain = 1 / (walk.reach + node.radius) if self.uses_balls else walk.inverse_reach
         return box_gap(geometry, &self.shape, node, walk.point, gain) <= 1
+
+    cdef inline bint is_all_counted(
+        self, Geometry geometry, const Node* node, const Walk* walk
+    ) noexcept nogil:
+        """Whether a count takes every row of a node. It must not hold the query's own row."""
+        cdef double gain = 1 / walk.sure_reach
+        return (
+            walk.collector.size > 0  # A later searcher may reset an empty collector.
+            and far_corner_gap(geometry, &self.shape, node, walk.point, gain) <= 1
+            and (walk.collector.own_row < 0
+                 or box_gap(geometry, &self.shape, node, walk.point, gain) > 0)
+        )
 
     cdef inline int visit_leaf(
         self, Geometry geometry, Context ctx, const Node* leaf, Walk* walk

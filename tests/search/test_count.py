@@ -1,0 +1,39 @@
+"""`Index.count_radius`."""
+
+import sys
+
+import awkward
+import numpy as np
+import oracle
+import pytest
+from harness import each_index, run_python, sign_of, true_keys
+
+from fastknn import Index
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "inner_product", "hamming_packed", "levenshtein"])
+@pytest.mark.parametrize("kind", ["far_clusters", "duplicates"])
+def test_counts_from_none_to_all(level, rng, metric, kind):
+    rows, sign = awkward.rows_for(rng, metric, kind, 1500, 5), sign_of(metric)
+    table = true_keys(rows[:10], rows, metric)
+    radii = sign * np.sort(table)[np.arange(10), np.geomspace(1, 1499, 10).astype(int)]
+    for index in each_index(rows[:1300], metric):
+        index.add(rows[1300:])
+        oracle.check_counts(index.count_radius(rows[:10], radii), table, radii, sign)
+
+
+def test_a_self_search_does_not_count_the_row_itself():
+    assert Index([0, 0, 1, 9]).count_radius(None, 1).tolist() == [2, 2, 2, 0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems have other units.")
+def test_no_pairs_are_stored():
+    growth = run_python("""
+        import resource
+        data = np.random.default_rng(0).random((200_000, 8))
+        index = fastknn.Index(data, algorithm="brute")
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        assert (index.count_radius(data[:100], 9) == 200_000).all()
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+    """)
+    assert int(growth) < 30_000  # kilobytes; the pairs would take 320,000
