@@ -38,13 +38,13 @@ def check_params(definition: Definition, params: Params, data: Table, data_name:
     if not (definition.is_compiled and definition.params):
         return params
     given: Params = {name: value for name, value in params.items() if value is not None}
+    is_empty, estimated = not len(data.array), definition.params[-1]
+    if is_empty and (definition.estimate or definition.defaults) and estimated not in given:
+        raise ValueError(f"{data_name} has no rows to estimate {estimated} from; pass {estimated}")
     if definition.estimate and not given:
-        if not len(data.array):
-            name = definition.params[0]
-            raise ValueError(f"{data_name} has no rows from which to estimate {name}; pass {name}")
         validate(kernel.Metric(data.array.shape[1]), data, data_name, None)  # to name a bad cell
         given = definition.estimate(lambda: [data.array])
-    if definition.defaults:
+    if definition.defaults and not is_empty:
         given = {**definition.defaults(data), **given}
     return {name: _check_param(name, value, data) for name, value in given.items()}
 

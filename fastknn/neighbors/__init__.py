@@ -8,8 +8,6 @@ require("sklearn", "sklearn")
 from sklearn.neighbors import (
     VALID_METRICS,
     VALID_METRICS_SPARSE,
-    BallTree,
-    KDTree,
     KernelDensity,
     NearestCentroid,
     NeighborhoodComponentsAnalysis,
@@ -21,6 +19,7 @@ from ._classification import (
     RadiusNeighborsClassifier,
 )
 from ._regression import KNeighborsRegressor, RadiusNeighborsRegressor
+from ._trees import BallTree, KDTree
 from ._tuning import KNeighborsClassifierCV, KNeighborsRegressorCV
 from ._unsupervised import (
     KNeighborsTransformer,
