@@ -43,6 +43,7 @@ class Offload:
         methods = (each for each in kernel.METHODS if not each.algorithms and each.supports(metric))
         self.method = next(methods, None)
         self._searchers: dict[range, kernel.CudaSearcher] = {}  # by the span of their ids
+        self._n_rows: dict[range, int] = {}  # of each, which removals make fewer than its span
         self._spans: dict[kernel.Searcher, range] = {}  # of the latest plan's searchers
         self._lock = threading.Lock()
 
@@ -65,20 +66,21 @@ class Offload:
         # A plan for some rows only, as under a mask, is used once, so its rows are not kept.
         is_whole = sum(each.n_rows for each in searchers) >= n_present
         with self._lock:
-            known = self._searchers if is_whole else {}
+            known, sizes = (self._searchers, self._n_rows) if is_whole else ({}, {})
             self._spans = {each: self._spans.get(each) or _span(each) for each in searchers}
             for number, on_cpu in enumerate(plan.searchers):
                 ids, n_rows = self._spans[on_cpu], on_cpu.n_rows
-                for span, held in list(known.items()):
+                for span in list(known):
                     overlaps = span.start < ids.stop and ids.start < span.stop
-                    if overlaps and (span, held.fallback.n_rows) != (ids, n_rows):
-                        del known[span]
+                    if overlaps and (span != ids or sizes[span] != n_rows):
+                        del known[span], sizes[span]
                 cost = self.method.estimate(problem, n_rows, min(problem.k, n_rows))
                 is_there = ids in known and known[ids].filter.is_resident
                 if not self._is_faster(cost, is_there, on_cpu, problem.n_queries, workers):
                     break
                 if ids not in known:
                     known[ids] = self._build(self.method.build, problem, on_cpu, workers)
+                    sizes[ids] = n_rows
                 searchers[number] = searcher = known[ids]
                 searcher.fallback, searcher.query_cost = on_cpu, cost.fixed + cost.variable
         is_changed = searchers[0] is not plan.searchers[0]
@@ -110,5 +112,4 @@ class Offload:
         searcher = build(problem, np.sort(on_cpu.rows))
         assert isinstance(searcher, kernel.CudaSearcher)
         searcher.filter = Filter(self.card, searcher, problem.data, workers)
-        searcher.fallback = on_cpu
         return searcher

@@ -121,6 +121,22 @@ def test_added_rows_reach_the_card(no_fallback, rng):
         assert sum(map(len, index._dataset.offload._searchers)) == len(index)
 
 
+def test_the_card_skips_removed_rows(no_fallback, rng):
+    rows = awkward.normal(rng, 702, 3)
+    index, table = Index(rows[2:], device="cuda"), true_keys(rows[:2], rows[2:])
+    for count in (100, 300):  # The second makes the searchers anew.
+        index.remove(removed := table[0].argsort()[:count])
+        oracle.check_nearest(index.query(rows[:2], 9), oracle.eligible(table, removed=removed), 9)
+
+
+def test_jobs_that_the_card_cannot_restrict_stay_on_the_cpu(rng, monkeypatch):
+    index = Index([0.0, 1, 2, 3], device="cuda")
+    monkeypatch.delattr(gpu_filter.Filter, "candidates")
+    assert index.query(0, exclude=[0]).indices == 1
+    assert index.query(0, groups=[0, 0, 1, 1], query_groups=1, same_group=True).indices == 2
+    assert index.count_radius(0, 2) == 3
+
+
 def test_batches_and_threads(no_fallback, rng, monkeypatch):
     monkeypatch.setattr(gpu_filter, "MOST_QUERIES", 3)
     rows = awkward.normal(rng, 114, 3)
