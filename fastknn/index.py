@@ -226,7 +226,9 @@ class Index:
         matrix = self._dataset.plan.data
         table = blanked(self._dataset.table, matrix)
         dtype = table.dtype.name if table.is_numeric else None
-        rows = table.array.to_csr(dtype) if isinstance(table.array, SparseRows) else table.array
+        rows = table.array
+        if isinstance(rows, SparseRows):
+            rows = rows.to_csr(table.dtype)
         removed = {"removed": removed_ids(matrix)} if matrix.n_removed else {}
         return rows, self.settings | {"dtype": dtype} | schema_to_json(table) | removed
 

@@ -72,7 +72,7 @@ def blanked(table: Table, data: kernel.Matrix) -> Table:
     return table._replace(array=rows)
 
 
-def _blank(table: Table) -> object:
+def _blank(table: Table) -> bytes | float | str:
     if isinstance(table.array, SparseRows):
         return ROW_OF_ZEROS
     return np.nan if table.schema else 0 if table.is_numeric else ""

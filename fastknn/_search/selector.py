@@ -107,7 +107,7 @@ class RowSelector:
         if not self.skips_own_row:
             return counts
         ids = np.arange(self._n_queries)
-        return (counts - self._allows(ids, ids)) * is_present(self._data)
+        return np.where(is_present(self._data), counts - self._allows(ids, ids), 0)
 
     def _allows(self, queries: Array, rows: Array) -> Array:
         """Which of these pairs are left by removals, the mask and the groups."""

@@ -48,7 +48,8 @@ class _IndexedTree:
         self._metric = metric
         self._index: Index | None = None
         self._arguments = {"leaf_size": leaf_size, "sample_weight": sample_weight, **kwargs}
-        rows, settings = self._as_rows(data), index_arguments(metric, 2, kwargs, "auto")
+        algorithm = "kd_tree" if metric in PLACE_METRICS else "auto"  # It spares the trials.
+        rows, settings = self._as_rows(data), index_arguments(metric, 2, kwargs, algorithm)
         # For a metric that is not compiled an index measures every pair, and their tree need not.
         is_ours = isinstance(metric, str) and (full_name(metric) in METRICS or not self._is_theirs)
         if settings is not None and is_ours:
