@@ -241,6 +241,7 @@ def _add_shared_options(parser: argparse.ArgumentParser) -> None:
         "--metric", metavar="M", help=f"{', '.join(METRICS)}, or one of SciPy's (default euclidean)"
     )
     add("-p", type=float, help="the power of --metric minkowski")
+    add("--by", metavar="COLUMN", help="search only the rows with the query's value in this column")
 
     inputs = parser.add_argument_group("input")
     add = inputs.add_argument

@@ -10,7 +10,7 @@ import pyarrow as pa
 from .._util.atomic import atomic_write
 from ._columns import NAMES_SHOWN, Selection, listing
 from ._readers import compute as pc
-from ._readers.spelling import NO_TEXT, NUMBER, as_text, matches, plain
+from ._readers.spelling import NO_TEXT, NUMBER, as_text, matches, plain, plain_repeats
 from ._staging import Rows, row_ids
 
 log = logging.getLogger(__package__)
@@ -61,11 +61,11 @@ class Classes:
 
     def as_first_written(self, labels: pa.Array) -> pa.Array:
         """Spell training labels as the first row of their class does."""
-        return labels if self._are_plain else self._find(_keys(labels), "key", "label")
+        return labels if self._are_plain else self._find(plain_repeats(labels), "key", "label")
 
     def score(self, labels: pa.Array, truth: pa.Array) -> tuple[int, int]:
         """Count the true labels that are known, and the labels that are the class they mean."""
-        keys, true_keys = _keys(labels), _keys(self._without_gaps(truth))
+        keys, true_keys = plain_repeats(labels), plain_repeats(self._without_gaps(truth))
         same = pc.equal(keys, true_keys)
         # Only a near miss needs the classes, which may be millions.
         near = pc.and_not(pc.equal(_loosened(keys), _loosened(true_keys)), same)
@@ -136,11 +136,6 @@ def _are_numbers(batches: Iterator[pa.Array]) -> bool:
             return False
         has_numbers |= numeric.true_count > 0
     return has_numbers
-
-
-def _keys(labels: pa.Array) -> pa.Array:
-    encoded = labels.dictionary_encode()  # Each distinct label is then parsed once.
-    return plain(encoded.dictionary).take(encoded.indices)
 
 
 def _loosened(keys: pa.Array) -> pa.Array:

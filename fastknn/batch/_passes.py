@@ -36,6 +36,11 @@ class Job(NamedTuple):
     def n_eligible(self) -> int:
         return self.reference.count - self.skips_own_row
 
+    @property
+    def has_groups(self) -> bool:
+        """Whether each query gets only the rows of its own group, which may be few or none."""
+        return "by" in self.reference.tag_types
+
     def grid(self, capacity: int | None) -> Grid:
         metric = str(self.settings.metric)
         return plan_grid(self.reference, self.queries, metric, capacity, self.memory)
@@ -65,14 +70,27 @@ class ReferenceBlock:
         return self._job.skips_own_row and overlap
 
     def query_batch(self, query_rows: range, skip_own_rows: bool = True) -> QueryBatch:
-        job, groups, own = self._job, None, None
-        if skip_own_rows and self.holds_own_rows(query_rows):
-            # Each row is a group. Queries from other blocks get groups that have no row.
-            groups, own = np.arange(len(self.rows)), row_ids(query_rows) - self.rows.start
-            own[own < 0] = len(self.rows)
+        job, options = self._job, Options(workers=self._job.workers)
+        skips = skip_own_rows and self.holds_own_rows(query_rows)
+        own = row_ids(query_rows) - self.rows.start
+        is_here = (own >= 0) & (own < len(self.rows))
+        if job.has_groups:
+            options = options._replace(
+                groups=self._groups,
+                query_groups=self._codes("by", job.queries, query_rows),
+                same_group=True,
+                exclude=np.split(own[is_here], is_here.cumsum()[:-1]) if skips else None,
+            )
+        elif skips:
+            # Each row is a group. Queries from other blocks get a group that has no row.
+            groups, own[~is_here] = np.arange(len(self.rows)), len(self.rows)
+            options = options._replace(groups=groups, query_groups=own)
         with job.queries.locating_errors(query_rows):
-            queries = self._values(job.queries, query_rows)
-            return QueryBatch(self._dataset, queries, Options(None, groups, own, job.workers))
+            return QueryBatch(self._dataset, self._values(job.queries, query_rows), options)
+
+    @cached_property
+    def _groups(self) -> np.ndarray:
+        return self._codes("by", self._job.reference, self.rows)
 
     def _values(self, source: Rows, rows: range) -> Any:
         """Return some features, with this block's codes for any categories among them."""

@@ -22,7 +22,7 @@ from ._readers import cells
 from ._readers.base import KEPT
 from ._readers.npy import NpyReader
 from ._readers.npz import to_csr
-from ._readers.spelling import TEXT, floats_as_text, plain
+from ._readers.spelling import TEXT, floats_as_text, plain, plain_repeats
 
 TagTypes = dict[str, pa.DataType]
 
@@ -203,7 +203,7 @@ def _tag_type(selection: Selection, tag: str) -> pa.DataType:
     reader, column = selection.reader, selection.tags[tag]
     if tag == "target":
         return pa.float64()
-    if tag.startswith(CATEGORY):
+    if tag == "by" or tag.startswith(CATEGORY):
         return TEXT
     return reader.kept_type(column) if tag.startswith(KEPT) else reader.tag_type(column)
 
@@ -272,7 +272,7 @@ def _convert_tag(selection: Selection, tag: str, kind: pa.DataType, column: pa.A
         raise cells.BadCell(0, 0, f"{column.type} values cannot be {use}") from None
     if not (may_lack or tag.startswith((KEPT, CATEGORY))):
         cells.refuse_gaps(column)
-    return column
+    return plain_repeats(column) if tag == "by" else column
 
 
 def _piece_path(prefix: Path, start: int) -> Path:

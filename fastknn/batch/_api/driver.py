@@ -140,7 +140,7 @@ def _measure_ranges(rows: Rows, size: int) -> Params:
 
 
 def require_neighbors(job: Job, k: int) -> None:
-    if k > job.n_eligible:
+    if k > job.n_eligible and not job.has_groups:
         raise ValueError(
             f"k={k} exceeds the {job.n_eligible} rows available in {job.reference.path}"
         )

@@ -25,6 +25,7 @@ class JobOptions:
     metric_params: Params = field(default_factory=dict)
     id: str | None = None
     query_id: str | None = None
+    by: str | None = None
     keep: Sequence[str] = ()
     columns: Sequence[str] | None = None
     header: bool | None = None
@@ -92,6 +93,7 @@ class JobOptions:
             other_id=_name(self.query_id),
             label=label,
             target=target,
+            by=_name(self.by),
             keep=tuple(str(name).strip() for name in self.keep),
             columns=None if self.columns is None else tuple(map(str, self.columns)),
             header=self.header,

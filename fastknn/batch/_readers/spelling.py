@@ -35,6 +35,12 @@ def plain(cells: pa.Array) -> pa.Array:
     return pc.if_else(matches(text, "true|false"), pc.ascii_lower(text), text)
 
 
+def plain_repeats(cells: pa.Array) -> pa.Array:
+    """Like `plain`, but each distinct value is parsed once."""
+    encoded = cells.dictionary_encode()
+    return plain(encoded.dictionary).take(encoded.indices)
+
+
 def _without_exponents(text: pa.Array) -> pa.Array:
     """Write out the whole numbers that have an exponent, as far as float64 tells them apart."""
     scientific = pc.match_substring_regex(text, _SCIENTIFIC).fill_null(False)
