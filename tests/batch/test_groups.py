@@ -53,7 +53,7 @@ def test_votes_within_groups_are_those_of_the_library():
         ROWS[:199], labels, 2, prob=True, random_state=0, groups=GROUPS[:199], same_group=True
     )
     found = pd.read_parquet("out.parquet")
-    assert found["label"].tolist() == expected.labels.tolist()
+    assert found["label"].astype(int).tolist() == expected.labels.tolist()
     assert found["prob"].tolist() == expected.prob.tolist()
 
 
