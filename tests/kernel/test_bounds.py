@@ -82,24 +82,20 @@ def test_a_projection_leaves_almost_nothing_over(level, rng):
     check_rows_on_the_radius(rows[:40], rows[40:])
 
 
-def test_a_projection_whose_axes_are_not_quite_orthonormal(level):
-    """A defect of e in the axes moves a point's distance from their span by up to sqrt(e)."""
-    # The axes start as every other row, and are then mixed by a fixed matrix. These six of its
-    # rows nearly depend on each other, which costs Gram-Schmidt most of its digits.
-    weak = np.array([4, 11, 12, 18, 20, 28])
-    mixing = np.sin(np.arange(1, 64**2 + 1) ** 2.0).reshape(64, 64)
-    data = np.zeros((128, 128))
-    for sign, first_row in (1, 0), (-1, 1):
-        data[2 * weak + first_row, np.arange(6)] = sign
-        data[2 * first_row + 1, 100] = sign
-    axes = np.linalg.qr(mixing[weak, :6]).Q.T
-    first, second = np.triu_indices(6, 1)
-    queries = np.zeros((2 * len(first), 128))
-    queries[:, :6] = np.vstack([axes[first] + axes[second], axes[first] - axes[second]]) / 2**0.5
-    queries[:, 100] = 1.5e-5  # just off the span, towards row 1
-    table = true_keys(queries, data)
-    found = Index(data, algorithm=method_named("pca_scan")).query_radius(queries, table[:, 1])
-    oracle.check_within(found, table, table[:, 1])
+@pytest.mark.parametrize("rank", [3, 60])
+def test_rows_nearer_than_the_rounding_of_a_projection(level, rng, rank):
+    """Copies shrink a cell's box to a point. At rank 3, a point's leftover is nothing but noise."""
+    places = awkward.normal(rng, 8, rank) @ awkward.normal(rng, rank, 60)
+    queries = np.repeat(places, 8, axis=0)
+    queries += 1e-6 * awkward.normal(rng, 64, 60)
+    check_rows_on_the_radius(queries, np.repeat(places, 256, axis=0))
+
+
+@pytest.mark.parametrize("d", [2, 9])
+def test_boxes_that_are_exactly_as_far_as_their_rows(level, rng, d):
+    """Far from the centre, a query's own error cannot cover that of the rows."""
+    places = np.vstack([np.zeros((5, d)), awkward.normal(rng, 3, d)])
+    check_rows_on_the_radius(1e-9 * awkward.normal(rng, 40, d), np.repeat(places, 256, axis=0))
 
 
 @pytest.mark.parametrize("p", [0.3, 1.5, 3, 7.25, 60])

@@ -54,7 +54,7 @@ def test_large_k_among_many_rows(level, rng, kind):
 def test_enough_columns_for_a_projection(level, rng, kind):
     metric, d = rng.choice(["euclidean", "cosine", "seuclidean"]), rng.integers(128, 400)
     rows, params = awkward.KINDS[kind](rng, 204, d), awkward.params_for(rng, metric, d)
-    assert method_named("pca_scan") in methods_for(rows, metric, **params)
+    assert method_named("pruned_scan") in methods_for(rows, metric, **params)
     check_every_method(rng, rows, 4, [1, 20], metric, **params)
 
 

@@ -54,11 +54,16 @@ def inspect_each_quantizer(metric, rows, threshold_of=lambda keys: keys):
     thresholds = np.broadcast_to(threshold_of(keys), keys.shape)
     methods = [each for each in kernel.METHODS if each.algorithms and each.supports(compiled)]
     searchers = {method.name: method.build(problem, row_ids) for method in methods}
-    quantized = {name: each for name, each in searchers.items() if hasattr(each, "panels")}
+    quantized = [
+        (name, searcher, panels)
+        for name, searcher in searchers.items()
+        if hasattr(searcher, "panels")
+        for panels in getattr(searcher, "levels", [searcher.panels])
+    ]
     assert quantized
-    for name, searcher in quantized.items():
+    for name, searcher, panels in quantized:
         found = [  # Odd queries take the micro-kernel's loop for one query, the rest a whole tile.
-            searcher.panels.inspect(queries, query, position, thresholds[query, row_id], query % 2)
+            panels.inspect(queries, query, position, thresholds[query, row_id], query % 2)
             for query in range(N_QUERIES)
             for position, row_id in enumerate(searcher.rows)
         ]
@@ -68,7 +73,7 @@ def inspect_each_quantizer(metric, rows, threshold_of=lambda keys: keys):
 def numpy_totals(method, metric, level, query_words, row_words):
     a, b = query_words.view(np.uint8).astype(int), row_words.view(np.uint8).astype(int)
     match method:
-        case "int8_scan" | "pca_scan":
+        case "int8_scan" | "pruned_scan":
             codes = (b - ROW_OFFSETS.get(level, 0)).astype(np.int8)
             return (a.astype(np.int8).astype(int) * codes).sum(axis=1)
         case "int16_scan":
@@ -98,7 +103,7 @@ def test_the_totals_are_numpys(rng, level, metric, d):
 @pytest.mark.parametrize("metric", METRICS)
 def test_no_row_is_ruled_out_at_its_own_distance(rng, level, metric):
     for kind in awkward.KINDS:
-        for d in (rng.integers(1, 20), 130):  # Only the second is wide enough for principal axes.
+        for d in (rng.integers(1, 20), 130):  # Only the second leaves much off a projection.
             rows = draw(rng, metric, kind, d)
             if rows.dtype == float and np.abs(rows).max() < 1e30 and rng.random() < 0.5:
                 rows = rows.astype(np.float32)

@@ -132,12 +132,22 @@ cdef class Normalizer:
     ) except -1 nogil:
         """Write one point as a padded row, and return the error of its embedding."""
         cdef double error = self.gain * self.embed(state, matrix, row_id, out)
+        self.normalize_in_place(out)
+        return error
+
+    cdef void normalize_in_place(self, double* cells) noexcept nogil:
+        """Turn one padded embedding into its point, in float64."""
         cdef vdouble point
         cdef Py_ssize_t j
         for j from 0 <= j < self.padded by WIDE_LANES:
-            point = (load_cells(out + j) - load_cells(self.centre + j)) * splat_double(self.gain)
-            store_doubles(out + j, clamp(point, -WIDEST_COORDINATE, WIDEST_COORDINATE))
-        return error
+            point = (load_cells(cells + j) - load_cells(self.centre + j)) * splat_double(self.gain)
+            store_doubles(cells + j, clamp(point, -WIDEST_COORDINATE, WIDEST_COORDINATE))
+
+    cdef cnp.ndarray origin(self):
+        """The point of the zero vector."""
+        point = np.zeros(self.padded)
+        self.normalize_in_place(<double*> address(point))
+        return point
 
     cdef void normalize_vectors(self, double* cells, double* errors, Points* points) noexcept nogil:
         """The same for padded embeddings, whose errors are already in the points' units."""

@@ -23,6 +23,7 @@ cdef struct Rounded:
 cdef class DotQuantizer(Quantizer):
     """Rounds each point to codes of 8 or 16 bits, on a scale of its own."""
     cdef int row_offset  # added to a row's codes, and cancelled by the query's `start`
+    cdef Projection projection  # that it applies first, if any
 
     def __init__(self, Metric metric, Matrix data, row_ids, int width):
         self.metric, self.op = metric, DOT8 if width == 8 else DOT16
@@ -31,25 +32,30 @@ cdef class DotQuantizer(Quantizer):
         self.normalizer = Normalizer(metric, metric.n_axes)
         self.normalizer.fit(data, row_ids, min(3 + len(row_ids) // 16, MOST_CENTRE_SAMPLE))
 
-    cdef inline vfloat choose_scales(self, const Points* points) noexcept nogil:
+    cdef void project_with(self, Projection projection):
+        self.projection, self.n_projected = projection, projection.width
+        self.n_words = dot_words(projection.width, 8)
+        self.load_cost = projecting_cost(self.n_axes, projection.width)
+
+    cdef inline vfloat choose_scales(self, const Points* points, Py_ssize_t n_axes) noexcept nogil:
         cdef float largest_code = DOT8_LARGEST if self.op == DOT8 else 32767
         cdef vfloat scales = points.widest * splat_float(1 / largest_code), squares
-        if self.n_axes * largest_code * largest_code > LONGEST_CODES * LONGEST_CODES:
-            squares = sum_of_columns(points.columns, self.n_axes, splat_float(0), True)
+        if n_axes * largest_code * largest_code > LONGEST_CODES * LONGEST_CODES:
+            squares = sum_of_columns(points.columns, n_axes, splat_float(0), True)
             scales = max_float(scales, sqrt_float(squares) * splat_float(1 / LONGEST_CODES))
         return max_float(scales, splat_float(SMALLEST_SCALE))
 
     cdef inline void round_points(
-        self, Encoder* encoder, int per_word, int offset, Rounded* rounded
+        self, const Points* points, vword* words, int per_word, int offset, Rounded* rounded
     ) noexcept nogil:
-        cdef vfloat scales = self.choose_scales(&encoder.points), inverses = splat_float(1) / scales
+        cdef Py_ssize_t n_axes = self.n_projected or self.n_axes
+        cdef vfloat scales = self.choose_scales(points, n_axes), inverses = splat_float(1) / scales
         cdef vfloat rounder = splat_float(ROUNDER + offset), residuals = splat_float(0)
         cdef vfloat value, shifted, gap, gaps, errors
         cdef vword squares = splat_word(0), totals = squares, packed, code
-        cdef Columns columns = encoder.points.columns
-        cdef vword* words = encoder.words
+        cdef Columns columns = points.columns
         cdef int width = 32 // per_word, i
-        cdef Py_ssize_t n_filled = parts_of(self.n_axes, per_word), word
+        cdef Py_ssize_t n_filled = parts_of(n_axes, per_word), word
         for word in range(n_filled):
             packed, gaps = splat_word(0), splat_float(0)
             for i in range(per_word):
@@ -65,16 +71,22 @@ cdef class DotQuantizer(Quantizer):
             words[word * TILE_VECTORS] = splat_word(0)
         rounded.scales, (<vword*> rounded.totals)[0] = scales, totals
         rounded.squared_norms = scales * scales * to_float(squares)
-        errors = sqrt_float(residuals) * splat_float(1 + summing_error(self.n_axes))
+        errors = sqrt_float(residuals) * splat_float(1 + summing_error(n_axes))
         errors += sqrt_float(rounded.squared_norms) * splat_float(2 * POINT_ERROR)
-        errors += encoder.points.errors + splat_float(SMALLEST_ERROR)
+        errors += points.errors + splat_float(SMALLEST_ERROR)
         rounded.errors = min_float(errors * splat_float(1 + TILE_SLACK), splat_float(BEYOND_ALL))
 
     cdef void round_with(self, Encoder* encoder, int offset, Rounded* rounded) noexcept nogil:
+        cdef const Points* points = &encoder.points
+        cdef Points projected
+        if self.n_projected:
+            projected.columns = Columns(encoder.projected, 1)
+            self.projection.project(points, &projected)
+            points = &projected
         if self.op == DOT8:
-            self.round_points(encoder, 4, offset, rounded)
+            self.round_points(points, encoder.words, 4, offset, rounded)
         else:
-            self.round_points(encoder, 2, offset, rounded)
+            self.round_points(points, encoder.words, 2, offset, rounded)
 
     cdef void round_queries(
         self, Encoder* encoder, QuantizedQuery* queries, Rounded* rounded
@@ -118,7 +130,9 @@ cdef class L2Quantizer(DotQuantizer):
             queries[i].candidates.gain = self.normalizer.gain
             queries[i].candidates.slack = lane_of(&rounded.errors, i)
             queries[i].margin = 2 * queries[i].candidates.slack
-        if max_float_lane(rounded.squared_norms) > 4 * encoder.radius * encoder.radius:
+        cdef float radius = encoder.radius
+        cdef bint is_far = max_float_lane(rounded.squared_norms) > 4 * radius * radius
+        if is_far and not self.n_projected:  # The encoder's points and radius are not projected.
             self.tighten_far_queries(encoder, &rounded, queries)
 
     cdef void tighten_far_queries(
@@ -243,6 +257,11 @@ cdef class InnerProductQuantizer(DotQuantizer):
             out[v] = choose_float(was_clamped, splat_float(-INFINITY), factor * scores)
 
 
+cdef DotQuantizer dot_quantizer(Problem problem, int width):
+    quantizer = L2Quantizer if problem.metric.geometry == L2 else InnerProductQuantizer
+    return quantizer(problem.metric, problem.data, problem.row_ids, width)
+
+
 @cython.internal
 cdef class DotScan(QuantizedScan):
     cdef int width  # of a code, in bits
@@ -258,8 +277,7 @@ cdef class DotScan(QuantizedScan):
         return not is_too_wide and Method.deserves_trial(self, problem, typical, best)
 
     cdef Quantizer fit(self, Problem problem):
-        quantizer = L2Quantizer if problem.metric.geometry == L2 else InnerProductQuantizer
-        return quantizer(problem.metric, problem.data, problem.row_ids, self.width)
+        return dot_quantizer(problem, self.width)
 
     cdef void adjust_cost(self, Metric metric, QuantizerCost* cost) noexcept:
         cost.pair = tile_cost(DOT8, dot_words(metric.n_axes, self.width))

@@ -33,6 +33,8 @@ cdef inline void multiply_tile(
 
 
 cdef cnp.ndarray to_strips(matrix):
+    if matrix.shape[1] % STRIP:
+        matrix = np.hstack([matrix, np.zeros((len(matrix), -matrix.shape[1] % <object> STRIP))])
     strips = matrix.reshape(len(matrix), -1, STRIP).transpose(1, 0, 2)
     result = aligned_bytes(strips.nbytes).view(np.float64).reshape(strips.shape)
     result[...] = strips
@@ -40,8 +42,8 @@ cdef cnp.ndarray to_strips(matrix):
 
 
 cdef cnp.ndarray matrix_product(left, right, parallel_for):
-    """`left @ right`, where the columns of `right` are a multiple of STRIP."""
-    cdef Py_ssize_t depth = len(right), width = right.shape[1]
+    cdef Py_ssize_t n_columns = right.shape[1], depth = len(right)
+    cdef Py_ssize_t width = round_up(n_columns, STRIP)
     left, right, result = np.ascontiguousarray(left), to_strips(right), np.empty((len(left), width))
 
     def multiply_rows(Py_ssize_t start, Py_ssize_t stop):
@@ -54,7 +56,7 @@ cdef cnp.ndarray matrix_product(left, right, parallel_for):
                 multiply_tile(rows + i * depth, stop - i, depth, strips, width, out + i * width)
 
     parallel_for(multiply_rows, len(left), product_cost(depth, width))
-    return result
+    return result[:, :n_columns]
 
 
 cdef inline double product_cost(Py_ssize_t depth, Py_ssize_t width) noexcept nogil:

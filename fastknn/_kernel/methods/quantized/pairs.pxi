@@ -16,7 +16,7 @@ cdef enum:
 
 def pairing_costs(planned, Problem problem):
     """For a quantized scan, the costs of sweeping all the rows and of encoding one. Else None."""
-    if not isinstance(planned, QuantizedSearcher):
+    if type(planned) is not QuantizedSearcher:  # A pruned scan already skips most pairs.
         return None
     cdef QuantizedSearcher searcher = planned
     cdef double encoding = encoding_cost(problem.metric, problem.data) + problem.data.fetch_cost

@@ -13,6 +13,7 @@ cdef struct Encoder:
     float radius  # of the rows' points: those encoded so far, or those that queries will meet
     bint takes_queries
     double* spare
+    vfloat* projected  # room for the points' columns after a projection
     vword* words  # the result, laid out as in a panel: words, and for rows then their terms
 
 
@@ -30,6 +31,7 @@ cdef class Quantizer:
     cdef TileOp op
     cdef Py_ssize_t n_words, n_axes
     cdef Py_ssize_t n_spare  # doubles that it needs in `Encoder.spare`
+    cdef Py_ssize_t n_projected  # and vectors in `Encoder.projected`
     cdef double load_cost  # for a row, beyond normalizing it
 
     cdef int load(
@@ -64,8 +66,8 @@ cdef class Quantizer:
 
     @cython.final
     cdef inline Py_ssize_t encoder_bytes(self) noexcept nogil:
-        cdef Py_ssize_t point_bytes = VECTOR_BYTES * round_up(self.n_axes, 4)
-        return point_bytes + embedding_bytes(self.metric) + 8 * self.n_spare + 3 * CACHE_LINE
+        cdef Py_ssize_t point_bytes = VECTOR_BYTES * (round_up(self.n_axes, 4) + self.n_projected)
+        return point_bytes + embedding_bytes(self.metric) + 8 * self.n_spare + 4 * CACHE_LINE
 
     @cython.final
     cdef void start_encoder(self, Encoder* encoder, char** memory, bint queries) noexcept nogil:
@@ -74,6 +76,7 @@ cdef class Quantizer:
         encoder.points.columns, encoder.points.ahead = Columns(columns, 1), 0
         encoder.points.embeddings = <double*> carve(memory, embedding_bytes(self.metric))
         encoder.spare, encoder.takes_queries = <double*> carve(memory, 8 * self.n_spare), queries
+        encoder.projected = <vfloat*> carve(memory, VECTOR_BYTES * self.n_projected)
 
 
 cdef cnp.ndarray sample_embeddings(Metric metric, Matrix data, row_ids, Py_ssize_t most):

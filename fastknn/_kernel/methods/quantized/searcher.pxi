@@ -26,7 +26,6 @@ cdef inline Py_ssize_t safe_rank(Py_ssize_t k, double share) noexcept nogil:
     return <Py_ssize_t> min(expected + 3 * sqrt(expected * (1 - share)) + 3, k)
 
 
-@cython.final
 @cython.internal
 cdef class QuantizedSearcher(Searcher):
     """Passes every row through the micro-kernel, and refines the few candidates.
@@ -55,20 +54,22 @@ cdef class QuantizedSearcher(Searcher):
         self.batch_cost = PANEL_BYTE_NS * self.panels.count * self.panels.panel_bytes
         self.pair_cost = tile_cost(quantizer.op, quantizer.n_words)
 
-    cdef inline Py_ssize_t candidate_room(self, Context ctx) noexcept nogil:
+    cdef Py_ssize_t candidate_room(self, Context ctx) noexcept nogil:
         cdef Py_ssize_t room = min(self.n_rows // ROWS_PER_CANDIDATE, MOST_ADDED_ROOM)
         room += LEAST_CANDIDATE_ROOM + 4 * self.binding_k(ctx)
         return 0 if self.is_one_block else min(room, self.n_rows) + 2 * PANEL
 
+    cdef Py_ssize_t extra_bytes(self, Py_ssize_t count) noexcept nogil:
+        return 4 * TILE_QUERIES * bounds_stride(self.n_rows if self.is_one_block else 0)
+
     cdef int search(self, Context ctx, Collector* collectors, Py_ssize_t count) except -1 nogil:
         cdef Py_ssize_t list_bytes = round_up(4 * (self.candidate_room(ctx) + LANES), CACHE_LINE)
         cdef Py_ssize_t n_hits = max(self.run_length, ONE_BLOCK_RUN) * TILE_QUERIES + 1
-        cdef Py_ssize_t pointer_bytes = (count + TILE_QUERIES) * sizeof(void*), n_failed = 0, i
+        cdef Py_ssize_t pointer_bytes = (count + TILE_QUERIES) * sizeof(void*), i
         cdef char* memory = reserve(&ctx.searcher_memory, (
             count * (sizeof(QuantizedQuery) + self.word_bytes + 2 * list_bytes) + pointer_bytes
             + self.quantizer.encoder_bytes() + self.panels.panel_bytes
-            + n_hits * (sizeof(Hit) + 4 * PANEL) + 5 * CACHE_LINE
-            + 4 * TILE_QUERIES * bounds_stride(self.n_rows if self.is_one_block else 0)
+            + n_hits * (sizeof(Hit) + 4 * PANEL) + 5 * CACHE_LINE + self.extra_bytes(count)
         ), False)
         cdef QuantizedQuery* queries = <QuantizedQuery*> carve(&memory, count * sizeof(queries[0]))
         cdef QuantizedQuery** active = <QuantizedQuery**> carve(&memory, pointer_bytes)
@@ -88,42 +89,42 @@ cdef class QuantizedSearcher(Searcher):
             queries[i].candidates.bounds = <float*> carve(&memory, list_bytes)
             queries[i].candidates.positions = <int32_t*> carve(&memory, list_bytes)
             queries[i].candidates.row_ids = self.row_ids
-        for i from 0 <= i < count by LANES:
-            encoder.points.count = min(LANES, count - i)
-            self.encode(ctx, queries + i, &encoder)
         cdef QuantizedQuery idle = queries[0]  # It fills the last tile, and no row passes for it.
-        idle.min_score, idle.weight, idle.allowance = INFINITY, 0, 0
+        idle.min_score = INFINITY
         for i in range(TILE_QUERIES):
             active[count + i] = &idle
-        if self.is_one_block:
-            return self.search_one_block(ctx, active, count, &sweep, <float*> memory)
-        self.search_in_stages(ctx, active, count, &sweep)
-        for i in range(count):
-            active[i] = &idle
-            if collectors[i].is_speculative and not queries[i].gave_up:
-                reset_collector(collectors + i)
-                queries[i].may_speculate, active[n_failed] = False, queries + i
-                n_failed += 1
-        if n_failed:
-            self.search_in_stages(ctx, active, n_failed, &sweep)
+        self.search_rows(ctx, active, count, &sweep, &encoder, memory)
         return self.scan_given_up(ctx, queries, count, <Collector**> active)
 
-    cdef int encode(self, Context ctx, QuantizedQuery* queries, Encoder* encoder) except -1 nogil:
-        """Encode up to LANES queries, and move each one's words from its lane to its own array."""
-        cdef int32_t[LANES] query_ids
-        cdef vword[LANES] square
-        cdef Py_ssize_t n_words = self.quantizer.n_words, count = encoder.points.count, word, i
+    cdef int search_rows(
+        self, Context ctx, QuantizedQuery** active, Py_ssize_t count, Sweep* sweep,
+        Encoder* encoder, char* memory,
+    ) except -1 nogil:
+        """`active` points to consecutive queries, then idle ones. `memory` has `extra_bytes`."""
+        cdef QuantizedQuery* queries = active[0]
+        cdef Py_ssize_t n_failed = 0, i
+        for i from 0 <= i < count by LANES:
+            encoder.points.count = min(LANES, count - i)
+            self.encode(ctx, queries + i, encoder)
+        if self.is_one_block:
+            return self.search_one_block(ctx, active, count, sweep, <float*> memory)
+        self.search_in_stages(ctx, active, count, sweep)
         for i in range(count):
+            active[i] = active[count]
+            if queries[i].collector.is_speculative and not queries[i].gave_up:
+                reset_collector(queries[i].collector)
+                queries[i].may_speculate, active[n_failed] = False, queries + i
+                n_failed += 1
+        return self.search_in_stages(ctx, active, n_failed, sweep) if n_failed else 0
+
+    cdef int encode(self, Context ctx, QuantizedQuery* queries, Encoder* encoder) except -1 nogil:
+        """Load and encode up to LANES queries."""
+        cdef int32_t[LANES] query_ids
+        cdef Py_ssize_t i
+        for i in range(encoder.points.count):
             query_ids[i] = queries[i].collector.query
         self.quantizer.load(ctx.state, ctx.queries, query_ids, encoder)
-        self.quantizer.encode_queries(encoder, queries)
-        for word from 0 <= word < n_words by LANES:
-            for i in range(LANES):
-                square[i] = encoder.words[min(word + i, n_words - 1) * TILE_VECTORS]
-            transpose(square)
-            for i in range(LANES):
-                if i < count:
-                    (<vword*> (queries[i].words + word))[0] = square[i]
+        encode_loaded(self.quantizer, queries, encoder)
         return 0
 
     cdef int search_one_block(
@@ -216,6 +217,7 @@ cdef class QuantizedSearcher(Searcher):
             start += sweep.n_panels
         return 0
 
+    @cython.final
     cdef int add_candidates(
         self, Context ctx, const Sweep* sweep, Py_ssize_t first_panel, Py_ssize_t n_hits
     ) except -1 nogil:
@@ -246,6 +248,7 @@ cdef class QuantizedSearcher(Searcher):
                 lanes ^= chosen << v * LANES
         return ctx.spend_on_filter(n_hits * HIT_NS)
 
+    @cython.final
     cdef inline void update_filter(self, Context ctx, QuantizedQuery* query) noexcept nogil:
         """Apply the collector's threshold to the candidates, and to the rows still to come."""
         cdef double reach = ctx.metric.safe_reach(query.collector.threshold)
@@ -299,6 +302,22 @@ cdef class QuantizedSearcher(Searcher):
                 collectors[n_collectors] = queries[i].collector
                 n_collectors += 1
         return scan_blocks(ctx, collectors, n_collectors, row_ids, stop - start, ctx.n_parts == 1)
+
+
+cdef void encode_loaded(
+    Quantizer quantizer, QuantizedQuery* queries, Encoder* encoder
+) noexcept nogil:
+    """Encode the queries just loaded, and move each one's words from its lane to its own array."""
+    cdef vword[LANES] square
+    cdef Py_ssize_t n_words = quantizer.n_words, count = encoder.points.count, word, i
+    quantizer.encode_queries(encoder, queries)
+    for word from 0 <= word < n_words by LANES:
+        for i in range(LANES):
+            square[i] = encoder.words[min(word + i, n_words - 1) * TILE_VECTORS]
+        transpose(square)
+        for i in range(LANES):
+            if i < count:
+                (<vword*> (queries[i].words + word))[0] = square[i]
 
 
 cdef Py_ssize_t first_divisor(Py_ssize_t n_panels, Py_ssize_t k) noexcept nogil:
