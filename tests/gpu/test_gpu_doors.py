@@ -250,7 +250,7 @@ def test_classify_on_the_card(tmp_path, searches):
 @pytest.mark.parametrize("has_executor", [False, True])
 def test_the_tiles_of_a_block_share_one_upload(monkeypatch, files, searches, uploads, has_executor):
     """Here only both tiles together repay the upload."""
-    grid = _grid.Grid(_grid.Split(2, 2), _grid.Split(8, 1), _grid.Split(1, 1), 100)
+    grid = _grid.Grid(_grid.Split(2, 2), _grid.Split(8, 1), _grid.Split(1, 1), 100, 100)
     monkeypatch.setattr(_passes, "plan_grid", lambda *_: grid)
     monkeypatch.setattr(
         offload.Offload, "_is_faster", lambda _, cost, is_there, cpu, n, workers: is_there or n > 1
