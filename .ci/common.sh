@@ -7,8 +7,8 @@ trap 'rm -rf "$scratch"' EXIT
 
 # The tests of the compiled code. They switch level in-process, so an emulator sees them all.
 kernel_tests=(
-    tests/kernel/test_{bounds,exactness,one_pass,quantizers,self_search,trees,stress}.py
-    tests/search/test_{filters,add}.py tests/vote/test_vote.py
+    tests/kernel
+    tests/search/test_{add,count,filters,mixed,sparse}.py tests/vote/test_vote.py
 )
 
 new_environment() {

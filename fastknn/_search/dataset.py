@@ -31,7 +31,7 @@ LEAST_COST_FOR_SECOND_PLAN = 6 * LEAST_COST_FOR_TRIALS
 REPLAN_FACTOR = 4  # a plan is made again once the queries have multiplied by this
 MANY_QUERIES, MANY_QUERIES_PER_ROW = 4096, 4  # a final plan is for the larger of these
 SMALL_SEARCHER = 64  # one with fewer rows is rebuilt by the next `add`
-SWITCH_MARGIN = 1.3  # a search starts again only for a plan that is so many times as fast
+SWITCH_MARGIN = 1.15  # a search starts again only for a plan that is so many times as fast
 REMOVED_SHARE = 1 / 4  # the searchers are rebuilt once more of their rows are removed
 MASKED_ROW_COST = 10  # of a masked row that passes the filter, in rough nanoseconds
 

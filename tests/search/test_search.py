@@ -204,7 +204,8 @@ def test_progress_counts_every_query_on_a_terminal_and_changes_nothing(rng, call
 
 def test_an_index_has_only_its_documented_attributes():
     public = {name for name in dir(Index(SEVEN)) if not name.startswith("_")}
-    assert public == {"add", "data", "method", "query", "query_radius", "save", "settings"}
+    queries = {"query", "query_radius", "count_radius"}
+    assert public == queries | {"add", "remove", "save", "data", "method", "settings"}
 
 
 def test_show_config_names_the_version_and_level(level, capsys):
