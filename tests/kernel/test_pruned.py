@@ -4,7 +4,7 @@ import awkward
 import numpy as np
 import oracle
 import pytest
-from harness import as_if_large, eager_threads, method_named, radii_on_rows, sign_of
+from harness import as_if_large, eager_threads, method_named, radii_on_rows, sign_of, true_keys
 from numpy.testing import assert_array_equal
 
 from fastknn import Index
@@ -86,3 +86,14 @@ def test_auto_takes_it_only_where_it_repays_its_build(rng):
     assert method_for(data, 50_000) == "pruned_scan"
     assert method_for(data, 300) != "pruned_scan"
     assert method_for(awkward.normal(rng, 40_000, 96), 50_000) != "pruned_scan"
+
+
+def test_a_box_allows_for_the_errors_of_its_rows_when_the_query_has_none(level, rng):
+    """Unit vectors are made in float32, but in float64 for a query too large for that."""
+    for _ in range(5):
+        data = rng.normal(size=(1000, 3)) @ rng.normal(size=(3, 128))
+        data[100:] = data[0]
+        queries = 2.0**120 * data[:1]
+        table = true_keys(queries, data, "cosine")
+        index = Index(data, "cosine", algorithm=as_if_large(method_named("pruned_scan")))
+        oracle.check_within(index.query_radius(queries, 0), table, 0)
