@@ -41,7 +41,7 @@ def test_no_pairs_are_stored():
 
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan"])
 def test_a_box_is_not_counted_whole_if_its_corner_is_just_beyond_the_radius(level, rng, metric):
-    data, queries = np.outer(np.linspace(1, 2, 40), 1 + rng.random(7)), -rng.random((400, 7))
+    data, queries = np.outer(np.linspace(1, 2, 900), 1 + rng.random(7)), -rng.random((400, 7))
     radii = np.nextafter(true_keys(queries, data, metric)[:, -1], 0)
     counts = Index(data, metric, algorithm="kd_tree").count_radius(queries, radii)
-    assert counts.tolist() == [39] * 400
+    assert counts.tolist() == [899] * 400
