@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from harness import eager_threads
+from harness import SEVEN, eager_threads
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
@@ -111,17 +111,8 @@ def test_every_name_is_there_and_is_a_subclass():
 
 
 def test_the_seven_rows_through_our_ball_tree():
-    data = [
-        [10, 3, 3, 5, 10],
-        [5, 4, 5, 3, 6],
-        [10, 4, 6, 4, 9],
-        [8, 6, 2, 6, 3],
-        [10, 3, 3, 5, 8],
-        [9, 2, 1, 2, 11],
-        [9, 3, 1, 2, 11],
-    ]
-    model = ours.NearestNeighbors(n_neighbors=4, algorithm="ball_tree").fit(data)
-    assert model.kneighbors([data[0]])[1].tolist() == [[0, 4, 2, 6]]
+    model = ours.NearestNeighbors(n_neighbors=4, algorithm="ball_tree").fit(SEVEN)
+    assert model.kneighbors([SEVEN[0]])[1].tolist() == [[0, 4, 2, 6]]
     assert model.index_.method == "ball_tree"
 
 

@@ -10,21 +10,11 @@ import awkward
 import numpy as np
 import oracle
 import pytest
-from harness import ALGORITHMS, each_index, eager_threads, true_keys
+from harness import ALGORITHMS, SEVEN, each_index, eager_threads, true_keys
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastknn
 from fastknn import Index, knearest, search
-
-SEVEN = [
-    [10, 3, 3, 5, 10],
-    [5, 4, 5, 3, 6],
-    [10, 4, 6, 4, 9],
-    [8, 6, 2, 6, 3],
-    [10, 3, 3, 5, 8],
-    [9, 2, 1, 2, 11],
-    [9, 3, 1, 2, 11],
-]
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

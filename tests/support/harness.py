@@ -13,6 +13,16 @@ from fastknn._kernel import kernel, use_level
 from fastknn._search import self_search
 from fastknn._util import threads
 
+SEVEN = [
+    [10, 3, 3, 5, 10],
+    [5, 4, 5, 3, 6],
+    [10, 4, 6, 4, 9],
+    [8, 6, 2, 6, 3],
+    [10, 3, 3, 5, 8],
+    [9, 2, 1, 2, 11],
+    [9, 3, 1, 2, 11],
+]
+
 ALGORITHMS = ["auto", "brute", "kd_tree", "ball_tree"]
 
 
