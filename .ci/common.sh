@@ -25,7 +25,8 @@ enter_copy() {
 
 install_build_tools() {
     python -c "import tomllib
-print(*tomllib.load(open('pyproject.toml', 'rb'))['build-system']['requires'])" | xargs pip install -q
+print(*tomllib.load(open('pyproject.toml', 'rb'))['build-system']['requires'], sep='\\n')" |
+        pip install -qr /dev/stdin
 }
 
 # Without a card, the GPU's tests run under Triton's interpreter.

@@ -1,4 +1,4 @@
-/* AVX2, FMA, BMI2 and POPCNT: 8 of the 16 registers hold the tile. */
+/* AVX2, FMA, F16C, BMI2 and POPCNT: 8 of the 16 registers hold the tile. */
 #include <immintrin.h>
 
 #define VECTOR_BYTES 32
