@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .table import Array
+from .tensors import with_native_floats
 
 # The kinds of values, as errors name them. Bools are numbers, and any other object is text.
 NUMBERS, TEXT, DURATIONS = "numbers", "text", "durations"
@@ -100,6 +101,7 @@ def _positions(is_gap: Array) -> Array:
 
 
 def _from_array(array: Array, name: str) -> Cells:
+    array = with_native_floats(array)
     if array.ndim != 1:
         raise TypeError(f"{name} must hold one value in each cell")
     if array.dtype.kind in "OT":

@@ -10,6 +10,7 @@ import numpy as np
 from .compressed import check_structure
 from .table import (
     GAP_HINT,
+    KERNEL_DTYPES,
     Array,
     Names,
     Table,
@@ -18,16 +19,16 @@ from .table import (
     column_names,
     is_masked_array,
     is_sparse,
+    kernel_dtype,
     refuse_cell,
     row_labels,
 )
-from .tensors import from_tensor
+from .tensors import from_tensor, with_native_floats
 
 Positions = Callable[[Sequence[Hashable]], Sequence[int] | None]
 
 MOST_COLUMNS = 2**24
 EXACT_INTEGERS = 2**53  # float64 holds every integer up to this
-KERNEL_DTYPES = frozenset(map(np.dtype, (np.float64, np.float32, np.uint8)))
 
 
 def number_rows(
@@ -86,7 +87,7 @@ def storable_rows(table: Table, name: str) -> Table:
 def _to_array(values: Any, name: str, columns: Names) -> Array:
     """An array that still holds every value as it was given."""
     if type(values) is np.ndarray and values.dtype != object:
-        return values
+        return with_native_floats(values)
     values = from_tensor(values)
     if hasattr(values, "iter_rows") and any(dtype.is_temporal() for dtype in values.dtypes):
         raise TypeError(f"{name} must hold real numbers or bools, not dates or times")  # polars
@@ -125,7 +126,7 @@ def _to_array(values: Any, name: str, columns: Names) -> Array:
         if columns:
             return np.column_stack([np.asarray(values[key]).astype(object) for key in columns])
         return np.array(values, object)
-    return array
+    return with_native_floats(array)
 
 
 def _holds_masked_array(rows: Sequence[object]) -> bool:
@@ -157,11 +158,7 @@ def _storable(table: Table, name: str) -> Array:
             _check_exact(
                 table, (np.abs(array) >= EXACT_INTEGERS) & (array.astype(float) != array), name
             )
-    if kind in "bu" and size == 1:
-        dtype: type = np.uint8
-    else:
-        dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
-    return np.array(array, dtype, order="C")
+    return np.array(array, kernel_dtype(array.dtype), order="C")
 
 
 def _from_objects(table: Table, name: str) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from .._kernel.tally import object_array
 from .numbers import Positions, number_rows
 from .table import Array, Table, align_columns, column_names, is_sparse, refuse_masked, row_labels
-from .tensors import from_tensor
+from .tensors import from_tensor, with_native_floats
 
 _ROWS_TO_INSPECT = 99  # to tell what kind of rows these are
 _NUMBER = r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
@@ -67,7 +67,7 @@ def holds_numbers(values: Any) -> bool:
     if (names := column_names(values)) is not None:
         return all(holds_numbers(np.asarray(values[name])) for name in names)
     try:
-        array = np.asarray(from_tensor(values))
+        array = with_native_floats(np.asarray(from_tensor(values)))
     except ValueError:  # ragged
         return False
     return array.dtype.kind in "biuf" and array.ndim <= 2

@@ -4,7 +4,7 @@ import numpy as np
 
 from .._util.threads import parallel_for
 from .sparse_rows import SparseRows
-from .table import Array, DType
+from .table import Array, DType, kernel_dtype
 
 FEWEST_BYTES_TO_NARROW = 2**22  # less stays in the cache as it is
 CELLS_PER_STEP = 2**17  # converted and compared while they are in the cache
@@ -19,7 +19,7 @@ def own(array: Array, given: object, workers: int | None) -> Array:
     Pixels and counts often come as floats. Kept as bytes, they are faster to refine.
     """
     is_large = array.nbytes >= FEWEST_BYTES_TO_NARROW
-    if is_large and array.dtype.kind == "f" and (narrow := _as_bytes(array, workers)) is not None:
+    if is_large and array.dtype.char in "fd" and (narrow := _as_bytes(array, workers)) is not None:
         return narrow
     if array is not given and _is_fresh(array, given):
         return array
@@ -66,9 +66,14 @@ def with_room(array: Array, n_rows: int, dtype: DType, workers: int | None = Non
 
 
 def dtype_for(held: DType, new: Array, given: DType | None = None) -> DType:
-    """The dtype held so far, unless the new values, which came as `given`, need a wider one."""
+    """The dtype held so far, unless the new values need a wider one.
+
+    That is one of the kernel's, or else one that holds the dtype in which they were `given`.
+    """
     if isinstance(new, SparseRows) and given is not None:
         new = new.cells()["value"]
     with np.errstate(all="ignore"):
-        fits = new.dtype == held or np.array_equal(new.astype(held), new)
-    return held if fits else np.result_type(held, new.dtype if given is None else given)
+        fits = new.dtype == held or np.array_equal(new.astype(held), new, equal_nan=True)
+    if fits:
+        return held
+    return kernel_dtype(held, new.dtype) if given is None else np.result_type(held, given)

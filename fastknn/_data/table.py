@@ -16,6 +16,7 @@ Ints = NDArray[np.int64]
 Names = list[Hashable] | None
 
 MOST_ROWS = 2**31 - 1
+KERNEL_DTYPES = tuple(map(np.dtype, (np.uint8, np.int8, np.float16, np.float32, np.float64)))
 
 GAP_HINT = "for rows with gaps, use metric 'nan_euclidean' or 'gower'"
 
@@ -30,7 +31,7 @@ class Column(NamedTuple):
 
 
 class Table(NamedTuple):
-    """Rows as the kernel reads them: 2-D float64, float32 or uint8, 1-D objects, or SparseRows."""
+    """Rows as the kernel reads them: 2-D of a kernel dtype, 1-D objects, or SparseRows."""
 
     array: Array
     columns: Names = None
@@ -70,6 +71,12 @@ class RowError(ValueError):
     def __str__(self) -> str:
         name, row, _, problem, column_label = self.args
         return f"{name} at row {row}, column {column_label} has {problem}"
+
+
+def kernel_dtype(*dtypes: DType) -> DType:
+    """The narrowest of the kernel's dtypes that holds all of these, or else the widest."""
+    holding = (dtype for dtype in KERNEL_DTYPES if all(np.can_cast(each, dtype) for each in dtypes))
+    return next(holding, KERNEL_DTYPES[-1])
 
 
 def check_row_count(count: int, name: str) -> None:

@@ -7,6 +7,7 @@ shards, clusters and reruns all agree on it.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from .._data.table import KERNEL_DTYPES
 from ._staging import Rows
 
 # Shares of the memory. The rest is for the search for tied voters and the allocator's slack.
@@ -119,7 +120,7 @@ def _rows_in(memory: int, share: float, row_size: int) -> int:
 def _row_size(rows: Rows) -> int:
     if rows.is_sparse:
         return rows.width * _BYTES_PER_SPARSE_CELL + _INDEX_BYTES_PER_ROW
-    converted = 0 if rows.dtype in ("float64", "float32", "uint8", object) else 8
+    converted = 0 if rows.dtype in (*KERNEL_DTYPES, object) else 8
     cell_size = rows.dtype.itemsize + converted + _INDEX_BYTES_PER_CELL
     return rows.width * cell_size + _INDEX_BYTES_PER_ROW
 

@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from .._data.table import RowError
+from .._data.table import RowError, kernel_dtype
 from .._util.atomic import atomic_write
 from ._columns import Selection
 from ._mixed import CATEGORY, mixed_values, with_nulls
@@ -170,7 +170,8 @@ def stage(
 
     tag_types = {tag: _tag_type(selection, tag) for tag in selection.tags}
     reader.scratch = prefix.parent
-    starts, dtype, tag_size = [0], np.dtype(object if selection.strings else np.uint8), 0
+    starts, tag_size = [0], 0
+    dtypes: set[np.dtype] = set()
     unwritten = None
     while True:
         path = _piece_path(prefix, starts[-1])
@@ -189,10 +190,11 @@ def stage(
         elif reader.is_sparse:
             width = max(width, 1 + len(piece[_VALUES].values) // len(piece))
         else:
-            dtype = np.promote_types(dtype, piece[_VALUES].values.to_numpy().dtype)
+            dtypes.add(piece[_VALUES].values.to_numpy().dtype)
         advance(len(piece))
     pa.default_memory_pool().release_unused()  # the search allocates through NumPy
     names = selection.feature_names
+    dtype = np.dtype(object) if selection.strings else kernel_dtype(*dtypes)
     shared = reader.path, starts[-1], width, dtype, names, tag_types, tag_size, prefix
     if reader.is_sparse:
         return _StagedSparse(*shared, np.array(starts), selection.width)

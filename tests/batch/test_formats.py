@@ -131,3 +131,19 @@ def test_an_arrow_file_that_is_cut_short_is_refused(size):
     os.truncate("a.feather", size)
     with pytest.raises(ValueError, match=r"a\.feather (is empty|cannot be read as Arrow)"):
         search_files("a.feather", output="out.csv")
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float16])
+@pytest.mark.parametrize("name", ["a.npy", "a.parquet", "a.arrow"])
+def test_narrow_cells_give_the_lines_of_wide_ones(dtype, name):
+    rows = ROWS.astype(dtype)
+    np.save("wide.npy", rows.astype(float))
+    np.save("a.npy", rows)
+    pd.DataFrame(rows).rename(columns=str).to_parquet("a.parquet")
+    vectors = pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
+    feather.write_feather(pa.table({"v": vectors}), "a.arrow")
+    search_files(name, "wide.npy", "narrow.csv", k=3)
+    search_files("wide.npy", name, "wide.csv", k=3)
+    assert Path("narrow.csv").read_text() == Path("wide.csv").read_text()
+    found = pd.read_csv("narrow.csv")["distance"].to_numpy().reshape(-1, 3)
+    np.testing.assert_allclose(found, np.sort(cdist(rows, rows))[:, :3])

@@ -299,3 +299,11 @@ def test_the_command_in_its_own_process(files):
     done = subprocess.run(arguments, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert files[2].read_text() == output_on_cpu(files)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float16, torch.bfloat16])
+def test_narrow_cells(dtype, no_fallback):
+    rows = torch.tensor(ROWS * 8).to(dtype)
+    assert_same(
+        fastknn.search(rows[:8], rows[8:], 3, device="cuda"), fastknn.search(X * 8, QUERIES * 8, 3)
+    )

@@ -15,6 +15,7 @@ from fastknn._metrics.registry import METRICS
 DRAWN_METRICS = [*METRICS, *["euclidean"] * 8, "manhattan", "inner_product"]
 SCALES = [1e-322, 1e-308, 1e-160, 1e-45, 1e-20, 1e20, 1e39, 1e140, 1e160, 1e300]
 LARGEST = {"sqeuclidean": 1e140, "inner_product": 1e140, "minkowski": 1e290, "gower": 1e280}
+ON_A_SPHERE = ("haversine", "geo")
 
 
 def size(rng, most):
@@ -30,11 +31,25 @@ def draw_rows(rng, metric, count, d):
     if rng.random() < 0.3 and np.nanmax(np.abs(rows)) < 1e38:
         with np.errstate(under="ignore"):
             return rows.astype(np.float32)
+    if rng.random() < 0.4 and np.nanmax(np.abs(rows)) < 6e4 and metric not in ON_A_SPHERE:
+        return narrowed(rng, rows)
     return rows.astype(np.uint8) if np.isin(rows, range(5)).all() else rows
 
 
+def narrowed(rng, rows):
+    """Rounded to float16, or to int8 over its whole range."""
+    if rng.random() < 0.5 or np.isnan(rows).any():
+        with np.errstate(under="ignore"):
+            return rows.astype(np.float16)
+    return np.floor(rows / (np.abs(rows).max() or 1) * 127.5).astype(np.int8)
+
+
 def laid_out(rng, rows):
-    return rows if isinstance(rows, list) else rng.choice(list(awkward.LAYOUTS.values()))(rows)
+    """In any layout, and now and then as float64, so that the dtypes in one case differ."""
+    if isinstance(rows, list):
+        return rows
+    rows = rows.astype(np.float64) if rng.random() < 0.1 else rows
+    return rng.choice(list(awkward.LAYOUTS.values()))(rows)
 
 
 def draw_restrictions(rng, n, m, self_search):

@@ -3,7 +3,9 @@
 cdef enum CellType:
     FLOAT64
     FLOAT32
+    FLOAT16
     UINT8
+    INT8
     OBJECT
 
 
@@ -24,8 +26,8 @@ cdef double STREAM_LARGE_NS = 0.025  # and above it
 
 @cython.final
 cdef class Matrix:
-    """Rows that the kernel reads in place: a C-contiguous array, either 2-D of float64, float32 or
-    uint8, or 1-D of objects. The array must not change while the matrix is in use.
+    """Rows that the kernel reads in place: a C-contiguous array, either 2-D of float64, float32,
+    float16, uint8 or int8, or 1-D of objects. It must not change while the matrix is in use.
 
     A matrix may be *unchecked*: its cells have not yet been held against the metric's domain. The
     searchers then check each row as they first read it, which spares a pass over the memory and
@@ -64,10 +66,7 @@ cdef class Matrix:
         self.rows_in_flight = min(
             round_up(parts_of(PREFETCH_BYTES, max(self.fetch_bytes, 1)), WIDE_LANES), MEASURE_BATCH
         )
-        self.cell_type = (
-            FLOAT64 if dtype == cnp.NPY_FLOAT64 else FLOAT32 if dtype == cnp.NPY_FLOAT32
-            else UINT8 if dtype == cnp.NPY_UINT8 else OBJECT
-        )
+        self.cell_type = cell_type_of(array)
 
     cdef inline const void* row(self, Py_ssize_t row_id) noexcept nogil:
         return self.cells + row_id * self.row_bytes
@@ -82,8 +81,12 @@ cdef class Matrix:
             widen_cells(<const double*> self.row(row_id), self.n_columns, out)
         elif self.cell_type == FLOAT32:
             widen_cells(<const float*> self.row(row_id), self.n_columns, out)
-        else:
+        elif self.cell_type == FLOAT16:
+            widen_cells(<const float16*> self.row(row_id), self.n_columns, out)
+        elif self.cell_type == UINT8:
             widen_cells(<const uint8_t*> self.row(row_id), self.n_columns, out)
+        else:
+            widen_cells(<const int8_t*> self.row(row_id), self.n_columns, out)
 
     cdef bint are_equal(self, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
         """Whether two rows are equal as numbers, so that a zero equals a negative zero."""
@@ -100,20 +103,29 @@ cdef class Matrix:
             return (<const double*> self.cells)[index]
         if self.cell_type == FLOAT32:
             return (<const float*> self.cells)[index]
-        return (<const uint8_t*> self.cells)[index]
+        if self.cell_type == FLOAT16:
+            return value_f16(<const float16*> self.cells + index)
+        if self.cell_type == UINT8:
+            return (<const uint8_t*> self.cells)[index]
+        return (<const int8_t*> self.cells)[index]
 
     cdef bint is_within(self, double largest, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-        """Whether these rows hold no NaN and no magnitude above `largest`."""
+        """Whether these rows hold no NaN and no magnitude above `largest`, which no byte is."""
         cdef const void* cells = self.row(start)
         cdef Py_ssize_t count = (stop - start) * self.n_columns, i
         cdef int all_within = True
         cdef float largest_float = min(largest, FLT_MAX)
+        cdef float16 widest = float16(0)
         if self.cell_type == FLOAT64:
             for i in range(count):
                 all_within &= fabs((<const double*> cells)[i]) <= largest
         elif self.cell_type == FLOAT32:
             for i in range(count):
                 all_within &= fabsf((<const float*> cells)[i]) <= largest_float
+        elif self.cell_type == FLOAT16:
+            for i in range(count):  # Magnitudes are in the order of their bits, with NaN last.
+                widest.bits = max(widest.bits, <uint16_t> ((<const uint16_t*> cells)[i] & 0x7fff))
+            return value_f16(&widest) <= largest
         return all_within
 
     def mark_removed(self, cnp.ndarray removed_at, Py_ssize_t n_removed):
@@ -133,8 +145,15 @@ cdef class Matrix:
         self.refuse, self.is_unchecked = refuse, True
 
 
-cdef inline bint is_numeric_array(cnp.ndarray array) noexcept:
+cdef inline CellType cell_type_of(cnp.ndarray array) noexcept:
     cdef int dtype = cnp.PyArray_TYPE(array)
-    return cnp.PyArray_ISCARRAY_RO(array) and (  # which includes aligned, in native byte order
-        dtype == cnp.NPY_FLOAT64 or dtype == cnp.NPY_FLOAT32 or dtype == cnp.NPY_UINT8
+    return (
+        FLOAT64 if dtype == cnp.NPY_FLOAT64 else FLOAT32 if dtype == cnp.NPY_FLOAT32
+        else FLOAT16 if dtype == cnp.NPY_FLOAT16 else UINT8 if dtype == cnp.NPY_UINT8
+        else INT8 if dtype == cnp.NPY_INT8 else OBJECT
     )
+
+
+cdef inline bint is_numeric_array(cnp.ndarray array) noexcept:
+    # The test of the layout includes that it is aligned, and in native byte order.
+    return cnp.PyArray_ISCARRAY_RO(array) and cell_type_of(array) != OBJECT

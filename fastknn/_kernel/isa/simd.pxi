@@ -7,6 +7,8 @@ cdef extern from "vector.h" nogil:
     ctypedef long long vlong
     ctypedef unsigned int vword
     ctypedef vfloat aligned_vfloat  # for the members of a local struct
+    ctypedef struct float16:
+        uint16_t bits
 
     enum:
         VECTOR_BYTES
@@ -38,6 +40,14 @@ cdef extern from "vector.h" nogil:
     vdouble first_f32(const float*, int count)
     vdouble first_u8(const uint8_t*, int count)
     vfloat first_floats(const float*, int count)
+    # The same from narrow.h, where `count` must be at least 1.
+    vdouble load_i8(const int8_t*)
+    vdouble load_f16(const float16*)
+    vdouble first_i8(const int8_t*, int count)
+    vdouble first_f16(const float16*, int count)
+    vfloat floats_f16(const float16*)
+    vfloat first_floats_f16(const float16*, int count)
+    double value_f16(const float16*)
 
     vfloat join_as_floats(vdouble first, vdouble second)
     void store_as_floats(float*, vdouble)

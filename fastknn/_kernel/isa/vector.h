@@ -64,3 +64,4 @@ typedef float vhalf __attribute__((vector_size(VECTOR_BYTES / 2), aligned(1), ma
 #define prefetch_far(address) __builtin_prefetch(address, 0, 2)
 
 #include "portable.h"
+#include "narrow.h"

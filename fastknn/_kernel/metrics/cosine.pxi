@@ -127,6 +127,23 @@ cdef class Correlation(Cosine):
         measure_angles(self, CENTRED, <CosineState> state, data, row_ids, count, threshold, keys)
 
 
+cdef void sum_centred_rows(
+    Term term, int centring, const double* query, Matrix data, const int32_t* row_ids,
+    Py_ssize_t count, const Adjustment* adjustments, double* out,
+) noexcept nogil:
+    """The sums that are needed in several places. As this is not inlined, each is compiled once."""
+    if term == CELL:
+        sum_adjusted_rows(CELL, query, data, row_ids, count, LESS_ORIGIN, adjustments, out)
+    elif term == SQUARED_CELL and centring:
+        sum_adjusted_rows(SQUARED_CELL, query, data, row_ids, count, CENTRED, adjustments, out)
+    elif term == SQUARED_CELL:
+        sum_rows(SQUARED_CELL, query, data, row_ids, count, out)
+    elif centring:
+        sum_adjusted_rows(PRODUCT, query, data, row_ids, count, CENTRED, adjustments, out)
+    else:
+        sum_rows(PRODUCT, query, data, row_ids, count, out)
+
+
 cdef inline bint compute_adjustments(
     int centring, CosineState state, Matrix data, const int32_t* row_ids, Py_ssize_t count,
     Adjustment* adjustments,
@@ -139,10 +156,10 @@ cdef inline bint compute_adjustments(
     if centring:
         for i in range(count):
             adjustments[i].origin = data.cell(row_ids[i] * data.n_columns)
-        sum_adjusted_rows(CELL, state.query, data, row_ids, count, LESS_ORIGIN, adjustments, sums)
+        sum_centred_rows(CELL, centring, state.query, data, row_ids, count, adjustments, sums)
         for i in range(count):
             adjustments[i].mean = sums[i] / data.n_columns
-    sum_adjusted_rows(SQUARED_CELL, state.query, data, row_ids, count, centring, adjustments, sums)
+    sum_centred_rows(SQUARED_CELL, centring, state.query, data, row_ids, count, adjustments, sums)
     for i in range(count):
         all_safe &= is_safe_sum(sums[i])
     for i from 0 <= i < count by WIDE_LANES:
@@ -222,6 +239,6 @@ cdef inline void far_keys(
     cdef double inverse_length = state.inverse_length
     cdef const double* query = state.second_spare
     cdef Py_ssize_t i
-    sum_adjusted_rows(PRODUCT, query, data, row_ids, count, centring, adjustments, keys)
+    sum_centred_rows(PRODUCT, centring, query, data, row_ids, count, adjustments, keys)
     for i in range(count):
         keys[i] = far_key(keys[i], adjustments[i].factor * inverse_length)

@@ -155,8 +155,12 @@ cdef inline void sum_adjusted_rows(
         sum_rows_of(term, query, <const double*> cells, n, row_ids, count, steps, adjustments, out)
     elif data.cell_type == FLOAT32:
         sum_rows_of(term, query, <const float*> cells, n, row_ids, count, steps, adjustments, out)
-    else:
+    elif data.cell_type == FLOAT16:
+        sum_rows_of(term, query, <const float16*> cells, n, row_ids, count, steps, adjustments, out)
+    elif data.cell_type == UINT8:
         sum_rows_of(term, query, <const uint8_t*> cells, n, row_ids, count, steps, adjustments, out)
+    else:
+        sum_rows_of(term, query, <const int8_t*> cells, n, row_ids, count, steps, adjustments, out)
 
 
 cdef inline void sum_rows_of(

@@ -40,6 +40,12 @@ cdef void write_columns(
         write_cells(<const double**> rows, False, n_columns, bytes_ahead, scaling, points)
     elif cell_type == UINT8:
         write_cells(<const uint8_t**> rows, False, n_columns, bytes_ahead, scaling, points)
+    elif cell_type == INT8:
+        write_cells(<const int8_t**> rows, False, n_columns, bytes_ahead, scaling, points)
+    elif cell_type == FLOAT16 and scaling.centre32:
+        write_cells(<const float16**> rows, True, n_columns, bytes_ahead, scaling, points)
+    elif cell_type == FLOAT16:
+        write_cells(<const float16**> rows, False, n_columns, bytes_ahead, scaling, points)
     elif scaling.centre32:
         write_cells(<const float**> rows, True, n_columns, bytes_ahead, scaling, points)
     else:
@@ -93,11 +99,10 @@ cdef inline vfloat load_scaled(
     const cell* row, bint in_float32, Py_ssize_t j, Py_ssize_t available, int width, Scaling scaling
 ) noexcept nogil:
     cdef vdouble gain = splat_double(scaling.gain), first, second = splat_double(0)
-    if cell is float:
+    if cell in short_float:
         if in_float32:
             return splat_float(scaling.gain) * (
-                (first_floats(row + j, available) if available < LANES else floats_at(row + j))
-                - floats_at(scaling.centre32 + j)
+                load_floats(row + j, available) - floats_at(scaling.centre32 + j)
             )
     first = gain * (load_some(row + j, available) - load_cells(scaling.centre + j))
     if width > WIDE_LANES:

@@ -5,13 +5,14 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
+from ..._data.table import KERNEL_DTYPES
 from . import compute as pc
 from .spelling import EXACT_INTEGERS
 
 Batch = list[pa.Array]  # some rows, as one array for each column
 Convert = Callable[[pa.Array], np.ndarray]
 
-_NARROW_TYPES = (pa.float16(), pa.float32(), pa.uint8(), pa.bool_())  # kept narrow, as in an Index
+_KERNEL_TYPES = tuple(map(pa.from_numpy_dtype, KERNEL_DTYPES))  # kept as they are, as in an Index
 _REMEDY = "store it as numbers, or leave it out of --columns"
 
 
@@ -94,10 +95,12 @@ def typed_values(array: pa.Array, gaps: bool = False) -> np.ndarray:
         return around_gaps(array, is_gap, typed_values)
     refuse_gaps(array)
     kind = array.type
-    if kind in _NARROW_TYPES:
-        values = array.cast(pa.float32() if pa.types.is_floating(kind) else pa.uint8()).to_numpy()
-    elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        values = array.to_numpy().astype(np.float64, copy=False)
+    if kind in _KERNEL_TYPES:
+        values = array.to_numpy()
+    elif pa.types.is_boolean(kind):
+        values = array.cast(pa.uint8()).to_numpy()
+    elif pa.types.is_integer(kind):
+        values = array.to_numpy().astype(np.float64)
     elif pa.types.is_decimal(kind):
         values = array.cast(pa.string()).cast(pa.float64()).to_numpy()  # rounds correctly
     elif is_text(kind):
@@ -121,7 +124,8 @@ def around_gaps(array: pa.Array, is_gap: pa.Array, convert: Convert) -> np.ndarr
 
 def refuse_inexact(values: np.ndarray, source: pa.Array) -> None:
     """Refuse NaN, infinity, and integers that were rounded on their way from `source`."""
-    if values.min() > -EXACT_INTEGERS and values.max() < EXACT_INTEGERS:
+    is_half = values.dtype == np.float16  # which cannot hold the limit, and is slow to compare
+    if not is_half and values.min() > -EXACT_INTEGERS and values.max() < EXACT_INTEGERS:
         return
     if not (finite := np.isfinite(values)).all():
         row = int(np.argmin(finite))

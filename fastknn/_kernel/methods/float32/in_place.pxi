@@ -3,7 +3,7 @@
 
 cdef struct InPlace:
     const float* point  # the query's, as a padded row
-    Scaling scaling  # If the cells are float32, it must have a `centre32`.
+    Scaling scaling  # If the cells are float32 or float16, it must have a `centre32`.
     Py_ssize_t bytes_ahead
     Float32Block block  # of whole vectors of rows; its panels are not used
     BoundTable* out
@@ -72,7 +72,7 @@ cdef inline double bound_rows(
 
 
 cdef inline double bound_cells(Geometry geometry, const cell* cells, InPlace scan) noexcept nogil:
-    if scan.block.n_axes <= (LANES if sizeof(cell) == sizeof(float) else WIDE_LANES):
+    if scan.block.n_axes <= (LANES if sizeof(cell) in (2, 4) else WIDE_LANES):  # one load
         return bound_rows(geometry, cells, scan, WIDE_LANES)
     return bound_rows(geometry, cells, scan, 0)
 
@@ -82,7 +82,11 @@ cdef inline double bound_matrix(Geometry geometry, Matrix data, InPlace scan) no
         return bound_cells(geometry, <const double*> data.cells, scan)
     if data.cell_type == FLOAT32:
         return bound_cells(geometry, <const float*> data.cells, scan)
-    return bound_cells(geometry, <const uint8_t*> data.cells, scan)
+    if data.cell_type == FLOAT16:
+        return bound_cells(geometry, <const float16*> data.cells, scan)
+    if data.cell_type == UINT8:
+        return bound_cells(geometry, <const uint8_t*> data.cells, scan)
+    return bound_cells(geometry, <const int8_t*> data.cells, scan)
 
 
 cdef double bound_in_place(Geometry geometry, Matrix data, InPlace scan) noexcept nogil:

@@ -116,7 +116,7 @@ cdef class Float32Searcher(Searcher):
         cdef Float32Block block = Float32Block(NULL, 0, self.n_axes, panels, 0, 0)
         cdef bint is_in_place = (
             count <= most_in_place(ctx.metric, ctx.data) and self.normalizer.shows_bad_cells()
-            and (ctx.data.cell_type != FLOAT32 or self.normalizer.centre32 != NULL)
+            and (ctx.data.cell_type not in (FLOAT32, FLOAT16) or self.normalizer.centre32 != NULL)
         )
         for i in range(count if is_in_place else 0):
             for j in range(padded):
@@ -217,7 +217,7 @@ cdef inline Py_ssize_t most_in_place(Metric metric, Matrix data) noexcept nogil:
     """The most queries for which reading the rows in place is quicker than packing them."""
     if not metric.embeds_as_is:
         return 0
-    return 1 if data.cell_type != FLOAT32 else 2 if metric.n_axes <= 32 else 3
+    return 1 if data.cell_type not in (FLOAT32, FLOAT16) else 2 if metric.n_axes <= 32 else 3
 
 
 cdef inline double float32_pair_cost(Metric metric) noexcept nogil:

@@ -230,6 +230,8 @@ cdef class TreeBuilder:
             self.copy_columns(sizeof(double), start, count)
         elif self.data.cell_type == FLOAT32:
             self.copy_columns(sizeof(float), start, count)
+        elif self.data.cell_type == FLOAT16:
+            self.copy_columns(sizeof(float16), start, count)
         else:
             self.copy_columns(1, start, count)
 

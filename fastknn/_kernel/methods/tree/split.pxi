@@ -164,8 +164,12 @@ cdef void copy_points(
         copy_points_of(<const double*> data.cells, data.n_columns, row_ids, count, out)
     elif data.cell_type == FLOAT32:
         copy_points_of(<const float*> data.cells, data.n_columns, row_ids, count, out)
-    else:
+    elif data.cell_type == FLOAT16:
+        copy_points_of(<const float16*> data.cells, data.n_columns, row_ids, count, out)
+    elif data.cell_type == UINT8:
         copy_points_of(<const uint8_t*> data.cells, data.n_columns, row_ids, count, out)
+    else:
+        copy_points_of(<const int8_t*> data.cells, data.n_columns, row_ids, count, out)
 
 
 cdef inline void copy_points_of(
@@ -177,4 +181,4 @@ cdef inline void copy_points_of(
         for j from 0 <= j < whole by WIDE_LANES:
             store_doubles(out + i * n_axes + j, load_cells(cells + row_ids[i] * n_axes + j))
         for j in range(<size_t> n_axes % WIDE_LANES):
-            out[i * n_axes + whole + j] = cells[row_ids[i] * n_axes + whole + j]
+            out[i * n_axes + whole + j] = value_of(cells + row_ids[i] * n_axes + whole + j)

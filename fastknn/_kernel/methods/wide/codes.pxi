@@ -77,8 +77,12 @@ cdef int encode_wide(
         encode_cells(normalizer, <const double*> cells, codes, position)
     elif matrix.cell_type == FLOAT32:
         encode_cells(normalizer, <const float*> cells, codes, position)
-    else:
+    elif matrix.cell_type == FLOAT16:
+        encode_cells(normalizer, <const float16*> cells, codes, position)
+    elif matrix.cell_type == UINT8:
         encode_cells(normalizer, <const uint8_t*> cells, codes, position)
+    else:
+        encode_cells(normalizer, <const int8_t*> cells, codes, position)
     if point.rounding == INFINITY or not normalizer.shows_bad_cells():
         normalizer.metric.check(matrix, row_id, row_id + 1)
     return 0
