@@ -1,4 +1,4 @@
-"""The imputer against scikit-learn's, and Gower's distance against the `gower` package.
+"""The imputer against scikit-learn's, and Gower's distance against the `gower` package and R's.
 
     python bench/tables_with_gaps.py                  # every job
     python bench/tables_with_gaps.py imputer          # some of them
@@ -7,10 +7,13 @@ Each time is of a whole job, from the user's table to its result, and the answer
 """
 
 import argparse
+import subprocess
+import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,16 @@ import pandas as pd
 import fastknn
 
 K = 5
+# R's `daisy` measures every pair of a table. Its clock starts once the table has been read.
+DAISY = f"""
+rows <- read.csv("rows.csv", na.strings = "", stringsAsFactors = TRUE)
+seconds <- system.time({{
+    pairs <- as.matrix(cluster::daisy(rows, "gower"))
+    diag(pairs) <- Inf
+    nearest <- apply(pairs, 2, function(row) sort(sort(row, partial = {K})[1:{K}]))
+}})[["elapsed"]]
+writeBin(c(seconds, nearest), "found")
+"""
 
 
 def timed(job: Callable[[], Any], repeats: int) -> tuple[float, Any]:
@@ -88,13 +101,27 @@ def gower(n_rows: int, n_queries: int, share: float, is_coded: bool) -> None:
     report(job, ours, theirs, note)
 
 
+def daisy(n_rows: int, share: float) -> None:
+    """Each row's nearest others. Unlike the package, `daisy` leaves out the gaps as we do."""
+    frame = customers(n_rows, share)
+    ours, found = timed(lambda: fastknn.search(frame, None, K, "gower"), 3)
+    with tempfile.TemporaryDirectory() as folder:
+        frame.to_csv(Path(folder, "rows.csv"), index=False)
+        subprocess.run(["Rscript", "-"], input=DAISY, text=True, cwd=folder, check=True)
+        theirs, *expected = np.fromfile(Path(folder, "found"))
+    note = f"off by {abs(found[0].ravel() - expected).max():.0e}"
+    report(f"gower, all of {n_rows:,} rows, {share:.0%} missing, R's daisy", ours, theirs, note)
+
+
 JOBS = {
     "imputer": partial(impute, 15_000, 21, 0.1),
     "imputer-small": partial(impute, 500, 8, 0.1),
     "imputer-wide": partial(impute, 4_000, 200, 0.3),
     "gower": partial(gower, 100_000, 1000, 0, is_coded=True),
     "gower-gaps": partial(gower, 100_000, 1000, 0.1, is_coded=True),
-    "gower-few": partial(gower, 100_000, 50, 0, is_coded=True),
+    "gower-few": partial(gower, 100_000, 200, 0, is_coded=True),
+    "gower-few-gaps": partial(gower, 100_000, 200, 0.1, is_coded=True),
+    "gower-daisy": partial(daisy, 10_000, 0.1),
     "gower-frame": partial(gower, 100_000, 50, 0, is_coded=False),
 }
 

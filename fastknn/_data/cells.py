@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .factorize import example_rows, factorize
 from .table import Array
 from .tensors import with_native_floats
 
@@ -15,6 +16,7 @@ NUMBERS, TEXT, DURATIONS = "numbers", "text", "durations"
 DATES, ZONED_DATES, NOTHING = "dates", "dates with a time zone", "only gaps"
 
 _GAP_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
+_ROWS_TO_INSPECT = 99  # to tell whether a column of objects is text
 
 
 class Cells(NamedTuple):
@@ -29,6 +31,14 @@ def frame_columns(frame: Any) -> list[Any]:
     if hasattr(frame, "iloc"):
         return [column for _, column in frame.items()]
     return list(frame.get_columns() if hasattr(frame, "get_columns") else frame.columns)
+
+
+def plain_floats(column: Any) -> Array | None:
+    """A column of NumPy's floats, with some value, whose gaps can stay where they are."""
+    if not (isinstance(dtype := getattr(column, "dtype", None), np.dtype) and dtype.char in "efd"):
+        return None
+    floats = np.asarray(column)
+    return None if np.isnan(floats).all() else floats
 
 
 def read_cells(column: Any, name: str) -> Cells:
@@ -84,7 +94,9 @@ def _from_arrow(column: Any, name: str) -> Cells:
 
 def _categories(distinct: Any, codes: Any, is_ordered: bool, name: str) -> Cells:
     kind, values, positions, *_ = _from_array(np.asarray(distinct), name)
-    return Cells(kind, values, np.append(positions, -1)[np.asarray(codes)], True, bool(is_ordered))
+    codes = np.asarray(codes)
+    codes = codes if len(values) == len(positions) else np.append(positions, -1)[codes]
+    return Cells(kind, values, codes, True, bool(is_ordered))
 
 
 def _with_gaps(present: Any, is_gap: Any, zone: object, name: str) -> Cells:
@@ -114,6 +126,18 @@ def _from_array(array: Array, name: str) -> Cells:
 
 
 def _from_objects(array: Array, name: str) -> Cells:
+    """Text is factorized first, so that each value is inspected once and not in every row."""
+    if str not in map(type, array[:_ROWS_TO_INSPECT]):
+        return _inspect(array, name)
+    try:
+        codes = factorize(array)
+    except TypeError:  # Some cell cannot be hashed: a masked one, or one that is refused by name.
+        return _inspect(array, name)
+    distinct = _inspect(array[example_rows(codes)], name)
+    return distinct._replace(positions=distinct.positions[codes])
+
+
+def _inspect(array: Array, name: str) -> Cells:
     types, is_gap = set(map(type, array)), np.zeros(len(array), bool)
     if gap_types := {each for each in types if each.__name__ in _GAP_TYPES}:
         is_gap = np.array([type(value) in gap_types for value in array])

@@ -1,7 +1,7 @@
 """Tables with gaps and mixed columns, as the numbers that the kernel reads and back again.
 
-A gap becomes NaN, a category its code, and a date its microseconds from the column's origin. The
-table's *schema* records how, so that queries and new rows get the same numbers for the same values.
+A gap becomes NaN, a category its code, and a date the time since the column's origin. The table's
+*schema* records how, so that queries and new rows get the same numbers for the same values.
 """
 
 import datetime
@@ -19,6 +19,7 @@ from .cells import (
     ZONED_DATES,
     Cells,
     frame_columns,
+    plain_floats,
     read_cells,
 )
 from .factorize import example_rows, factorize
@@ -35,8 +36,11 @@ from .table import (
     is_masked_array,
 )
 
-_NUMBERS = Column(NUMBERS)
+UNRANKED = -(2.0**31)  # stands for a level that an ordered column lacks; far from every rank
+
+_NUMBERS, _NOTHING = Column(NUMBERS), Column(NOTHING)
 _MICROSECOND = np.timedelta64(1, "us")
+_ORIGIN_STEP = 2**42  # microseconds, or 51 days: float64 counts twice as long in nanoseconds
 
 
 def read_incomplete(values: Any, name: str, like: Table | None) -> Table:
@@ -49,6 +53,14 @@ def read_incomplete(values: Any, name: str, like: Table | None) -> Table:
 def read_mixed(values: Any, name: str, like: Table | None) -> Table:
     """Rows of any kinds of columns, with gaps. The schema gains the categories that it lacked."""
     return _read(values, name, like, _describe)
+
+
+def refuse_unranked(table: Table, name: str) -> None:
+    """Only a query may have a level with no rank, since ranks are fixed when the data is read."""
+    for j, column in enumerate(table.schema or ()):
+        if column.is_ordered and (is_unranked := table.array[:, j] == UNRANKED).any():
+            problem = "a level to which the data's ordered categories give no rank"
+            raise RowError(name, int(np.argmax(is_unranked)), j, problem, table.label(j))
 
 
 def decode(table: Table) -> Array:
@@ -75,23 +87,23 @@ def schema_to_json(table: Table, removed: Array | None = None) -> dict[str, Any]
     if table.schema is None:
         return {}
     columns = []
-    for cells, (kind, codes, is_ordered, origin) in zip(table.array.T, table.schema, strict=True):
+    for cells, column in zip(table.array.T, table.schema, strict=True):
+        kind, codes, is_ordered, origin, ticks = column
         categories: list[Any] | None = None if codes is None else list(codes)
         if codes and not is_ordered:
             used = set((cells if removed is None else np.delete(cells, removed)).tolist())
             categories = [key if code in used else None for key, code in codes.items()]
-        columns.append(
-            {"kind": kind, "categories": categories, "ordered": is_ordered, "origin": origin}
-        )
+        entry = {"kind": kind, "categories": categories, "ordered": is_ordered}
+        columns.append(entry | {"origin": origin, "ticks": ticks})
     return {"schema": columns}
 
 
 def schema_from_json(saved: dict[str, Any]) -> list[Column] | None:
-    def column(kind: str, categories: list[Any] | None, ordered: bool, origin: int) -> Column:
+    def column(kind: str, categories: list[Any] | None, ordered: bool, **time: int) -> Column:
         # Each null gets a NaN of its own, which holds its code and equals no other key.
         keys = [float("nan") if key is None else key for key in categories or ()]
         codes = None if categories is None else {key: code for code, key in enumerate(keys)}
-        return Column(kind, codes, ordered, origin)
+        return Column(kind, codes, ordered, **time)
 
     return [column(**each) for each in saved.get("schema") or ()] or None
 
@@ -102,20 +114,20 @@ def _read(
     table, columns = _split(values, name, like)
     if columns is None:
         return table
-    schema = list(
-        like.schema or [_NUMBERS] * len(columns) if like else [Column(NOTHING)] * len(columns)
-    )
+    schema = list(like.schema or [_NUMBERS] * len(columns) if like else [_NOTHING] * len(columns))
     array = np.empty((len(columns), len(columns[0])))
     for j, column in enumerate(columns):
-        label = repr(table.columns[j]) if table.columns else str(j)
-        cells = read_cells(column, place := f"column {label} of {name}")
+        if (floats := plain_floats(column)) is not None and schema[j] in (_NUMBERS, _NOTHING):
+            array[j], schema[j] = floats, _NUMBERS
+            continue
+        cells = read_cells(column, place := f"column {table.label(j)} of {name}")
         schema[j] = describe(cells, schema[j], place)
         try:
             numbers, schema[j] = _encode(cells, schema[j])
         except RowError as error:
             row = int(np.argmax(cells.positions == error.row))
-            raise RowError(name, row, j, error.problem, label) from None
-        array[j] = np.append(numbers, np.nan)[cells.positions]
+            raise RowError(name, row, j, error.problem, table.label(j)) from None
+        np.append(numbers, np.nan).take(cells.positions, out=array[j], mode="wrap")
     table = number_rows(array.T, name)._replace(
         columns=table.columns, is_bare_row=table.is_bare_row
     )
@@ -158,14 +170,13 @@ def _describe(cells: Cells, column: Column, name: str) -> Column:
         if (cells.positions < 0).all():
             return column
         raise TypeError(f"{name} holds {cells.kind}, but in the data it holds {column.kind}")
-    origin = 0
+    column = Column(cells.kind, {} if cells.are_categories or cells.kind == TEXT else None)
     if cells.kind in (DATES, ZONED_DATES):
         whole = cells.values.astype("M8[us]")
         if (whole != cells.values).any():  # So far from 1970, float64 would lose nanoseconds.
-            origin = int(whole[0].astype(np.int64))
-    column = Column(
-        cells.kind, {} if cells.are_categories or cells.kind == TEXT else None, False, origin
-    )
+            # The origin outlives the rows that are removed, so it must not be the date of one.
+            steps = round(np.median(whole.astype(np.int64)) / _ORIGIN_STEP)
+            column = column._replace(origin=steps * _ORIGIN_STEP, ticks=1000)
     if cells.is_ordered:
         return _encode(cells, column)[1]._replace(is_ordered=True)
     return column
@@ -177,7 +188,7 @@ def _encode(cells: Cells, column: Column) -> tuple[Floats, Column]:
     if cells.kind != column.kind or not len(values):  # No row has a value.
         return np.full(len(values), np.nan), column
     if values.dtype.kind in "mM":
-        values = _microseconds(values, column.origin)
+        values = _ticks(values, column)
     if column.codes is None:
         return number_rows(values[:, None], "a column").array[:, 0].astype(
             np.float64, copy=False
@@ -190,13 +201,7 @@ def _encode(cells: Cells, column: Column) -> tuple[Floats, Column]:
     numbers = np.array([codes[key] for key in keys], np.float64)[positions]
     if not column.is_ordered:
         return numbers, column._replace(codes=codes)
-    used = cells.positions[cells.positions >= 0]
-    if len(unranked := used[numbers[used] >= len(column.codes)]):
-        problem = (
-            f"{keys[positions[unranked[0]]]!r:.60}: the data's ordered categories give it no rank"
-        )
-        raise RowError("", int(unranked[0]), 0, problem, "")
-    return numbers, column
+    return np.where(numbers < len(column.codes), numbers, UNRANKED), column
 
 
 def _key(value: Any, kind: str) -> str | float:
@@ -206,14 +211,15 @@ def _key(value: Any, kind: str) -> str | float:
     return int(value) if isinstance(value, int | np.integer) else float(value)
 
 
-def _microseconds(times: Array, origin: int) -> Floats:
+def _ticks(times: Array, column: Column) -> Floats:
     """Whole microseconds are counted apart from the rest, so that no unit rounds differently."""
     whole = times.astype(f"{times.dtype.char}8[us]")
-    return np.asarray((whole.astype(np.int64) - origin) + (times - whole) / _MICROSECOND)
+    rest = (times - whole) * column.ticks / _MICROSECOND
+    return np.asarray((whole.astype(np.int64) - column.origin) * float(column.ticks) + rest)
 
 
-def _times(microseconds: Floats, column: Column) -> list[Any]:
-    whole = (np.round(microseconds).astype(np.int64) + column.origin) * _MICROSECOND
+def _times(ticks: Floats, column: Column) -> list[Any]:
+    whole = (np.round(ticks / column.ticks).astype(np.int64) + column.origin) * _MICROSECOND
     if column.kind == DURATIONS:
         return list(whole.tolist())
     zone = datetime.UTC if column.kind == ZONED_DATES else None

@@ -28,6 +28,7 @@ class Column(NamedTuple):
     codes: dict[str | float, int] | None = None  # of its categories, from 0 in this order
     is_ordered: bool = False  # so that a code is a rank
     origin: int = 0  # from which its dates count, in microseconds since 1970
+    ticks: int = 1  # how many of their units make a microsecond
 
 
 class Table(NamedTuple):
@@ -54,6 +55,10 @@ class Table(NamedTuple):
         if isinstance(self.array, SparseRows):
             return self.array.cell(*divmod(int(index), self.n_columns))
         return self.array.flat[index]
+
+    def label(self, column: int) -> str:
+        """A column as an error names it."""
+        return repr(self.columns[column]) if self.columns else str(column)
 
     def typical_length(self) -> float:
         """The mean `len` of a sample of the rows."""
@@ -90,8 +95,7 @@ def refuse_cell(
     """Raise an error about a cell, given by its position in the flattened table."""
     (row, column), value = divmod(int(index), table.n_columns), table.cell(index)
     value = value.item() if isinstance(value, np.generic) else value
-    label = repr(table.columns[column]) if table.columns else str(column)
-    refusal = RowError(name, row, column, f"{value!r:.60}: {reason}", label)
+    refusal = RowError(name, row, column, f"{value!r:.60}: {reason}", table.label(column))
     raise error(str(refusal)) if error else refusal
 
 

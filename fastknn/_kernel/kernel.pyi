@@ -75,7 +75,9 @@ class NanEuclidean(IncompleteMetric):
     def __init__(self, n_columns: int, is_squared: bool) -> None: ...
 
 class Gower(IncompleteMetric):
-    def __init__(self, n_columns: int, weights: _Array, ranges: _Array) -> None: ...
+    def __init__(
+        self, n_columns: int, weights: _Array, ranges: _Array, is_ranked: _Array
+    ) -> None: ...
 
 @disjoint_base
 class Levenshtein(Metric):

@@ -1,9 +1,12 @@
 """Gower's distance: the ranges of the columns, and the metric that they define."""
 
+from collections.abc import Callable
+from operator import attrgetter
+
 import numpy as np
 
-from .._data.cells import NOTHING
-from .._data.table import Array, Floats, Table
+from .._data.cells import NOTHING, NUMBERS
+from .._data.table import Array, Column, Floats, Table
 from .._kernel import kernel
 from .definition import Params
 
@@ -17,7 +20,8 @@ def measure_ranges(data: Table) -> Params:
     # A cell that makes a range infinite is outside the domain, and is refused later by name.
     with np.errstate(over="ignore", invalid="ignore"):
         ranges = _reduce(np.fmax, data.array) - _reduce(np.fmin, data.array)
-    return {"ranges": np.where(np.isfinite(ranges) & ~_are_unordered(data), ranges, 0)}
+    is_measured = np.isfinite(ranges) & ~_each(data, _is_unordered)
+    return {"ranges": np.where(is_measured, ranges / _each(data, _range_unit), 0)}
 
 
 def build_gower(
@@ -31,7 +35,8 @@ def build_gower(
     if w is not None and not w.any():
         raise ValueError("w must be positive for some column")
     weights = np.ones(data.n_columns) if w is None else w
-    return kernel.Gower(data.n_columns, weights, np.where(_are_unordered(data), 0, ranges))
+    ranges = np.where(_each(data, _is_unordered), 0, ranges * _each(data, _range_unit))
+    return kernel.Gower(data.n_columns, weights, ranges, _each(data, attrgetter("is_ordered")))
 
 
 def _reduce(function: np.ufunc, array: Array) -> Floats:
@@ -43,6 +48,17 @@ def _reduce(function: np.ufunc, array: Array) -> Floats:
     return np.asarray(function.reduce(array), np.float64)
 
 
-def _are_unordered(data: Table) -> Array:
-    flags = [column.codes is not None and not column.is_ordered for column in data.schema or ()]
-    return np.array(flags or False)
+def _each(data: Table, describe: Callable[[Column], object]) -> Array:
+    """Something about each column."""
+    if data.schema is None:
+        return np.full(data.n_columns, describe(Column(NUMBERS)))
+    return np.array(list(map(describe, data.schema)))
+
+
+def _is_unordered(column: Column) -> bool:
+    return column.codes is not None and not column.is_ordered
+
+
+def _range_unit(column: Column) -> int:
+    """A range of time is in microseconds, whatever its cells count."""
+    return column.ticks if column.codes is None else 1

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data.arguments import check_workers
+from .._data.mixed import refuse_unranked
 from .._data.row_ids import read_row_ids
 from .._data.sparse_rows import SparseRows
 from .._data.storage import dtype_for, own, with_room
@@ -67,7 +68,7 @@ class Dataset:
         names: What errors call the rows and the queries.
         copy: Keep the rows in memory that the caller cannot change.
         defers_check: Let the first search check the cells as it reads them. One must follow.
-        saved_as: For the rows of a saved index, the column names and dtype that they had.
+        saved_as: For rows that were converted before, as a saved index's were, their description.
         may_be_empty: Rows can be added later.
     """
 
@@ -244,6 +245,7 @@ class Dataset:
             new = self.read(rows, "rows", None)[0]  # under the lock, as it numbers new categories
             if not len(new.array):
                 return
+            refuse_unranked(new, "rows")
             storage, start, stop = self._storage, len(self), len(self) + len(new.array)
             check_row_count(stop, "the index")
             dtype = dtype_for(storage.dtype, new.array)

@@ -93,7 +93,8 @@ def select(paths: list[Path], reading: Reading, coordinates: bool = False) -> li
         if not any(tag in selection.tags for selection in selections):
             raise _no_such_column(reference.reader, name)
     if reading.mixed and (scales := find_scales(reference.reader, reference.features)):
-        return [_with_scales(selection, scales) for selection in selections]
+        lenient = [scale._replace(allows_unranked=True) for scale in scales]
+        return list(map(_with_scales, selections, (scales, lenient)))
     return selections
 
 

@@ -11,6 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from .._data.cells import NUMBERS
+from .._data.mixed import UNRANKED
+from .._data.table import Column
 from ._readers import cells, numerals
 from ._readers import compute as pc
 from ._readers.base import Reader
@@ -46,6 +49,7 @@ class Scale(NamedTuple):
 
     kind: pa.DataType  # numbers, one of the kinds of time, or TEXT for categories
     ranked: pa.Array | None = None  # the categories in order, if they have one
+    allows_unranked: bool = False  # as a query may have a category that the reference lacks
 
     @property
     def is_unordered(self) -> bool:
@@ -60,6 +64,12 @@ def find_scales(reader: Reader, features: list[int]) -> list[Scale] | None:
     if not reader.has_types:
         scales |= _spelled_scales(reader, [c for c in features if scales[c].is_unordered])
     return None if all(each.kind == _NUMBERS for each in scales.values()) else list(scales.values())
+
+
+def ranks_schema(scales: list[Scale] | None) -> list[Column] | None:
+    """Return a schema that tells the metric which staged numbers are ranks, if any are."""
+    schema = [Column(NUMBERS, is_ordered=each.ranked is not None) for each in scales or ()]
+    return schema if any(each.is_ordered for each in schema) else None
 
 
 def mixed_values(
@@ -128,7 +138,10 @@ def _spelled_scales(reader: Reader, columns: list[int]) -> dict[int, Scale]:
 def _ranks(array: pa.Array, scale: Scale, position: int) -> pa.Array:
     ranks = pc.index_in(as_text(array), scale.ranked)
     if ranks.null_count > array.null_count:
-        row = cells.first_true(pc.and_(ranks.is_null(), array.is_valid()))
+        is_unranked = pc.and_(ranks.is_null(), array.is_valid())
+        if scale.allows_unranked:
+            return pc.if_else(is_unranked, UNRANKED, ranks.cast(_NUMBERS))
+        row = cells.first_true(is_unranked)
         problem = f"the first file's ordered categories give {array[row].as_py()!r:.60} no rank"
         raise BadCell(row, position, problem)
     return ranks

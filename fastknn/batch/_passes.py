@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from .._data.table import Column, Table
 from .._metrics.registry import METRICS
 from .._search.dataset import Dataset, Settings, Workload
 from .._search.query_batch import Options, QueryBatch
@@ -31,6 +32,7 @@ class Job(NamedTuple):
     memory: int
     workers: int | None
     device: str | None  # It is kept out of `settings`, as only the workers need have it.
+    schema: list[Column] | None = None  # of the staged features
 
     @property
     def n_eligible(self) -> int:
@@ -53,9 +55,9 @@ class ReferenceBlock:
         self.rows, self._job = rows, job
         self._distinct: dict[str, pa.Array] = {}  # The block's values of some tags.
         with job.reference.locating_errors(rows):
-            self._dataset = Dataset(
-                self._values(job.reference, rows), job.settings, workers=job.workers
-            )
+            values = self._values(job.reference, rows)
+            described = Table(values, schema=job.schema) if job.schema else None
+            self._dataset = Dataset(values, job.settings, workers=job.workers, saved_as=described)
         self._dataset.use_device(job.device)
         # One tile might not repay sending the rows to a card, so all of them are weighed together.
         self._dataset.plan_for(self._dataset.plan, Workload(n_queries, k, None, job.workers), None)
@@ -86,7 +88,8 @@ class ReferenceBlock:
             groups, own[~is_here] = np.arange(len(self.rows)), len(self.rows)
             options = options._replace(groups=groups, query_groups=own)
         with job.queries.locating_errors(query_rows):
-            return QueryBatch(self._dataset, self._values(job.queries, query_rows), options)
+            values = self._values(job.queries, query_rows)
+            return QueryBatch(self._dataset, Table(values) if job.schema else values, options)
 
     @cached_property
     def _groups(self) -> np.ndarray:

@@ -119,7 +119,16 @@ def test_postcodes_are_categories():
     assert Path("out.csv").read_text().splitlines()[1] == "0,1,1,0.5"
 
 
-def test_a_category_without_a_rank_is_refused():
-    files = save("a.parquet", FRAME), save("b.csv", FRAME[:2].assign(size=["large", "huge"]))
-    with pytest.raises(ValueError, match=r"b\.csv, row 1 .*'size'.*'huge' no rank"):
-        search_files(*files, "out.csv", metric="gower")
+def test_a_category_without_a_rank_differs_from_all():
+    queries = FRAME[:3].assign(size=["large", "huge", None])
+    files = save("a.parquet", FRAME), save("b.csv", queries)
+    search_files(*files, "out.parquet", k=3, metric="gower", **SMALL)
+    assert_same(*fastknn.search(FRAME, queries, 3, "gower"))
+
+
+def test_every_category_of_the_reference_needs_a_rank():
+    Path("parts").mkdir()
+    save("parts/a.parquet", FRAME)
+    save("parts/b.parquet", FRAME[:2].assign(size=pd.Categorical(["large", "huge"], ordered=True)))
+    with pytest.raises(ValueError, match=r"row 1.*'size'.*'huge' no rank"):
+        search_files("parts", output="out.csv", metric="gower")

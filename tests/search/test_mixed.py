@@ -210,11 +210,39 @@ def test_dates_match_across_units_and_keep_their_nanoseconds():
     for same in (days.astype("M8[ns]"), days.tolist(), pd.Series(days)):
         assert_array_equal(all_pairs(index, same), all_pairs(index, days))
     ticks = np.datetime64("2024-01-01", "ns") + np.array([0, 1, 4])
-    assert_allclose(search(ticks, ticks[:1], 3, "gower").distances, [[0, 0.25, 1]])
+    assert_array_equal(search(ticks, ticks[:1], 3, "gower").distances, [[0, 0.25, 1]])
+    found = search(ticks, ticks[:1].astype("M8[D]"), 3, "gower", ranges=[0.008])
+    assert_array_equal(found.distances, [[0, 0.125, 0.5]])
     months = pd.Series(pd.period_range("2021-07", periods=3, freq="M"))
     assert_array_equal(search(months, months[:1], 3, "gower").distances, [[0, 0.5, 1]])
     hours = [datetime.time(hour) for hour in (6, 9, 18)]
     assert_array_equal(search(hours, hours[:1], 3, "gower").distances, [[0, 0.25, 1]])
+
+
+def test_a_saved_index_does_not_tell_the_date_of_a_removed_row(tmp_path):
+    files, kept = [], np.datetime64("2024-01-20", "ns") + np.array([1, 5 * 10**14])
+    for secret in np.array(["2024-01-21T03:00:00.000000007", "2024-01-23"], "M8[ns]"):
+        index = Index(np.append(secret, kept), "gower")
+        index.remove(0)
+        index.save(tmp_path / "index")
+        files.append((tmp_path / "index").read_bytes())
+        assert_array_equal(fastknn.load(tmp_path / "index").query(kept, 2), index.query(kept, 2))
+    assert files[0] == files[1]
+
+
+def test_a_level_that_only_a_query_has_differs_from_all(rng, level):
+    data = people(rng, 300)[["income", "size"]]
+    queries = pd.DataFrame({"income": 5e4, "size": ["giant", "M", "tiny", None]})
+    incomes = abs(data["income"] - 5e4) / (data["income"].max() - data["income"].min())
+    terms = pd.concat([incomes, data["size"].notna().replace(False, NAN).astype(float)], axis=1)
+    for index in each_index(data, "gower"):
+        table = all_pairs(index, queries)
+        assert_allclose(table[[0, 2]], [terms.mean(axis=1).fillna(INF)] * 2)
+        assert_array_equal(table[1::2], all_pairs(index, queries[1::2]))
+        assert_array_equal(index.query(queries, 5).distances, np.sort(table)[:, :5])
+    with pytest.raises(ValueError, match=r"rows at row 0, column 'size' .* no rank"):
+        index.add(queries)
+    assert len(index) == 300
 
 
 def test_ranges_stay_and_categories_grow_through_add_save_and_pickle(rng, tmp_path):
@@ -272,12 +300,6 @@ def test_binned_numbers_can_be_saved(tmp_path):
         ([1, -INF], [0], ValueError, "data at row 1, column 'x' has -inf"),
         ([0, 1e-300], [1e10], ValueError, "would overflow"),
         (pd.array([None, 2**53 + 1]), [0], ValueError, "row 1, column 'x' .* cannot hold"),
-        (
-            pd.Categorical(["S"], SIZES, True),
-            ["S", None, "Z"],
-            ValueError,
-            "row 2.* 'Z': .*no rank",
-        ),
         (pd.to_datetime([0]), pd.to_datetime([0], utc=True), TypeError, "with a time zone, but"),
     ],
 )

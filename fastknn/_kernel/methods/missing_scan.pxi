@@ -160,7 +160,7 @@ cdef class MissingSearcher(Searcher):
         for j in range(self.metric.n_columns):
             if self.metric.weights[j] and values[j] == values[j]:
                 coordinate = self.coordinate(values[j], j)
-                is_category = self.metric.ranges != NULL and self.metric.ranges[j] == 0
+                is_category = self.metric.is_category(j, values[j])
                 query.cells[query.n_cells] = QueryCell(
                     j, coordinate, self.metric.weights[j], 1 if is_category else INFINITY
                 )

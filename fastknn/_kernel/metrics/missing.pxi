@@ -12,6 +12,7 @@ cdef class IncompleteMetric(Metric):
     """
     cdef const double* weights  # at most 1
     cdef const double* ranges  # by which gaps are divided, or NULL; 0 marks a category
+    cdef const double* lowest_ranks  # a query's cell below this is a category too
     cdef const double* largest_cells
     cdef bint squares_gaps
 
@@ -41,6 +42,9 @@ cdef class IncompleteMetric(Metric):
             if self.weights[j] and state.spare[j] == state.spare[j]:
                 return False
         return True
+
+    cdef inline bint is_category(self, Py_ssize_t j, double query_cell) noexcept nogil:
+        return self.ranges != NULL and (self.ranges[j] == 0 or query_cell < self.lowest_ranks[j])
 
     cdef inline double shared_gaps(
         self, MetricState state, Matrix data, Py_ssize_t row_id
@@ -86,24 +90,30 @@ cdef class NanEuclidean(IncompleteMetric):
 
 
 cdef class Gower(IncompleteMetric):
-    """Each column adds gap / range or, if its range is 0, whether the two cells differ."""
+    """Each column adds gap / range or, if its range is 0, whether the two cells differ.
 
-    def __init__(self, n_columns, weights, ranges):
+    So it does where a column `is_ranked` and the query's cell is negative: a level with no rank.
+    """
+
+    def __init__(self, n_columns, weights, ranges, is_ranked):
         with np.errstate(over="ignore", under="ignore"):
             largest = np.minimum(np.where(ranges, MOST_RANGES * ranges, INFINITY), LARGEST_PRESENT)
             weights = weights / weights.max()
         IncompleteMetric.__init__(self, n_columns, weights, largest, 4)
         self.ranges = self.padded_copy(ranges)
+        self.lowest_ranks = self.padded_copy(np.where(is_ranked, 0, -INFINITY))
 
     cdef double distance(self, MetricState state, Matrix data, Py_ssize_t row_id) noexcept nogil:
         cdef double weight = self.shared_gaps(state, data, row_id)
         cdef vdouble zero = splat_double(0), gaps, ranges
+        cdef vlong is_unranked
         cdef Py_ssize_t j
         if weight == 0:
             return INFINITY
         for j from 0 <= j < self.padded by WIDE_LANES:
             gaps, ranges = load_f64(state.spare + j), load_f64(self.ranges + j)
+            is_unranked = is_less(load_f64(state.query + j), load_f64(self.lowest_ranks + j))
             store_doubles(state.spare + j, choose_double(
-                is_equal(ranges, zero), term_of(MISMATCH, gaps, zero), gaps / ranges
+                is_equal(ranges, zero) | is_unranked, term_of(MISMATCH, gaps, zero), gaps / ranges
             ))
         return dot(self.weights, state.spare, self.padded) / weight

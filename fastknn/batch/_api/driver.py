@@ -21,6 +21,7 @@ from ..._util.progress import progress_bar
 from .._checkpoint import Arrays, Checkpoint, open_checkpoint
 from .._columns import Selection, select
 from .._grid import piece_size, split_reference
+from .._mixed import ranks_schema
 from .._output import Destination
 from .._passes import Job
 from .._readers.base import Reading
@@ -103,8 +104,8 @@ def _load(
     if metric == "gower" and params.get("ranges") is None:
         params = {**params, **_measure_ranges(reference, size)}
     settings = Settings(metric, params or _estimate_params(checkpoint, reference, metric, memory))
-    resources = memory, check_workers(options.workers), device
-    return Job(checkpoint, reference, queries, queries is reference, settings, *resources)
+    rest = memory, check_workers(options.workers), device, ranks_schema(selections[0].scales)
+    return Job(checkpoint, reference, queries, queries is reference, settings, *rest)
 
 
 def _check_metric(reference: Selection, settings: Settings) -> Definition:
