@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import fastknn
 from fastknn._metrics.registry import METRICS
+from fastknn._util import system
 from fastknn._util.extras import require
 
 if TYPE_CHECKING:
@@ -89,7 +90,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with _messages_on_stderr(quiet := arguments.pop("quiet", False)), _stopping_on_sigterm():
             _run(arguments, progress=not quiet)
-            print(end="", flush=True)  # a broken pipe shows here; stdout may be None
+            with system.piping():
+                print(end="", flush=True)  # a broken pipe shows here; stdout may be None
     except BrokenPipeError:
         # Python flushes stdout again as it exits, and would complain then.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,14 +1,12 @@
 """Files that appear whole or not at all."""
 
 import os
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-_ACL = "system.posix_acl_access"
+from . import system
 
 
 @contextmanager
@@ -19,17 +17,15 @@ def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
     It is at no moment more readable than a file that it replaces.
     """
     path = path.resolve()  # write through a symbolic link, as open() would
-    if (replacing := path.exists()) and not path.is_file():  # renaming would destroy a device
+    if path.exists() and not path.is_file():  # renaming would destroy a device
         raise FileExistsError(f"{path} exists and is not a file")
     draft = (scratch or path.parent) / f".{os.urandom(8).hex()}.draft"
     try:
-        with open(draft, "xb", opener=partial(os.open, mode=0o600 if replacing else 0o666)) as file:
-            if replacing:
-                _copy_access(path, file.fileno())
+        with system.open_draft(draft, path) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())  # or a power cut could leave the name without the bytes
-        draft.replace(path)
+        system.replace(draft, path)
     except OSError as error:
         if error.errno and error.filename in (None, str(draft)):
             raise OSError(error.errno, error.strerror, str(path)) from None
@@ -38,20 +34,12 @@ def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def _copy_access(source: Path, draft: int) -> None:
-    """Give an open file the owner, group and permissions of `source`, or else keep it private."""
-    status = source.stat()
-    with suppress(OSError):  # only a member may give a file to a group, and only root to a user
-        os.fchown(draft, -1, status.st_gid)
-        os.fchown(draft, status.st_uid, -1)
-    if os.fstat(draft).st_gid != status.st_gid:
-        # The draft's group and the source's get only what everyone had.
-        everyone = status.st_mode & status.st_mode >> 3 & 0o007
-        os.fchmod(draft, status.st_mode & 0o700 | everyone << 3 | everyone)
-        return
-    if sys.platform == "linux":  # under an access control list, the group's bits are only a mask
-        with suppress(OSError):
-            os.removexattr(draft, _ACL)  # one that the folder handed down
-        with suppress(OSError):
-            os.setxattr(draft, _ACL, os.getxattr(source, _ACL))
-    os.fchmod(draft, status.st_mode & 0o777)
+@contextmanager
+def write_once(path: Path) -> Iterator[BinaryIO]:
+    """Like `atomic_write`, for a file that several processes may write alike. Any one's will do."""
+    try:
+        with atomic_write(path) as file:
+            yield file
+    except PermissionError:  # Windows cannot replace the file while another process reads it
+        if not path.exists():
+            raise

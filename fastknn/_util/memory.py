@@ -1,9 +1,8 @@
 """How much memory a result may take."""
 
-import os
 from functools import cache
 
-from . import cgroups
+from . import cgroups, system
 
 PAIR_BYTES = 16  # a distance and a row number
 
@@ -14,8 +13,7 @@ def total_memory() -> int:
 
     Linux grants larger requests and then kills the process, so they must be refused beforehand.
     """
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return int(min(physical, cgroups.memory_limit()))
+    return int(min(system.physical_memory(), cgroups.memory_limit()))
 
 
 def check_result_size(n_pairs: float) -> None:

@@ -1,19 +1,18 @@
 """The folder in which a job keeps its finished work, so that a rerun can continue."""
 
-import fcntl
 import logging
-import os
 import shutil
 import tempfile
+import traceback
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
+from .._util import system
 from .._util.atomic import atomic_write
 from ._watch import DIGITS, Fingerprint, Watch, short_hash
 
@@ -22,7 +21,6 @@ Arrays = dict[str, np.ndarray]
 log = logging.getLogger(__package__)
 _ANY_JOB = "[0-9a-f]" * DIGITS
 _PRIVATE = 0o700  # the folder holds copies of the inputs
-_held_locks: set[BinaryIO] = set()
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,8 @@ def open_checkpoint(output: Path | None, job: Fingerprint, alone: bool) -> Itera
     """
     with ExitStack() as stack:
         if output is None:
-            parts = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fastknn-")))
+            temporary = tempfile.TemporaryDirectory(prefix="fastknn-", ignore_cleanup_errors=True)
+            parts = Path(stack.enter_context(temporary))
         else:
             parts = stack.enter_context(_locked_parts(output, alone))
         stamps = job.stamps()
@@ -97,11 +96,19 @@ def open_checkpoint(output: Path | None, job: Fingerprint, alone: bool) -> Itera
         try:
             with watch.running():
                 yield checkpoint
-        except ValueError:
+        except BaseException as error:
+            _let_go_of_files(error)
             # After bad input there is no search to lose.
-            if watch.changed or not any(folder.glob("*.npz")):
+            if isinstance(error, ValueError) and (watch.changed or not any(folder.glob("*.npz"))):
                 checkpoint.remove(with_leftovers=False)
             raise
+
+
+def _let_go_of_files(error: BaseException | None) -> None:
+    """A traceback's variables keep files open or mapped, and Windows cannot delete those."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 def _job_folder(parts: Path, job: Fingerprint, stamps: str) -> Path:
@@ -123,37 +130,14 @@ def _locked_parts(output: Path, alone: bool) -> Iterator[Path]:
     parts = Path(f"{output.resolve()}.parts")
     parts.mkdir(_PRIVATE, exist_ok=True)
     with (parts / "lock").open("a+b", buffering=0) as lock:
-        if not _lock(lock, alone):
+        if not system.lock(lock, alone):
             raise BlockingIOError(
                 f"another run is working on {output}; wait for it, or name another output"
             )
-        _held_locks.add(lock)
         try:
             yield parts
         finally:
-            _held_locks.remove(lock)
-            if not any(parts.glob(_ANY_JOB)) and _lock(lock, alone=True):
+            if not any(parts.glob(_ANY_JOB)):
                 with suppress(OSError):
-                    (parts / "lock").unlink()
-                    lock.close()  # NFS keeps an open file under another name
+                    system.delete_lock(lock)
                     parts.rmdir()
-
-
-def _lock(file: BinaryIO, alone: bool) -> bool:
-    """Take a lock that ends with the process, or return False if another run is in the way."""
-    try:
-        fcntl.flock(file, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:  # some network file systems have no locks
-        return True
-    return os.fstat(file.fileno()).st_nlink > 0  # or a run has deleted it since we opened it
-
-
-def _drop_locks() -> None:
-    """An executor's forked workers may outlive a killed job, and must not block its rerun."""
-    for lock in _held_locks:
-        lock.close()
-
-
-os.register_at_fork(after_in_child=_drop_locks)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from .._util.atomic import atomic_write
+from .._util.atomic import write_once
 from ._columns import NAMES_SHOWN, Selection, listing
 from ._readers import compute as pc
 from ._readers.spelling import NO_TEXT, NUMBER, as_text, matches, plain, plain_repeats
@@ -33,7 +33,7 @@ class Classes:
     def __init__(self, training: Rows, folder: Path, piece_size: int) -> None:
         self._training, self._path, self._size = training, folder / "classes.arrows", piece_size
         if not self._path.exists():
-            with atomic_write(self._path) as file, pa.ipc.new_stream(file, _SCHEMA) as writer:
+            with write_once(self._path) as file, pa.ipc.new_stream(file, _SCHEMA) as writer:
                 for labels in self._distinct_labels(training):
                     keys = plain(labels)
                     writer.write_batch(pa.record_batch([labels, keys, _loosened(keys)], _SCHEMA))

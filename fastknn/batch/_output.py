@@ -1,16 +1,16 @@
 """Results as CSV or Parquet. Each block of queries is formatted apart, and the parts are joined."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from .._util import system
 from .._util.atomic import atomic_write
 from ._readers import compute as pc
 from ._readers.folders import files_of
@@ -73,23 +73,22 @@ class Destination:
     def write(self, schema: pa.Schema, parts: Iterable[np.ndarray], scratch: Path) -> None:
         if self.path is None:
             sys.stdout.flush()
-            self._join(sys.stdout.buffer, schema, parts)
-            sys.stdout.buffer.flush()
-        else:
-            with atomic_write(self.path, scratch) as file:
-                self._join(file, schema, parts)
-
-    def _join(self, file: BinaryIO, schema: pa.Schema, parts: Iterable[np.ndarray]) -> None:
-        if self.is_parquet:
+            for text in self._csv(schema, parts):
+                _write_to_stdout(text)
+            return
+        with atomic_write(self.path, scratch) as file:
+            if not self.is_parquet:
+                file.writelines(self._csv(schema, parts))
+                return
             repetitive = [name for name in ("rank", "label", "prob") if name in schema.names]
             with pq.ParquetWriter(file, schema, use_dictionary=repetitive) as writer:
                 for part in parts:
                     writer.write_batch(pa.ipc.read_record_batch(pa.py_buffer(part), schema))
-        else:
-            file.write(
-                ",".join(self._field(pa.array(schema.names, TEXT)).to_pylist()).encode() + b"\n"
-            )
-            file.writelines(part.data for part in parts)
+
+    def _csv(self, schema: pa.Schema, parts: Iterable[np.ndarray]) -> Iterator[memoryview]:
+        header = ",".join(self._field(pa.array(schema.names, TEXT)).to_pylist())
+        yield memoryview(f"{header}\n".encode())
+        yield from (part.data for part in parts)
 
     def _field(self, column: pa.Array) -> pa.Array:
         """Format a CSV column. Arrow's own writer would quote every id and label."""
@@ -110,3 +109,10 @@ class Destination:
         return pc.if_else(
             special, pc.binary_join_element_wise(quote, doubled, quote, nothing), column
         )
+
+
+def _write_to_stdout(text: memoryview) -> None:
+    with system.piping():
+        while text:  # Under `python -u`, a Windows console takes 32 kB at a time.
+            text = text[sys.stdout.buffer.write(text) :]
+        sys.stdout.buffer.flush()

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from .._data.table import RowError, kernel_dtype
-from .._util.atomic import atomic_write
+from .._util.atomic import write_once
 from ._columns import Selection
 from ._mixed import CATEGORY, mixed_values, with_nulls
 from ._readers import cells
@@ -179,7 +179,7 @@ def stage(
             unwritten = _pieces(selection, tag_types, starts[-1], piece_size)
         if unwritten is not None:
             table = next(unwritten).combine_chunks()
-            with atomic_write(path) as file, pa.ipc.new_file(file, table.schema) as writer:
+            with write_once(path) as file, pa.ipc.new_file(file, table.schema) as writer:
                 writer.write_table(table)
         if not len(piece := _piece(prefix, starts[-1])):
             break

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, as_completed
+from concurrent.futures import FIRST_COMPLETED, Executor, wait
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, product
@@ -20,6 +20,7 @@ from ._output import Columns, Destination
 from ._passes import Job, Pass
 
 log = logging.getLogger(__package__)
+_LONGEST_WAIT = 0.2  # seconds; on Windows, Ctrl-C ends no wait
 
 
 class Answer(NamedTuple):
@@ -128,10 +129,12 @@ class Runner:
             return
         if hasattr(executor, "get_executor"):  # A Dask client's own futures are not Python's.
             executor = executor.get_executor(pure=False)
-        futures = [executor.submit(run_task, task, checkpoint.folder) for task in tasks]
+        futures = {executor.submit(run_task, task, checkpoint.folder) for task in tasks}
         try:
-            for future in as_completed(futures):
-                note(future.result())
+            while futures:
+                done, futures = wait(futures, _LONGEST_WAIT, FIRST_COMPLETED)
+                for future in done:
+                    note(future.result())
         finally:
             for future in futures:
                 future.cancel()

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from .._util import system
 from ._readers.folders import files_of
 
 DIGITS = 24
@@ -32,9 +33,7 @@ class Fingerprint:
         self.inputs, self.settings = [path.absolute() for path in inputs], short_hash(settings)
 
     def stamps(self) -> str:
-        # The change time moves even on a write that puts the modification time back.
-        stats = [(str(file.resolve()), file.stat()) for _, file in self._files()]
-        return short_hash([(file, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in stats])
+        return short_hash([(str(file.resolve()), system.stamp(file)) for _, file in self._files()])
 
     def digest(self, pause: Callable[[float], object] = lambda seconds: None) -> str:
         """Hash the files' names and bytes, telling `pause` how long each chunk took."""
@@ -137,7 +136,8 @@ class Watch:
 
     def _await_digest(self) -> None:
         self._awaited.set()
-        self._hashed.wait()
+        while not self._hashed.wait(_POLL):  # On Windows, Ctrl-C ends no wait.
+            pass
 
     def _pause(self, seconds: float) -> None:
         self._awaited.wait(_REST_PER_HASHING * seconds)

@@ -455,6 +455,7 @@ def test_nan_from_a_metric_is_located_unless_it_is_of_a_row_and_itself(monkeypat
     assert (first_query + query, first_row + row) == (250, 250)
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_worker_that_outlives_its_job_does_not_block_the_rerun():
     job = watch.Fingerprint([Path(save("a.npy", TIED))], None)

@@ -1,6 +1,7 @@
 """Threads, fork, Ctrl-C and memory. Whatever could take down the process gets a new one."""
 
 import gc
+import os
 import sys
 import textwrap
 import threading
@@ -99,6 +100,7 @@ def test_no_cycle_keeps_the_rows_alive(rng, metric):
         gc.enable()
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_can_search():
     printed = run_python("""
         import os, signal
@@ -134,9 +136,13 @@ def test_ctrl_c_stops_a_long_call_and_leaves_the_index_working(call, workers):
         os.environ["OMP_NUM_THREADS"] = "{workers}"
         data = np.random.default_rng(0).random((50_000, 64), np.float32)
         index, many = fastknn.Index(data), np.tile(data[::-1] + 0.5, (10, 1))
-        signal.signal(signal.SIGPROF, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_PROF, 0.3)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         due = time.process_time() + 0.3
+        def press_ctrl_c():
+            while time.process_time() < due:
+                time.sleep(0.005)
+            signal.raise_signal(signal.SIGINT)
+        _thread.start_new_thread(press_ctrl_c, ())
         try:
             {LONG_CALLS[call]}
         except KeyboardInterrupt:

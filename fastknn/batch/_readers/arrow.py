@@ -1,6 +1,7 @@
 """Arrow's IPC formats: the file, which is Feather version 2, and the stream."""
 
 import mmap
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,7 +43,8 @@ class ArrowReader(Reader):
                         part = whole.slice(first, step)
                         part.validate(full=True)  # Arrow trusts a file's offsets.
                         yield row + first, [part.column(position[column]) for column in columns]
-                    mapped.madvise(mmap.MADV_DONTNEED)  # Mapped pages count as memory.
+                    if sys.platform != "win32":  # Mapped pages count as memory.
+                        mapped.madvise(mmap.MADV_DONTNEED)
                 row += len(whole)
 
     @contextmanager

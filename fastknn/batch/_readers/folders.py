@@ -1,7 +1,7 @@
 """Folders of Parquet files: which files make the table, and the columns in their folders' names."""
 
 import re
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -38,7 +38,7 @@ def refuse_logged_tables(folder: Path, files: list[Path]) -> None:
 
 def partitions_of(folder: Path, files: list[Path]) -> list[dict[str, str | None]]:
     """Return each file's values of the columns that are kept in folder names, as in `kind=a/`."""
-    places = [file.relative_to(folder) for file in files]
+    places = [PurePosixPath(*file.relative_to(folder).parts) for file in files]
     pairs = [part for place in places for part in place.parts[:-1] if "=" in part]
     if not pairs:
         return [{} for _ in files]
