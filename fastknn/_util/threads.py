@@ -8,7 +8,7 @@ import math
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import pairwise
@@ -97,17 +97,17 @@ def run_blocks(
         return [function(block) for block in blocks]
     results: dict[int, Result] = {}
     errors: list[BaseException] = []
-    numbers = iter(range(len(blocks)))
+    waiting = deque(range(len(blocks)))
 
     def fail(error: BaseException) -> None:
         errors.append(error)
-        deque(numbers, maxlen=0)  # no further block starts
+        waiting.clear()
         cancel()
 
     def work(busy: _thread.LockType) -> None:
         with busy:
             try:
-                for number in numbers:
+                for number in _take_from(waiting):
                     results[number] = function(blocks[number])
             except BaseException as error:
                 fail(error)
@@ -130,6 +130,13 @@ def run_blocks(
     if len(results) < len(blocks):
         raise MemoryError("a thread ran out of memory before it could report its error")
     return [results[number] for number in range(len(blocks))]
+
+
+def _take_from(waiting: deque[int]) -> Iterator[int]:
+    """Without the GIL, threads that share an iterator may get one item twice."""
+    with suppress(IndexError):
+        while True:
+            yield waiting.popleft()
 
 
 def _wait_for(locks: list[_thread.LockType]) -> None:

@@ -92,9 +92,13 @@ cdef class Search(Request):
                         searcher.search(ctx, ctx.collectors, count)
         except Overrun:
             return INFINITY
-        self.filter_cost += ctx.filter_cost
-        self.n_measured += ctx.n_measured
+        self.record(ctx)
         return ctx.spent
+
+    cdef void record(self, Context ctx) noexcept:
+        with cython.critical_section(self):
+            self.filter_cost += ctx.filter_cost
+            self.n_measured += ctx.n_measured
 
     cdef void hold_ties(self, Py_ssize_t capacity, double tolerance) noexcept:
         self.capacity, self.widening = capacity, 1 + tolerance
@@ -137,7 +141,8 @@ cdef class Search(Request):
     def gather(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t part=0, Py_ssize_t n_parts=1):
         cdef RaggedOutput found = RaggedOutput(stop - start)
         self.answer(start, stop, found, part, n_parts)
-        self.n_found += found.pairs.size
+        with cython.critical_section(self):
+            self.n_found += found.pairs.size
         return found
 
     cdef answer(
@@ -170,10 +175,10 @@ cdef class Search(Request):
                     self.finish(ctx, ctx.collectors + i, output)
         if ctx.state.lacks_memory:
             out_of_memory()
-        self.filter_cost += ctx.filter_cost
-        self.n_measured += ctx.n_measured
+        self.record(ctx)
         if unspent < INFINITY:
-            self.unspent += ctx.allowance - unspent - ctx.spent
+            with cython.critical_section(self):
+                self.unspent += ctx.allowance - unspent - ctx.spent
 
     cdef inline int begin(
         self, Context ctx, Collector* collector, Py_ssize_t turn, Py_ssize_t stop, Output output
