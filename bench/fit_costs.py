@@ -11,6 +11,7 @@ FASTKNN_SIMD chooses the level.
 """
 
 import argparse
+import os
 import re
 import shutil
 import subprocess
@@ -28,7 +29,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from fastknn._data.table import Table
-from fastknn._kernel import kernel
+from fastknn._kernel import current_level, kernel
 from fastknn._metrics.registry import METRICS
 from fastknn._util.threads import parallel_for
 
@@ -65,13 +66,6 @@ def set_constants(values):
     global {names}
     {names} = values
 """
-BUILD_ONE_EXTENSION = """
-import runpy, sys, Cython.Build as build
-name, real = sys.argv.pop(), build.cythonize
-build.cythonize = lambda every, **options: real([e for e in every if e.name == name], **options)
-sys.argv = ["setup.py", "-q", "build_ext", "--inplace"]
-runpy.run_path("setup.py")
-"""
 
 
 def build_copy(folder):
@@ -90,8 +84,9 @@ def build_copy(folder):
         path.write_text(re.sub(r"const (double \w+_NS)\b", r"\1", text))
     with (source / "kernel.pxi").open("a") as file:
         file.write(ACCESSORS.format(names=", ".join(files) + ","))
-    command = [sys.executable, "-c", BUILD_ONE_EXTENSION, kernel.__name__]
-    subprocess.run(command, cwd=folder, check=True)
+    command = [sys.executable, "setup.py", "-q", "build_ext", "--inplace"]
+    one_level = os.environ | {"FASTKNN_LEVELS": current_level()}
+    subprocess.run(command, cwd=folder, env=one_level, check=True)
     return files
 
 

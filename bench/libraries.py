@@ -189,10 +189,12 @@ OTHER_WORK = {
     "fastknn:tenth-of-rows": tenth_of_the_rows,
     "fastknn:tenth-of-queries": tenth_of_the_queries,
 }
+OWN_LEVELS = {"fastknn:avx2": "avx2"}  # whatever the level of the case
 ADAPTERS = {
     **OTHER_WORK,
     OURS: ours.adapter,
     "fastknn:one-thread": changed(ours.adapter, workers=1),
+    "fastknn:avx2": ours.adapter,
     "fastknn:search": changed(ours.adapter, task="search"),
     "scikit-learn": scikit_learn,
     "intelex": partial(scikit_learn, package="sklearnex"),

@@ -115,14 +115,21 @@ TARGETS = {
 }
 
 
-def held_to(level, cases, target):
+def held_to(level, cases, target, peers=FAISS):
     return [
-        replace(each, name=f"{level}-{each.name}", peers=tuple(FAISS), target=target, level=level)
+        replace(each, name=f"{level}-{each.name}", peers=tuple(peers), target=target, level=level)
         for each in cases
     ]
 
 
+NORMAL_128, NORMAL_768 = (each for each in DENSE if each.name in ("normal-128", "normal-768"))
 LEVELS = {
+    "Level avx512_nopopcnt, against avx2": held_to(
+        "avx512_nopopcnt", [NORMAL_128, HAMMING], 1, ["fastknn:avx2"]
+    ),
+    "Level avx2_vnni, against avx2": held_to(
+        "avx2_vnni", [NORMAL_128, NORMAL_768], 1.3, ["fastknn:avx2"]
+    ),
     "Level avx2": held_to("avx2", [*DENSE, HAMMING], 2),
     "Level portable": held_to("portable", [*DENSE[:2], HAMMING], None),
 }

@@ -5,7 +5,7 @@ import pytest
 
 from . import results, worker
 from .case import OURS
-from .libraries import OTHER_WORK
+from .libraries import OTHER_WORK, OWN_LEVELS
 from .worker import Worker
 
 MOST_ROUNDS = 15
@@ -27,8 +27,9 @@ def shape_of(sample):
 @pytest.mark.benchmark(timer=Worker.clock)
 def test_speed(benchmark, workers, inputs, case, library):
     path, judge = inputs(case)
+    level = OWN_LEVELS.get(library, case.level)
     try:
-        process = workers(library.partition(":")[0], case.level, case.work.workers)
+        process = workers(library.partition(":")[0], level, case.work.workers)
     except ModuleNotFoundError as error:
         pytest.skip(str(error))
     process.run(worker.enter, library, path, case.work)

@@ -16,6 +16,7 @@ query through them, and docs/proofs.md proves each bound.
 """
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -28,31 +29,29 @@ from .isa import cpu
 if TYPE_CHECKING:
     from . import kernel
 else:
-    kernel = ModuleType("kernel")  # takes the names of the build that is in use
+    # It takes the names of the level that is in use.
+    kernel = sys.modules[f"{__name__}.kernel"] = ModuleType(f"{__name__}.kernel")
 
 __all__ = ["available_levels", "current_level", "kernel", "use_level"]
 
-# For each level, the fastest build that was compiled and that this CPU runs. Best level first.
-_BUILDS: dict[str, str] = {}
-for _build in cpu.builds():
-    if find_spec(_module := f"{__name__}.isa.{_build}"):
-        _BUILDS.setdefault(_build.partition("_")[0], _module)
+_LEVELS = [level for level in cpu.builds() if find_spec(f"{__name__}.isa.{level}")]
 
 
 def available_levels() -> list[str]:
-    return list(_BUILDS)
+    """Those that were compiled and that this CPU runs, fastest first."""
+    return list(_LEVELS)
 
 
 def current_level() -> str:
-    return kernel.__name__.rpartition(".")[2].partition("_")[0]
+    return kernel.__spec__.name.rpartition(".")[2]
 
 
 def _load(level: str) -> None:
-    if level not in _BUILDS:
+    if level not in _LEVELS:
         raise ValueError(
-            f"FASTKNN_SIMD level {level!r} is not one that this CPU runs: {', '.join(_BUILDS)}"
+            f"FASTKNN_SIMD level {level!r} is not one that this CPU runs: {', '.join(_LEVELS)}"
         )
-    vars(kernel).update(vars(import_module(_BUILDS[level])))
+    vars(kernel).update(vars(import_module(f"{__name__}.isa.{level}")), __name__=kernel.__name__)
 
 
 @contextmanager

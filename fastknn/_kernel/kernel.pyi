@@ -86,7 +86,6 @@ class Levenshtein(Metric):
 @disjoint_base
 class TokenMetric(Metric): ...
 
-@disjoint_base
 class SparseMetric(TokenMetric):
     def __init__(self, n_columns: int, typical_length: float) -> None: ...
 

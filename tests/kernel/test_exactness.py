@@ -32,6 +32,7 @@ def test_every_metric_on_every_kind_of_data(level, rng, metric):
         check_every_method(rng, rows, 10, [1, 7], metric, **awkward.params_for(rng, metric, d))
 
 
+@pytest.mark.variants
 @pytest.mark.parametrize("metric", FAMILIES)
 @pytest.mark.parametrize("axis", ["rows", "queries", "columns"])
 def test_sizes_round_every_tile_edge(level, rng, metric, axis):
@@ -58,6 +59,7 @@ def test_enough_columns_for_a_projection(level, rng, kind):
     check_every_method(rng, rows, 4, [1, 20], metric, **params)
 
 
+@pytest.mark.variants
 @pytest.mark.parametrize("d", [1025, 66_312, 133_145, 200_000])
 @pytest.mark.parametrize("metric", FAMILIES[:3])
 def test_wide_rows_overflow_no_integer_sum(level, rng, metric, d):
@@ -82,6 +84,7 @@ def test_queries_of_another_scale_than_the_rows(level, rng, metric, scale):
     check_every_method(rng, rows, 5, [4], metric)
 
 
+@pytest.mark.variants
 @pytest.mark.parametrize("longest", [5, 16, 17, 32, 33, 63, 64, 65, 129, 300])
 def test_strings_of_any_length(level, rng, longest):
     for _ in range(3):

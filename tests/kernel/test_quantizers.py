@@ -20,7 +20,8 @@ METRICS = {
     "hamming_packed": "PackedHamming",
     "jaccard": "Jaccard",
 }
-ROW_OFFSETS = {"avx512": 128, "avx2": 64}  # where the instruction wants a row's codes unsigned
+# Where the instruction wants a row's codes unsigned.
+ROW_OFFSETS = {"avx512": 128, "avx512_nopopcnt": 128, "avx2_vnni": 128, "avx2": 64}
 N_QUERIES, N_ROWS = 4, 70  # The rows fill more than one panel, and leave the last one short.
 
 Pairs = namedtuple("Pairs", "query_words row_words totals bounds cutoffs passes")
@@ -91,6 +92,7 @@ def draw(rng, metric, kind, d, n=N_ROWS):
     return np.ascontiguousarray(awkward.rows_for(rng, metric, kind, N_QUERIES + n, d))
 
 
+@pytest.mark.variants
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("d", [3, 37, 1100])  # The last overflows any sum that is kept too narrow.
 def test_the_totals_are_numpys(rng, level, metric, d):

@@ -40,6 +40,7 @@ def test_rounding_that_all_falls_one_way(level, rng, metric):
     check_wide_scan(rng, rows[:20], rows[20:], metric)
 
 
+@pytest.mark.variants
 @pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
 def test_codes_that_are_exact_and_all_the_largest(level, rng, metric):
     rows = np.outer(rng.uniform(-1, 1, 90), rng.choice([-1, 1], D))

@@ -1,5 +1,6 @@
 """The package as installed: its stubs, and what importing it loads."""
 
+import platform
 import shutil
 import subprocess
 import sys
@@ -32,12 +33,37 @@ def test_stubs_match_the_extensions(tmp_path):
     built = package.rglob("*" + sysconfig.get_config_var("EXT_SUFFIX"))
     names = [path.relative_to(package.parent).as_posix().partition(".")[0] for path in built]
     modules = [name.replace("/", ".") for name in names if "/isa/" not in name]
-    modules += [f"fastknn._kernel.isa.{name}" for name in ["cpu", *cpu.builds()]]
+    modules += ["fastknn._kernel.isa.cpu", "fastknn._kernel.kernel"]
     (allowed := tmp_path / "allowed").write_text(r".*\.__test__")  # Cython's table of doctests
     options = ["--allowlist", allowed, "--mypy-config-file", ROOT / "pyproject.toml"]
     command = [sys.executable, "-m", "mypy.stubtest", *options, *modules]
     done = subprocess.run(command, cwd=package.parent, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux" or platform.machine() != "x86_64", reason="reads /proc")
+def test_the_cpu_check_agrees_with_linux():
+    listed = set(Path("/proc/cpuinfo").read_text().split())
+    avx2 = {"avx2", "fma", "f16c", "bmi1", "bmi2", "popcnt"}
+    avx512 = avx2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni"}
+    needs = {
+        "avx512": avx512 | {"avx512_vpopcntdq"},
+        "avx512_nopopcnt": avx512,
+        "avx2_vnni": avx2 | {"avx_vnni"},
+        "avx2": avx2,
+        "portable": set(),
+    }
+    assert cpu.builds() == [level for level in needs if needs[level] <= listed]
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this Python has a GIL")
+def test_no_extension_turns_the_gil_on():
+    printed = run_python("""
+        import sys
+        fastknn.knn([[0], [1]], [[0]], ["a", "b"])
+        print(sys._is_gil_enabled())
+    """)
+    assert printed.split() == ["False"]
 
 
 def test_a_level_that_was_not_built_is_passed_over(tmp_path):

@@ -1,14 +1,8 @@
-/* AVX2, FMA, F16C, BMI2 and POPCNT: 8 of the 16 registers hold the tile. */
+/* AVX2, FMA, F16C, BMI2 and POPCNT, with or without AVX-VNNI. */
 #include <immintrin.h>
 
 #define VECTOR_BYTES 32
-#define TILE_QUERIES 4
 #define TILE_VECTORS 2
-#define WORD_NS 0.17
-/* With 7-bit codes, two results of vpmaddubsw add up inside int16: 4 * 127 * 63 < 2^15. */
-#define DOT8_WORDS 2
-#define DOT8_LARGEST 63
-#define DOT8_ROW_OFFSET 64
 
 #define FIRST(n) _mm_cmpgt_epi32(_mm_set1_epi32(n), _mm_setr_epi32(0, 1, 2, 3))
 #define load_f32(p) _mm256_cvtps_pd(_mm_loadu_ps(p))
@@ -44,21 +38,27 @@
 #define wide_lanes_set(v) _mm256_movemask_pd((__m256d)(v))
 #define wide_lanes_at_most(a, b) _mm256_movemask_pd(_mm256_cmp_pd(a, b, _CMP_LE_OQ))
 #define lanes_at_most(a, b) _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LE_OQ))
-#define PICKED(lanes) _mm256_cvtepu8_epi32(_mm_cvtsi64_si128( \
-    _pext_u64(0x0706050403020100, _pdep_u64(lanes, 0x0101010101010101) * 0xff)))
-#define store_lanes(to, from, lanes) \
-    (*(vword *)(to) = (vword)_mm256_permutevar8x32_epi32((__m256i)*(const vword *)(from), PICKED(lanes)))
-#define store_wide_lanes(to, from, lanes) store_lanes(to, from, _pdep_u32(lanes, 0x55) * 3)
+#include "avx2_store.h"
 
+#define count_nibble_bits(v) \
+    ((vword)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(NIBBLE_BITS), (__m256i)(v)))
+
+#ifdef LEVEL_avx2_vnni
+#define TILE_QUERIES 6 /* 12 of the 16 registers, to cover the instruction's latency */
+#define WORD_NS 0.12
+#define VNNI(instruction) "%{vex%} " instruction /* or it is assembled as AVX-512's */
+#include "vnni.h"
+#else
+#define TILE_QUERIES 4
+#define WORD_NS 0.17
+/* With 7-bit codes, two results of vpmaddubsw add up inside int16: 4 * 127 * 63 < 2^15. */
+#define DOT8_WORDS 2
+#define DOT8_LARGEST 63
+#define DOT8_ROW_OFFSET 64
 #define BYTE_PAIRS(a, word) ((vshort)_mm256_maddubs_epi16((__m256i)(a), _mm256_set1_epi32(word)))
 #define dot16(sum, a, b) ((sum) + (vword)_mm256_madd_epi16((__m256i)(a), (__m256i)(b)))
 #define add_shorts(sum, v) dot16(sum, v, _mm256_set1_epi16(1))
 #define dot8(sum, rows, query) \
     add_shorts(sum, BYTE_PAIRS((rows)[0], (query)[0]) + BYTE_PAIRS((rows)[TILE_VECTORS], (query)[1]))
 #define add_bytes(sum, v) add_shorts(sum, BYTE_PAIRS(v, 0x01010101))
-
-#define BITS_IN(nibbles) ((vword)_mm256_shuffle_epi8( \
-    _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4)), \
-    (__m256i)(nibbles)))
-#define add_bits(sum, v) add_bytes(sum, BITS_IN((v) & 0x0f0f0f0f) + BITS_IN((v) >> 4 & 0x0f0f0f0f))
-#define count_nibble_bits BITS_IN
+#endif

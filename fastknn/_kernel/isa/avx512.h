@@ -1,13 +1,10 @@
-/* AVX-512 F, BW, DQ, VL, VNNI and VPOPCNTDQ: 24 of the 32 registers hold the tile. */
+/* AVX-512 F, BW, DQ, VL and VNNI, with or without VPOPCNTDQ: 24 of the 32 registers hold the tile. */
 #include <immintrin.h>
 
 #define VECTOR_BYTES 64
 #define TILE_QUERIES 6
 #define TILE_VECTORS 4
 #define WORD_NS 0.135
-#define DOT8_WORDS 1
-#define DOT8_LARGEST 127
-#define DOT8_ROW_OFFSET 128 /* vpdpbusd multiplies unsigned by signed bytes */
 
 #define FIRST(n) ((__mmask8)((1u << (n)) - 1))
 #define BYTES_TO_DOUBLES(v) _mm512_cvtepi64_pd(_mm512_cvtepu8_epi64(v))
@@ -59,15 +56,14 @@ static inline double halving_sum(__m512d v) {
 #define store_wide_lanes(to, from, lanes) \
     _mm512_storeu_si512(to, _mm512_maskz_compress_epi64(lanes, _mm512_loadu_si512(from)))
 
-/* With the intrinsics, GCC 12 copies each sum to a spare register and back. */
-#define ACCUMULATE(instruction, sum, a, b) ({ \
-    vword total = (sum); \
-    __asm__(instruction " %2, %1, %0" : "+v"(total) : "v"((vword)(a)), "v"((vword)(b))); \
-    total; })
-#define dot8(sum, rows, query) ACCUMULATE("vpdpbusd", sum, *(rows), splat_word(*(query)))
-#define dot16(sum, a, b) ACCUMULATE("vpdpwssd", sum, a, b)
-#define add_bytes(sum, v) ACCUMULATE("vpdpbusd", sum, v, splat_word(0x01010101))
+#define VNNI(instruction) instruction
+#include "vnni.h"
+
+#ifndef LEVEL_avx512_nopopcnt
 #define add_bits(sum, v) ((sum) + (vword)_mm512_popcnt_epi32((__m512i)(v)))
+#else
+#define count_nibble_bits(v) ((vword)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(NIBBLE_BITS), (__m512i)(v)))
+#endif
 
 /* Every CPU of this level has it, though the flags do not say so. */
 #define prefetch_to_write(address) __asm__ volatile("prefetchw (%0)" : : "r"(address))

@@ -31,17 +31,29 @@ static int runs_avx2(void) {
         && HAS(saved_state(), xmm | ymm);
 }
 
-static int runs_avx512(void) {
+static int runs_avx2_vnni(void) {
+    const uint32_t avx_vnni = BIT(4);
+    return runs_avx2() && cpuid(7, 0).eax >= 1 && HAS(cpuid(7, 1).eax, avx_vnni);
+}
+
+static int runs_avx512_nopopcnt(void) {
     const uint32_t f = BIT(16), dq = BIT(17), bw = BIT(30), vl = BIT(31);
-    const uint32_t vnni = BIT(11), vpopcntdq = BIT(14);
+    const uint32_t vnni = BIT(11);
     const uint32_t masks = BIT(5), zmm_upper_halves = BIT(6), zmm_16_to_31 = BIT(7);
     return runs_avx2()
         && HAS(cpuid(7, 0).ebx, f | dq | bw | vl)
-        && HAS(cpuid(7, 0).ecx, vnni | vpopcntdq)
+        && HAS(cpuid(7, 0).ecx, vnni)
         && HAS(saved_state(), masks | zmm_upper_halves | zmm_16_to_31);
+}
+
+static int runs_avx512(void) {
+    const uint32_t vpopcntdq = BIT(14);
+    return runs_avx512_nopopcnt() && HAS(cpuid(7, 0).ecx, vpopcntdq);
 }
 #else
 #define runs_avx2() 0
+#define runs_avx2_vnni() 0
+#define runs_avx512_nopopcnt() 0
 #define runs_avx512() 0
 #endif
 

@@ -29,7 +29,7 @@ PRIMITIVE vdouble load_i8(const int8_t *p) { BY_LANE(vdouble, WIDE_LANES, p[i]);
 PRIMITIVE vfloat16 first_float16s(const float16 *p, int n) {
     return (vfloat16){p[0].bits, n > 1 ? p[1].bits : 0, n > 2 ? p[2].bits : 0, 0};
 }
-#if defined(LEVEL_neon) || defined(LEVEL_neon_dotprod)
+#if defined(LEVEL_neon)
 #define widen_float16s(v) ((vfloat)vcvt_f32_f16(vreinterpret_f16_u16((uint16x4_t)(v))))
 #else
 /* No step makes a subnormal float, which is slow, or is flushed to zero if a library asked so. */

@@ -129,6 +129,8 @@ PRIMITIVE vword add_bytes(vword sum, vword v) {
 
 #ifdef count_nibble_bits
 #define COUNTS_NIBBLES 1
+#define add_bits(sum, v) \
+    add_bytes(sum, count_nibble_bits((v) & 0x0f0f0f0f) + count_nibble_bits((v) >> 4 & 0x0f0f0f0f))
 #else
 #define COUNTS_NIBBLES 0
 #define count_nibble_bits(v) (v)

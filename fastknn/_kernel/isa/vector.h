@@ -9,11 +9,12 @@
 #error "fastknn needs IEEE arithmetic to be exact: take -ffast-math, -Ofast and their parts out of CFLAGS"
 #endif
 
+/* A variant, such as avx2_vnni, has both LEVEL_avx2 and LEVEL_avx2_vnni. */
 #if defined(LEVEL_avx512)
 #include "avx512.h"
 #elif defined(LEVEL_avx2)
 #include "avx2.h"
-#elif defined(LEVEL_neon) || defined(LEVEL_neon_dotprod)
+#elif defined(LEVEL_neon)
 #include "neon.h"
 #else
 #define VECTOR_BYTES 16
@@ -57,6 +58,7 @@ typedef float vhalf __attribute__((vector_size(VECTOR_BYTES / 2), aligned(1), ma
 #define choose_double(mask, a, b) ((vdouble)(((mask) & (vlong)(a)) | (~(mask) & (vlong)(b))))
 #define is_at_most(a, b) ((vword)((a) <= (b)))
 #define choose_float(mask, a, b) ((vfloat)(((mask) & (vword)(a)) | (~(mask) & (vword)(b))))
+#define NIBBLE_BITS _mm_setr_epi8(0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4) /* for x86 */
 #define prefetch(address) __builtin_prefetch(address)
 #ifndef prefetch_to_write
 #define prefetch_to_write(address) __builtin_prefetch(address, 1)
