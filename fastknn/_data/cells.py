@@ -62,7 +62,7 @@ def _from_pandas(column: Any, name: str) -> Cells:
         return _categories(dtype.categories, column.array.codes, dtype.ordered, name)
     if dtype.type is str:
         codes, distinct = column.array.factorize()
-        return _categories(distinct, codes, False, name)
+        return Cells(TEXT if len(distinct) else NOTHING, np.asarray(distinct), codes, True)
     present, zone = column.dropna(), getattr(dtype, "tz", None)
     return _with_gaps(present.dt.tz_convert(None) if zone else present, column.isna(), zone, name)
 

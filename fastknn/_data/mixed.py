@@ -38,6 +38,9 @@ from .table import (
 
 UNRANKED = -(2.0**31)  # stands for a level that an ordered column lacks; far from every rank
 
+_Encoded = tuple[Array, Array | None]  # a column's numbers, and which each row has unless in order
+
+_ROWS_AT_ONCE = 4096
 _NUMBERS, _NOTHING = Column(NUMBERS), Column(NOTHING)
 _MICROSECOND = np.timedelta64(1, "us")
 _ORIGIN_STEP = 2**42  # microseconds, or 51 days: float64 counts twice as long in nanoseconds
@@ -115,10 +118,11 @@ def _read(
     if columns is None:
         return table
     schema = list(like.schema or [_NUMBERS] * len(columns) if like else [_NOTHING] * len(columns))
-    array = np.empty((len(columns), len(columns[0])))
+    encoded: list[_Encoded] = []
     for j, column in enumerate(columns):
         if (floats := plain_floats(column)) is not None and schema[j] in (_NUMBERS, _NOTHING):
-            array[j], schema[j] = floats, _NUMBERS
+            schema[j] = _NUMBERS
+            encoded.append((floats, None))
             continue
         cells = read_cells(column, place := f"column {table.label(j)} of {name}")
         schema[j] = describe(cells, schema[j], place)
@@ -127,11 +131,21 @@ def _read(
         except RowError as error:
             row = int(np.argmax(cells.positions == error.row))
             raise RowError(name, row, j, error.problem, table.label(j)) from None
-        np.append(numbers, np.nan).take(cells.positions, out=array[j], mode="wrap")
-    table = number_rows(array.T, name)._replace(
+        encoded.append((np.append(numbers, np.nan), cells.positions))
+    table = number_rows(_as_rows(encoded, len(columns[0])), name)._replace(
         columns=table.columns, is_bare_row=table.is_bare_row
     )
     return table if all(column == _NUMBERS for column in schema) else table._replace(schema=schema)
+
+
+def _as_rows(columns: list[_Encoded], n_rows: int) -> Floats:
+    """Write a few rows at a time, so that they stay in the cache from one column to the next."""
+    rows = np.empty((n_rows, len(columns)))
+    for start in range(0, n_rows, _ROWS_AT_ONCE):
+        some = slice(start, start + _ROWS_AT_ONCE)
+        for j, (numbers, positions) in enumerate(columns):
+            rows[some, j] = numbers[some] if positions is None else numbers.take(positions[some])
+    return rows
 
 
 def _split(values: Any, name: str, like: Table | None) -> tuple[Table, list[Any] | None]:
