@@ -30,6 +30,7 @@ FAULTS = {
     "wide-sums": ("wide/scan", r"share = (summing_error.*)", "0"),
     "wide-clamping": ("wide/scan", r"if (query\.rounding .* == INFINITY)", "False"),
     "projection-error": ("projection", r"share = splat_float\((self\.relative_error)\)", "0"),
+    "axes-defect": ("projection", r"relative_error = (defect) \+", "0"),
     "leftover-error": ("projection", r"\(squares\) \+ (leftover_error)", "splat_float(0)"),
     "cell-error": ("cells", r"splat_float\((cell\.error)\)", "0"),
     "cell-query-error": ("pruned/searcher", r"reach \+ (batch\.errors\[i\])", "0"),

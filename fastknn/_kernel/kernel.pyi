@@ -212,6 +212,13 @@ class CandidateGraph(Searcher):
     def speculate(self, request: Request, share_seen: float, start: int, stop: int) -> None: ...
 
 @final
+class Projection:
+    relative_error: float
+    def __init__(
+        self, axes: _Array, depth: int, typical_leftover: float, parallel_for: _ParallelFor
+    ) -> None: ...
+
+@final
 class PairStage:
     row_cost: float
     def __init__(

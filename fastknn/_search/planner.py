@@ -130,7 +130,7 @@ class Planner:
 
     @property
     def _most_sample_rows(self) -> int:
-        return max(MOST_SAMPLE_CELLS // _width(self._problem.data), SAMPLE_ROWS_PER_NEIGHBOR)
+        return MOST_SAMPLE_CELLS // _width(self._problem.data)
 
     def _estimates(self, methods: Sequence[kernel.Method]) -> Costs:
         costs = {each: each.estimate(self._problem, self._n_rows, self._k) for each in methods}
@@ -181,6 +181,8 @@ class Planner:
     def _variable_cost(self, method: kernel.Method, typical: kernel.Cost, best: float) -> float:
         """What this data makes a query cost, as closely as it takes to tell if it beats `best`."""
         n_rows, k = self._n_rows, self._k
+        if self._most_sample_rows < SMALLEST_SAMPLE:
+            return typical.variable  # A sample would tell too little, so a review must do.
         # The trials' budget is counted in builds on all the rows.
         n_builds = TRIAL_SHARE * min(best, 2 * typical.total(self._n_queries))
         n_builds /= typical.build + TRIAL_OVERHEAD
@@ -198,7 +200,7 @@ class Planner:
         largest = min(largest, self._most_sample_rows)
         first = min(FIRST_SAMPLE, largest / SAMPLE_GROWTH)
         sample_k = max(1, min(k, int(first) // SAMPLE_ROWS_PER_NEIGHBOR))
-        first = max(first, min(n_rows, SMALLEST_SAMPLE, self._most_sample_rows // 2))
+        first = max(first, min(n_rows, SMALLEST_SAMPLE))
         cost = self._extrapolate(method, int(first), largest, sample_k, to_beat, typical.fixed)
 
         # Only the usual work grows with k. Rows that a filter cannot tell apart cost the same.

@@ -8,7 +8,9 @@ from harness import as_if_large, eager_threads, method_named, radii_on_rows, sig
 from numpy.testing import assert_array_equal
 
 from fastknn import Index
+from fastknn._kernel import kernel
 from fastknn._search.dataset import Dataset, Settings, Workload
+from fastknn._util.threads import parallel_for
 
 
 def fading(rng, n, d):
@@ -97,3 +99,12 @@ def test_a_box_allows_for_the_errors_of_its_rows_when_the_query_has_none(level, 
         table = true_keys(queries, data, "cosine")
         index = Index(data, "cosine", algorithm=as_if_large(method_named("pruned_scan")))
         oracle.check_within(index.query_radius(queries, 0), table, 0)
+
+
+@pytest.mark.parametrize("skew", [1e-4, 1e-3])
+def test_a_projection_allows_for_axes_that_are_not_orthonormal(level, rng, skew):
+    """Fitted axes are too good to show this through a search."""
+    axes = np.linalg.qr(rng.normal(size=(48, 15)))[0] + skew * rng.normal(size=(48, 15))
+    left, _, right = np.linalg.svd(axes, full_matrices=False)
+    projection = kernel.Projection(axes, 48, 0, parallel_for)
+    assert np.linalg.norm(axes - left @ right, 2) <= projection.relative_error < 50 * skew

@@ -9,6 +9,7 @@
 # The three terms are the row's, the other three the query's, and a quantizer gives them meaning.
 # `second` is never negative, so a tile may test all its queries with their largest allowance.
 # Only hits are stored: a query and a panel of which some row passed, with all the panel's totals.
+# A caller that needs no totals gets one bit for each query instead.
 
 cdef enum:
     N_TERMS = 3
@@ -53,6 +54,7 @@ cdef struct Sweep:
     vword* totals  # TILE_VECTORS for each hit
     const char* upcoming  # memory to prefetch meanwhile
     Py_ssize_t upcoming_lines  # cache lines of it for each panel
+    uint8_t* hit_bits  # for each panel, in place of `hits` and `totals`
 
 
 cdef inline vword accumulate(
@@ -101,7 +103,9 @@ cdef inline vfloat best_score(
     return -to_float(least) if op == BIT_DIFFERENCE else best
 
 
-cdef inline Py_ssize_t sweep_tile(TileOp op, Py_ssize_t height, const Sweep* sweep) noexcept nogil:
+cdef inline Py_ssize_t sweep_tile(
+    TileOp op, Py_ssize_t height, bint keeps_totals, const Sweep* sweep
+) noexcept nogil:
     cdef vword[TILE_QUERIES][TILE_VECTORS] totals, widened
     cdef (const uint32_t*)[TILE_QUERIES] words
     cdef Py_ssize_t n_words = sweep.n_words, n_hits = 0, panel, word, stop, q, v, _
@@ -115,6 +119,7 @@ cdef inline Py_ssize_t sweep_tile(TileOp op, Py_ssize_t height, const Sweep* swe
     cdef vfloat[TILE_VECTORS] scales, biases
     cdef vfloat best
     cdef float allowance = 0
+    cdef uint32_t is_hit, bits
     for q in range(height):
         words[q], allowance = queries[q].words, max(allowance, queries[q].allowance)
     for panel in range(sweep.n_panels):
@@ -125,7 +130,7 @@ cdef inline Py_ssize_t sweep_tile(TileOp op, Py_ssize_t height, const Sweep* swe
             for v in range(TILE_VECTORS):
                 totals[q][v] = splat_word(0 if in_bytes else queries[q].start)
                 widened[q][v] = splat_word(0)
-        word = 0
+        word = bits = 0
         while True:
             stop = min(word + NIBBLE_WORDS, n_words) if in_bytes else n_words
             while True:
@@ -150,16 +155,21 @@ cdef inline Py_ssize_t sweep_tile(TileOp op, Py_ssize_t height, const Sweep* swe
                     totals[q][v] = largest_byte(totals[q][v])
                 elif in_bytes:
                     totals[q][v] = add_bytes(widened[q][v], totals[q][v])
-                hit_totals[n_hits * TILE_VECTORS + v] = totals[q][v]
+                if keeps_totals:
+                    hit_totals[n_hits * TILE_VECTORS + v] = totals[q][v]
             best = best_score(op, totals[q], scales, biases, queries[q].weight)
-            hits[n_hits].panel, hits[n_hits].query = panel, q
-            n_hits += lanes_at_most(splat_float(queries[q].min_score), best) != 0
+            is_hit = lanes_at_most(splat_float(queries[q].min_score), best) != 0
+            if keeps_totals:
+                hits[n_hits].panel, hits[n_hits].query = panel, q
+            n_hits, bits = n_hits + is_hit, bits | is_hit << q
+        if not keeps_totals:
+            sweep.hit_bits[panel] = bits
         rows += N_TERMS * TILE_VECTORS
     return n_hits
 
 
 cdef inline Py_ssize_t sweep_one_or_tile(TileOp op, bint single, const Sweep* sweep) noexcept nogil:
-    return sweep_tile(op, 1, sweep) if single else sweep_tile(op, TILE_QUERIES, sweep)
+    return sweep_tile(op, 1, True, sweep) if single else sweep_tile(op, TILE_QUERIES, True, sweep)
 
 
 cdef Py_ssize_t sweep_panels(TileOp op, bint single, const Sweep* sweep) noexcept nogil:

@@ -58,7 +58,7 @@ cdef class PairStage:
         self.row_cost = self.sampler.pair_cost * size * (stop_round - first_round) / 2
         segments = np.split(shuffled, range(size, self.n_rows, size))
         row_ids = np.concatenate([ids[np.argsort(-graph.reaches[ids])] for ids in segments])
-        self.panels = Panels(self.quantizer, problem, row_ids, False)
+        self.panels = pack([self.quantizer], problem, row_ids, False)[0]
         self.reach_array = graph.reaches[row_ids]
         self.reaches = <const float*> address(self.reach_array)
         self.row_ids = <const int32_t*> address(self.panels.row_ids)

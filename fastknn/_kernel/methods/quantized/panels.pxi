@@ -33,8 +33,8 @@ cdef class Panels:
     cdef Py_ssize_t n_rows, count, panel_bytes
     cdef Py_ssize_t n_shuffled, stride  # of the panels: none, or all that are full
 
-    def __init__(self, Quantizer quantizer, Problem problem, row_ids, bint shuffles):
-        cdef Matrix data = problem.data
+    def __init__(self, Quantizer quantizer, row_ids, bint shuffles):
+        """Only `pack` fills them."""
         self.quantizer, self.given_row_ids = quantizer, np.ascontiguousarray(row_ids, np.int32)
         self.row_ids, self.n_rows = np.empty_like(self.given_row_ids), len(row_ids)
         self.count, self.n_shuffled = parts_of(self.n_rows, PANEL), shuffles * self.n_rows // PANEL
@@ -44,12 +44,8 @@ cdef class Panels:
         self.panel_bytes = 4 * PANEL * (quantizer.n_words + N_TERMS)
         self.memory = aligned_bytes(self.count * self.panel_bytes)
         self.start = <char*> address(self.memory)
-        row_cost = encoding_cost(quantizer.metric, data) + quantizer.load_cost
-        self.radius = max(
-            problem.parallel_for(lambda i, j: self.fill(data, i, j), self.count, PANEL * row_cost)
-        )
-        if self.n_rows == data.n_rows:
-            data.is_unchecked = False
+        if self.n_rows % PANEL:
+            memset(self.words_of(self.count - 1), 0, self.panel_bytes)
 
     cdef inline vword* words_of(self, Py_ssize_t panel) noexcept nogil:
         return <vword*> (self.start + panel * self.panel_bytes)
@@ -61,12 +57,15 @@ cdef class Panels:
         """The panel that is filled in this turn."""
         return turn * self.stride % self.n_shuffled if turn < self.n_shuffled else turn
 
-    cdef fill(self, Matrix data, Py_ssize_t start, Py_ssize_t stop):
+    cdef fill(self, tuple targets, Matrix data, Py_ssize_t start, Py_ssize_t stop):
+        """Load the rows of these turns, and encode them for each of the `targets`."""
         cdef MetricState state = self.quantizer.metric.new_state()
         cdef cnp.ndarray scratch = aligned_bytes(self.quantizer.encoder_bytes())
         cdef char* memory = <char*> address(scratch)
         cdef int32_t* row_ids = <int32_t*> address(self.row_ids)
-        cdef Py_ssize_t in_strip = parts_of(STRIP_BYTES_AHEAD, data.row_bytes), turn, panel, i
+        cdef PyObject** items = PySequence_Fast_ITEMS(targets)
+        cdef Py_ssize_t in_strip = parts_of(STRIP_BYTES_AHEAD, data.row_bytes)
+        cdef Py_ssize_t n_targets = len(targets), turn, panel, first, i
         cdef Encoder encoder
         self.quantizer.start_encoder(&encoder, &memory, False)
         encoder.points.ahead = in_strip if self.n_shuffled else LANES
@@ -76,19 +75,18 @@ cdef class Panels:
             for turn in range(start, stop):
                 prefetch_span(row_ids + self.panel_at(turn + 2) * PANEL, 4 * PANEL)
                 panel = self.panel_at(turn)
-                encoder.words = self.words_of(panel)
-                for i from panel * PANEL <= i < min((panel + 1) * PANEL, self.n_rows) by LANES:
-                    encoder.points.count = min(LANES, self.n_rows - i)
-                    self.quantizer.load(state, data, row_ids + i, &encoder)
-                    self.quantizer.encode_rows(&encoder)
-                    encoder.words += 1
+                for first from 0 <= first < min(PANEL, self.n_rows - panel * PANEL) by LANES:
+                    encoder.points.count = min(LANES, self.n_rows - panel * PANEL - first)
+                    encoder.words = self.words_of(panel) + first // LANES  # Bits are loaded there.
+                    self.quantizer.load(state, data, row_ids + panel * PANEL + first, &encoder)
+                    for i in range(n_targets):
+                        encoder.words = (<Panels> items[i]).words_of(panel) + first // LANES
+                        (<Panels> items[i]).quantizer.encode_rows(&encoder)
         return encoder.radius
 
     cdef inline void choose_rows(self, Py_ssize_t turn, int32_t* out) noexcept nogil:
         cdef const int32_t* given = <const int32_t*> cnp.PyArray_DATA(self.given_row_ids)
         cdef Py_ssize_t n_left = self.n_rows - turn * PANEL, lane, v
-        if n_left < PANEL:
-            memset(self.words_of(turn), 0, self.panel_bytes)
         if turn >= self.n_shuffled:
             memcpy(out, given + turn * PANEL, 4 * min(PANEL, n_left))
             return
@@ -123,10 +121,35 @@ cdef class Panels:
         query.words = <uint32_t*> address(words)
         for i in range(TILE_QUERIES):
             tile[i] = &query
-        cdef Sweep sweep = Sweep(&tile[0], self.words_of(panel), n, 1, &hits[0], &out[0], NULL, 0)
+        cdef Sweep sweep = Sweep(
+            &tile[0], self.words_of(panel), n, 1, &hits[0], &out[0], NULL, 0, NULL
+        )
         cdef Py_ssize_t n_hits = sweep_panels(quantizer.op, single, &sweep), v = lane // LANES
         cdef const vword* totals = sweep.totals + max(n_hits - 1, 0) * TILE_VECTORS
         quantizer.write_bounds(&query, totals + v, self.terms_of(panel) + v, 1, &bounds)
         passes = n_hits > 0 and passing_rows(totals, self.terms_of(panel), &query) >> lane & 1 != 0
         total, bound = (<int32_t*> totals)[lane], lane_of(&bounds, lane % LANES)
         return words, row_words.copy(), total, bound, cutoff, passes
+
+
+cdef tuple pack(list quantizers, Problem problem, row_ids, bint shuffles):
+    """Panels for each of some quantizers that share a normalizer, in one pass over the rows.
+
+    The one with the widest projection loads them, since its encoder has room for the others.
+    """
+    cdef tuple result = tuple([Panels(each, row_ids, shuffles) for each in quantizers])
+    cdef Panels loader = result[0], panels
+    cdef Matrix data = problem.data
+    cdef double row_cost = encoding_cost(problem.metric, data)
+    for panels in result:
+        row_cost += panels.quantizer.load_cost
+        if panels.quantizer.n_projected > loader.quantizer.n_projected:
+            loader = panels
+    radii = problem.parallel_for(
+        lambda i, j: loader.fill(result, data, i, j), loader.count, PANEL * row_cost
+    )
+    for panels in result:
+        panels.row_ids, panels.radius = loader.row_ids, max(radii)
+    if loader.n_rows == data.n_rows:
+        data.is_unchecked = False
+    return result

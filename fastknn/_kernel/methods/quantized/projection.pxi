@@ -8,7 +8,6 @@ cdef double PROJECT_VECTOR_NS = 0.16  # for LANES multiply-adds
 
 
 @cython.final
-@cython.internal
 cdef class Projection:
     """Maps a point to its coordinates along some axes and, as a last one, its *leftover*: its
     distance from their span. The map brings no two points further apart, and lowers no inner
@@ -17,7 +16,7 @@ cdef class Projection:
     cdef cnp.ndarray groups  # the axes in float32, AXIS_GROUP at a time
     cdef Py_ssize_t depth, width  # the coordinates of a point before and after
     cdef float typical_leftover  # taken off the last coordinate, which changes no distance
-    cdef float relative_error  # of the other coordinates together, as a share of the point's norm
+    cdef readonly float relative_error  # of the other coordinates, as a share of the point's norm
 
     def __init__(self, axes, Py_ssize_t depth, float typical_leftover, parallel_for):
         """The axes are columns, padded with zeros, and one fewer than a multiple of 16."""

@@ -45,7 +45,7 @@ cdef class QuantizedSearcher(Searcher):
     def __init__(self, Quantizer quantizer, Problem problem, row_ids):
         self.is_one_block = problem.allows_one_block and len(row_ids) <= LONGEST_BLOCK
         self.quantizer, self.is_divisible = quantizer, not self.is_one_block
-        self.panels = Panels(quantizer, problem, row_ids, not self.is_one_block)
+        self.panels = pack([quantizer], problem, row_ids, not self.is_one_block)[0]
         self.hold(self.panels.row_ids)
         self.word_bytes = round_up(4 * quantizer.n_words, CACHE_LINE)
         self.batch = ONE_BLOCK_BATCH if self.is_one_block else QUANTIZED_BATCH

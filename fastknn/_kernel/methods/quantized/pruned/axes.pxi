@@ -50,11 +50,21 @@ cdef cnp.ndarray sample_points(Normalizer normalizer, Matrix data, row_ids, Py_s
 cdef cnp.ndarray principal_axes(points, Py_ssize_t count, parallel_for):
     """Orthonormal columns near the leading axes, in their order, by subspace iteration."""
     axes = points[np.arange(count) * len(points) // count].T
-    transposed = np.ascontiguousarray(points.T)
+    factors = [points, np.ascontiguousarray(points.T)]
+    by_points, by_covariance = fitting_costs(len(points), points.shape[1], count)
+    if by_covariance < by_points:
+        factors = [matrix_product(factors[1], points, parallel_for)]
     for _ in range(POWER_STEPS):
-        scores = matrix_product(points, axes, parallel_for)
-        axes = orthonormal(matrix_product(transposed, scores, parallel_for))
+        for factor in factors:
+            axes = matrix_product(factor, axes, parallel_for)
+        axes = orthonormal(axes)
     return axes
+
+
+cdef tuple fitting_costs(Py_ssize_t n_points, Py_ssize_t n_axes, Py_ssize_t count):
+    """If each step multiplies by the points and their transpose, and if by their covariance."""
+    cdef double steps = POWER_STEPS * product_cost(n_axes, count)
+    return 2 * n_points * steps, n_points * product_cost(n_axes, n_axes) + n_axes * steps
 
 
 cdef list level_widths(Metric metric):

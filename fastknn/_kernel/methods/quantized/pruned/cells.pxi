@@ -5,6 +5,7 @@ cdef enum:
     MOST_CELLS = 8192  # Beyond so many, they grow instead.
     BOX_AXES = 16
     RANK_BISECTIONS = 12
+    RANK_COUNTS = 4  # kept apart, so that none waits for another
 cdef double CELL_NS = 60  # to rank a cell and test its box, for LANES queries
 
 
@@ -58,6 +59,9 @@ cdef class CellTable:
                 for i in range(first, last):
                     cell.error = max(cell.error, errors[order[i]])
 
+    cdef inline Py_ssize_t remoteness_bytes(self) noexcept nogil:
+        return round_up(self.count, RANK_COUNTS) * VECTOR_BYTES
+
     cdef void write_remoteness(self, const vfloat* queries, vfloat* out) noexcept nogil:
         """For each cell, how much worse its mean suits the queries than the best cell's does."""
         cdef vfloat[4] sums
@@ -75,6 +79,8 @@ cdef class CellTable:
             least = min_float(least, out[c])
         for c in range(self.count):
             out[c] -= least
+        for c in range(self.count, round_up(self.count, RANK_COUNTS)):
+            out[c] = splat_float(INFINITY)
 
     cdef vfloat nearest(self, const vfloat* remoteness) noexcept nogil:
         cdef vfloat found = splat_float(0), zero = found
@@ -86,13 +92,20 @@ cdef class CellTable:
     cdef vfloat remoteness_at(self, const vfloat* remoteness, Py_ssize_t rank) noexcept nogil:
         """About the `rank`-th lowest. It bisects the floats' bits, which suits any scale."""
         cdef vfloat low = splat_float(0), high = splat_float(INFINITY), middle
-        cdef vword counts, is_enough
-        cdef Py_ssize_t c, _
+        cdef const vword* bits = <const vword*> remoteness
+        cdef vword[RANK_COUNTS] counts
+        cdef vword is_enough
+        cdef Py_ssize_t c, i, _
         for _ in range(RANK_BISECTIONS):
-            middle, counts = from_bits((bits_of(low) + bits_of(high)) >> 1), splat_word(0)
-            for c in range(self.count):
-                counts = count_if_less(counts, bits_of(remoteness[c]), bits_of(middle))
-            is_enough = is_at_most(splat_float(rank), to_float(counts))
+            middle = from_bits((bits_of(low) + bits_of(high)) >> 1)
+            for i in range(RANK_COUNTS):
+                counts[i] = splat_word(0)
+            for c from 0 <= c < self.count by RANK_COUNTS:
+                for i in range(RANK_COUNTS):
+                    counts[i] = count_if_less(counts[i], bits[c + i], bits_of(middle))
+            for i in range(1, RANK_COUNTS):
+                counts[0] += counts[i]
+            is_enough = is_at_most(splat_float(rank), to_float(counts[0]))
             low, high = choose_float(is_enough, low, middle), choose_float(is_enough, middle, high)
         return high
 

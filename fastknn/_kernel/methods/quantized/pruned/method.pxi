@@ -12,6 +12,7 @@ cdef double PRUNED_QUERY_NS = 1500  # to start a query, and to end its rounds
 cdef double REFINED_PER_NEIGHBOR = 3
 cdef double TYPICAL_SWEEP_SHARE = 0.3  # of the cost of a whole pass
 cdef double TRIAL_COST_SHARE = 0.8  # A trial needs an expected cost under this share of the best.
+cdef double CLEAR_GAIN = 0.7  # A sweep must shrink to this share, or an Index builds long for little.
 cdef double CHEAP_SURVEY_SHARE = 0.04  # of the best, which may be spent in vain
 cdef double MAY_PRUNE = 0.6, WILL_PRUNE = 0.08  # effective dimensions, as a share of all
 
@@ -47,7 +48,7 @@ cdef class PrunedScan(Method):
             n_axes >= FEWEST_PRUNED_AXES and n_rows >= FEWEST_PRUNED_ROWS
             and typical.total(problem.n_queries) < TRIAL_COST_SHARE * best
             and effective_dimensions(problem) < n_axes * (MAY_PRUNE if is_cheap else WILL_PRUNE)
-            and self.survey(problem).pair_cost < TRIAL_COST_SHARE * level_cost(n_axes)
+            and self.survey(problem).pair_cost < CLEAR_GAIN * level_cost(n_axes)
         )
 
     def observed_cost(self, Problem problem, n_rows, k, double n_measured, double filter_cost):
@@ -67,4 +68,4 @@ cdef class PrunedScan(Method):
 cdef double survey_cost(Py_ssize_t n_rows, Py_ssize_t n_axes) noexcept:
     cdef Py_ssize_t n_sampled = min(sample_size(n_rows), MOST_SAMPLED_CELLS // n_axes)
     cdef Py_ssize_t width = min(<Py_ssize_t> (WIDEST_LEVEL_SHARE * n_axes), MOST_PROJECTED_AXES)
-    return SURVEY_NS + FIT_FACTOR * 2 * POWER_STEPS * n_sampled * product_cost(n_axes, width)
+    return SURVEY_NS + FIT_FACTOR * min(fitting_costs(n_sampled, n_axes, width))

@@ -4,9 +4,9 @@ cdef enum:
     MOST_ROUNDS = 5  # enough for MOST_CELLS
     # These were found by experiment.
     PRUNED_BATCH = 1260
-    FIRST_ROUND_CELLS = 2  # or more,
-    FIRST_ROUND_ROWS_PER_K = 4  # to hold so many rows
-    RANK_GROWTH = 12  # in the cells visited, from one round to the next
+    FEW_CELLS = 256  # The first round takes one of so few cells, and else two,
+    FIRST_ROUND_ROWS_PER_K = 4  # or enough to hold so many rows.
+    RANK_GROWTH = 10  # in the cells visited, from one round to the next
     LAST_ROUND_GROWTH = 4  # at least
     FEWEST_TO_PREFETCH = 3  # queries
     MOST_CREDIT = 8  # in sweeps of one cell for the whole batch
@@ -18,8 +18,8 @@ cdef struct Level:
     # One level's state during a batch.
     PyObject* panels
     QuantizedQuery* queries
-    int32_t* passed  # for each panel of a cell, room for a list of all the queries
-    int32_t* n_passed
+    uint8_t* hit_bits  # for each tile, and each panel of a cell
+    int32_t* passed  # the queries that the present panel passed
     double cost  # of a query and a panel
     double credit  # the time that it has saved lately, less the time that it took
 
@@ -44,7 +44,7 @@ cdef class PrunedSearcher(QuantizedSearcher):
     Its rows are ordered, so that the few which matter to a query share few panels. A pair must
     pass the box of the panel's cell, and then some *levels*: the micro-kernel on ever more
     principal axes. The last level has whole points, and gives candidates as any quantized scan
-    does. A query visits the cells in rounds, nearest first, and refines its candidates after each.
+    does. A query visits the cells in rounds, nearest first, and lowers its threshold after each.
     A level that costs more than it saves, as for queries unlike the rows, is passed over.
     """
     cdef CellTable cells
@@ -63,7 +63,7 @@ cdef class PrunedSearcher(QuantizedSearcher):
         cdef Ordering ordering = Ordering(self.quantizer, projection, problem, row_ids, cell_rows)
         self.cells, ordered = CellTable(projection, ordering, problem), row_ids[ordering.order]
         ordering = None
-        self.levels = tuple([Panels(each, problem, ordered, False) for each in survey.quantizers()])
+        self.levels = pack(survey.quantizers(), problem, ordered, False)
         self.last, self.level_bytes = len(widths), sum([round_up(w, CACHE_LINE) for w in widths])
         self.panels = self.levels[self.last]
         self.level_items = PySequence_Fast_ITEMS(self.levels)
@@ -79,11 +79,11 @@ cdef class PrunedSearcher(QuantizedSearcher):
 
     cdef Py_ssize_t extra_bytes(self, Py_ssize_t count) noexcept nogil:
         cdef Py_ssize_t n_groups = parts_of(count, LANES)
-        cdef Py_ssize_t lists = 4 * self.run_length * (count + 1) + 3 * CACHE_LINE
+        cdef Py_ssize_t lists = (4 + self.run_length) * count + VECTOR_BYTES + 3 * CACHE_LINE
         return (
             self.last * (count * sizeof(QuantizedQuery) + lists) + count * self.level_bytes
-            + n_groups * VECTOR_BYTES * (self.cells.width + 3)
-            + self.cells.count * (2 * MOST_ROUNDS * n_groups + VECTOR_BYTES)
+            + n_groups * VECTOR_BYTES * (self.cells.width + 3) + VECTOR_BYTES
+            + self.cells.count * 2 * MOST_ROUNDS * n_groups + self.cells.remoteness_bytes()
             + (VECTOR_BYTES + PANEL) * MOST_PROJECTED_AXES + 8 * CACHE_LINE
         )
 
@@ -92,29 +92,40 @@ cdef class PrunedSearcher(QuantizedSearcher):
         Encoder* encoder, char* memory,
     ) except -1 nogil:
         cdef PrunedBatch batch
-        cdef QuantizedQuery* query
-        cdef QuantizedQuery* following
         cdef Py_ssize_t turn, cell, i
         batch.count, batch.n_groups, batch.sweep = count, parts_of(count, LANES), sweep
         batch.idle = queries[count]
         self.start_levels(&batch, queries[0], &memory)
-        cdef int32_t* visitors = <int32_t*> carve(&memory, batch.n_groups * VECTOR_BYTES)
+        cdef int32_t* visitors = <int32_t*> carve(&memory, (batch.n_groups + 1) * VECTOR_BYTES)
         self.start_queries(ctx, &batch, encoder, memory)
+        for i in range(count):
+            self.update_levels(ctx, &batch, i)
         for turn in range(batch.n_rounds):
-            for i in range(count):
-                self.update_levels(ctx, &batch, i)
             for i in range(self.last):
                 batch.levels[i].credit = turn * count * self.run_length * batch.levels[i].cost
             # Threads that share the rows take alternate cells, so that each finds near ones.
             for cell from ctx.part <= cell < self.cells.count by ctx.n_parts:
                 self.visit(ctx, &batch, turn, cell, visitors)
-            for i in range(count):
-                query, following = queries[i], queries[i + 1]
-                if following.candidates.size:
-                    ctx.queries.fetch(following.collector.query)
-                if query.candidates.size:
-                    refine_until(ctx, query.collector, &query.candidates, 0)
-                    tighten(query.collector)
+            self.end_round(ctx, &batch, turn == batch.n_rounds - 1)
+        return 0
+
+    cdef int end_round(self, Context ctx, PrunedBatch* batch, bint is_last) except -1 nogil:
+        """Until the last, refine just enough for a threshold: later rows displace the others."""
+        cdef QuantizedQuery* queries = batch.levels[self.last].queries
+        cdef Py_ssize_t query_bytes = min(ctx.queries.row_bytes, PREFETCH_BYTES), i
+        cdef Py_ssize_t wanted = self.binding_k(ctx) + ctx.request.skips_own_row
+        for i in range(batch.count):
+            if i + 1 < batch.count and queries[i + 1].candidates.size:
+                prefetch_span(ctx.queries.row(queries[i + 1].collector.query), query_bytes)
+            if not queries[i].candidates.size:
+                continue
+            if is_last:
+                refine_until(ctx, queries[i].collector, &queries[i].candidates, 0)
+                tighten(queries[i].collector)
+            else:
+                refine_lowest(ctx, queries[i].collector, &queries[i].candidates, wanted)
+                tighten(queries[i].collector)
+                self.update_levels(ctx, batch, i)
         return 0
 
     cdef void start_levels(
@@ -131,8 +142,8 @@ cdef class PrunedSearcher(QuantizedSearcher):
                 level.queries = whole
                 break
             level.queries = <QuantizedQuery*> carve(memory, count * sizeof(QuantizedQuery))
-            level.passed = <int32_t*> carve(memory, 4 * self.run_length * count)
-            level.n_passed = <int32_t*> carve(memory, 4 * self.run_length)
+            level.hit_bits = <uint8_t*> carve(memory, self.run_length * count)
+            level.passed = <int32_t*> carve(memory, 4 * (count + LANES))
             memset(level.queries, 0, count * sizeof(QuantizedQuery))
             for i in range(count):
                 level.queries[i].words = <uint32_t*> carve(memory, 4 * n_words)
@@ -149,7 +160,7 @@ cdef class PrunedSearcher(QuantizedSearcher):
         batch.errors = <float*> carve(&memory, n_groups * VECTOR_BYTES)
         batch.cutoffs = <float*> carve(&memory, n_groups * VECTOR_BYTES)
         batch.visits = <uint16_t*> carve(&memory, 2 * MOST_ROUNDS * n_cells * n_groups)
-        cdef vfloat* remoteness = <vfloat*> carve(&memory, n_cells * VECTOR_BYTES)
+        cdef vfloat* remoteness = <vfloat*> carve(&memory, self.cells.remoteness_bytes())
         encoder.projected = <vfloat*> carve(&memory, VECTOR_BYTES * MOST_PROJECTED_AXES)
         cdef vword* words = <vword*> carve(&memory, PANEL * MOST_PROJECTED_AXES)
         cdef vword* whole_words = encoder.words
@@ -176,9 +187,10 @@ cdef class PrunedSearcher(QuantizedSearcher):
         """Choose the round in which each query of a group visits each cell."""
         cdef Py_ssize_t n_cells = self.cells.count, n_rounds = 0, cell, turn
         cdef Py_ssize_t n_wanted = FIRST_ROUND_ROWS_PER_K * self.binding_k(ctx)
-        cdef Py_ssize_t rank = max(parts_of(n_wanted, self.run_length * PANEL), FIRST_ROUND_CELLS)
+        cdef Py_ssize_t rank = parts_of(n_wanted, self.run_length * PANEL)
         cdef aligned_vfloat[MOST_ROUNDS] ends
         cdef uint32_t lanes, left
+        rank = max(rank, 1 if n_cells <= FEW_CELLS else 2)
         while n_wanted and rank * ctx.n_parts * LAST_ROUND_GROWTH <= n_cells:
             ends[n_rounds] = self.cells.remoteness_at(remoteness, rank * ctx.n_parts)
             n_rounds, rank = n_rounds + 1, rank * RANK_GROWTH
@@ -214,19 +226,19 @@ cdef class PrunedSearcher(QuantizedSearcher):
     cdef int visit(
         self, Context ctx, PrunedBatch* batch, Py_ssize_t turn, Py_ssize_t cell, int32_t* visitors
     ) except -1 nogil:
-        cdef const uint16_t* visits = self.visits_of(batch, turn, cell)
+        cdef uint16_t* visits = self.visits_of(batch, turn, cell)
         cdef Py_ssize_t first = cell * self.run_length, count = 0, group
-        cdef uint32_t lanes
         cdef vword numbers
-        for group in range(batch.n_groups):
-            lanes, numbers = visits[group], count_from(group * LANES)
-            if lanes and ctx.metric.geometry == L2:
-                lanes &= self.cells.lanes_reaching(
+        for group in range(batch.n_groups if ctx.metric.geometry == L2 else 0):
+            if visits[group]:
+                visits[group] &= self.cells.lanes_reaching(
                     cell, batch.projected + group * self.cells.width,
                     floats_at(batch.cutoffs + group * LANES),
                 )
-            store_lanes(visitors + count, &numbers, lanes)
-            count += count_bits(lanes)
+        for group in range(batch.n_groups):
+            numbers = count_from(group * LANES)
+            store_lanes(visitors + count, &numbers, visits[group])
+            count += count_bits(visits[group])
         cdef Py_ssize_t n_panels = min(self.run_length, self.panels.count - first)
         return self.descend(ctx, batch, 0, first, n_panels, visitors, count) if count else 0
 
@@ -237,7 +249,7 @@ cdef class PrunedSearcher(QuantizedSearcher):
         """Take some queries and consecutive panels through the levels from `number` on."""
         cdef Level* level = batch.levels + number
         cdef Level* following = level + 1
-        cdef Py_ssize_t n_pairs = count * n_panels, n_skipped = n_pairs, panel
+        cdef Py_ssize_t n_pairs = count * n_panels, n_skipped = n_pairs, n_passed, panel
         if level.credit < 0:
             level.credit += RETRY_SHARE * n_pairs * level.cost
             return self.descend(ctx, batch, number + 1, first, n_panels, queries, count)
@@ -246,12 +258,10 @@ cdef class PrunedSearcher(QuantizedSearcher):
         if number == self.last:
             return 0
         for panel in range(n_panels):
-            if level.n_passed[panel]:
-                n_skipped -= level.n_passed[panel]
-                self.descend(
-                    ctx, batch, number + 1, first + panel, 1, level.passed + panel * batch.count,
-                    level.n_passed[panel],
-                )
+            n_passed = list_hits(level.hit_bits + panel, n_panels, queries, count, level.passed)
+            n_skipped -= n_passed
+            if n_passed:
+                self.descend(ctx, batch, number + 1, first + panel, 1, level.passed, n_passed)
         while following.credit < 0:
             following += 1
         level.credit += n_skipped * following.cost - n_pairs * level.cost
@@ -262,11 +272,11 @@ cdef class PrunedSearcher(QuantizedSearcher):
         self, Context ctx, PrunedBatch* batch, Py_ssize_t number, Py_ssize_t first,
         Py_ssize_t n_panels, const int32_t* queries, Py_ssize_t count,
     ) except -1 nogil:
-        """List the queries that each panel passes or, at the last level, add their candidates."""
+        """Note which queries each panel passes or, at the last level, add their candidates."""
         cdef Level* level = batch.levels + number
         cdef Sweep* sweep = batch.sweep
         cdef (QuantizedQuery*)[TILE_QUERIES] tile
-        cdef Py_ssize_t height, n_hits, n_measured, panel, i
+        cdef Py_ssize_t height, n_measured, start, i
         sweep.queries, sweep.panels = tile, (<Panels> level.panels).words_of(first)
         sweep.n_words, sweep.n_panels = (<Panels> level.panels).quantizer.n_words, n_panels
         # Where many queries come, some will come to the next panels too: the tiles prefetch those.
@@ -274,27 +284,22 @@ cdef class PrunedSearcher(QuantizedSearcher):
         sweep.upcoming_lines = 0 if count < FEWEST_TO_PREFETCH else parts_of(
             (<Panels> level.panels).panel_bytes // CACHE_LINE, parts_of(count, TILE_QUERIES)
         )
-        for panel in range(n_panels if number < self.last else 0):
-            level.n_passed[panel] = 0
-        while count:
-            height = min(count, TILE_QUERIES) if 3 * count > TILE_QUERIES else 1
+        sweep.hit_bits = level.hit_bits
+        for start from 0 <= start < count by TILE_QUERIES:
+            height = min(count - start, TILE_QUERIES)
             for i in range(TILE_QUERIES):
-                tile[i] = level.queries + queries[i] if i < height else batch.idle
-            n_hits = sweep_panels(DOT8, height == 1, sweep)
-            sweep.upcoming += sweep.upcoming_lines * n_panels * CACHE_LINE
-            if number < self.last:
-                for i in range(n_hits):
-                    panel = sweep.hits[i].panel
-                    level.passed[panel * batch.count + level.n_passed[panel]] = (
-                        queries[sweep.hits[i].query]
-                    )
-                    level.n_passed[panel] += 1
-            elif n_hits:
+                tile[i] = level.queries + queries[start + i] if i < height else batch.idle
+            if number == self.last:
                 n_measured = ctx.n_measured
-                self.add_candidates(ctx, sweep, first, n_hits)
+                self.add_candidates(ctx, sweep, first, sweep_panels(DOT8, height == 1, sweep))
                 for i in range(height if ctx.n_measured > n_measured else 0):
-                    self.update_levels(ctx, batch, queries[i])
-            queries, count = queries + height, count - height
+                    self.update_levels(ctx, batch, queries[start + i])
+            elif height == 1:
+                sweep_tile(DOT8, 1, False, sweep)
+            else:
+                sweep_tile(DOT8, TILE_QUERIES, False, sweep)
+            sweep.hit_bits += n_panels
+            sweep.upcoming += sweep.upcoming_lines * n_panels * CACHE_LINE
         return 0
 
     cdef int make_room(self, Context ctx, QuantizedQuery* query, Py_ssize_t n_seen) except -1 nogil:
@@ -323,7 +328,7 @@ cdef class PrunedSearcher(QuantizedSearcher):
 
     cdef find_homes(self, Matrix queries, query_ids, homes, Py_ssize_t start, Py_ssize_t stop):
         cdef MetricState state = self.quantizer.metric.new_state()
-        scratch = aligned_bytes(self.quantizer.encoder_bytes() + self.cells.count * VECTOR_BYTES)
+        scratch = aligned_bytes(self.quantizer.encoder_bytes() + self.cells.remoteness_bytes())
         cdef char* memory = <char*> address(scratch)
         cdef const int32_t* ids = <const int32_t*> address(query_ids)
         cdef vfloat* out = <vfloat*> address(homes)
@@ -340,3 +345,15 @@ cdef class PrunedSearcher(QuantizedSearcher):
                 self.cells.projection.project(&encoder.points, &projected)
                 self.cells.write_remoteness(columns, <vfloat*> memory)
                 out[group] = self.cells.nearest(<vfloat*> memory)
+
+
+cdef inline Py_ssize_t list_hits(
+    const uint8_t* hit_bits, Py_ssize_t stride, const int32_t* queries, Py_ssize_t count,
+    int32_t* out,
+) noexcept nogil:
+    """Copy the queries whose bits are set, a tile at a time, and return their number."""
+    cdef Py_ssize_t n_hits = 0, start
+    for start from 0 <= start < count by TILE_QUERIES:
+        store_lanes(out + n_hits, queries + start, hit_bits[0])
+        n_hits, hit_bits = n_hits + count_bits(hit_bits[0]), hit_bits + stride
+    return n_hits
