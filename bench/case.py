@@ -12,26 +12,35 @@ OURS = "fastknn"
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 # These tasks are one call that builds and queries, so only their total is compared.
-ONE_CALL = {"search", "knearest", "knn", "knn_cv", "tune", "command"}
+ONE_CALL = {"search", "knearest", "knn", "knn_cv", "tune", "command", "regress"}
 CLASSIFYING = {"knn", "knn_cv", "classifier", "tune"}
+LABELLED = {*CLASSIFYING, "regress"}
 
 
 @dataclass(frozen=True)
 class Work:
     """All that a library's adapter is told."""
 
-    task: str = "query"  # or "radius", "classifier", or one of ONE_CALL
+    task: str = "query"  # or "radius", "count", "classifier", or one of ONE_CALL
     k: int = 10
     metric: str = "euclidean"
     params: dict = field(default_factory=dict)
     algorithm: str = "auto"
     radius: float | None = None
     keep_every: int | None = None  # A mask keeps one row in so many.
+    n_excluded: int = 0  # rows, for each query
+    n_groups: int = 0  # of which a query searches only its own
     one_by_one: bool = False
     workers: int = CORES
 
     def mask(self, n):
         return self.keep_every and np.random.default_rng(0).permutation(n) % self.keep_every == 0
+
+    def excluded(self, n, m):
+        return np.random.default_rng(0).integers(n, size=(m, self.n_excluded))
+
+    def groups(self, n):
+        return np.random.default_rng(0).permutation(n) % self.n_groups
 
 
 @dataclass(frozen=True)
@@ -54,13 +63,13 @@ class Case:
 
     def sample(self):
         sample = self.source(*self.shape)
-        if not isinstance(sample.data, list):
+        if isinstance(sample.data, np.ndarray):
             data = np.ascontiguousarray(sample.data, self.dtype)
             queries = np.ascontiguousarray(sample.queries, self.dtype)
             sample = replace(sample, data=data, queries=queries)
         if self.work.task == "knn_cv":
             sample = replace(sample, queries=sample.data)
-        if self.work.task in CLASSIFYING and sample.labels is None:
+        if self.work.task in LABELLED and sample.labels is None:
             labels = np.random.default_rng(0).integers(self.classes, size=len(sample.data))
             sample = replace(sample, labels=labels)
         return sample

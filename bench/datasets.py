@@ -184,6 +184,13 @@ def glosses():
     ]
 
 
+def nouns():
+    """WordNet's 117,798 nouns, among them many people, places and species."""
+    path = installed(SHARE / "wordnet" / "index.noun", "Debian's wordnet-base")
+    lines = path.read_text("utf-8").splitlines()
+    return [line.split()[0].replace("_", " ") for line in lines if not line.startswith(" ")]
+
+
 @on_disk
 def gloss_embeddings():
     from huggingface_hub import hf_hub_download
@@ -268,6 +275,19 @@ def digits(n, m):
 
     table, labels = load_digits(return_X_y=True)
     return split(table, n, m, labels)
+
+
+def customers(n_rows, share):
+    """Six columns of numbers and six of text, with from 2 to 200 values. `share` is missing."""
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    columns = {f"amount {j}": rng.lognormal(3, 0.2 * (j + 1), n_rows) for j in range(6)}
+    for count in (2, 3, 5, 12, 40, 200):
+        shares = 1 / np.arange(1, count + 1)
+        names = [f"value {code}" for code in range(count)]
+        columns[f"one of {count}"] = rng.choice(names, n_rows, p=shares / shares.sum())
+    return pd.DataFrame(columns).mask(rng.random((n_rows, 12)) < share)
 
 
 def pick(strings, count):

@@ -61,6 +61,39 @@ def scikit_learn(sample, work, package="sklearn"):
     return lambda queries: model.kneighbors(queries)[1]
 
 
+def scikit_learn_in_radians(sample, work):
+    sample = replace(sample, data=np.radians(sample.data))
+    search = scikit_learn(sample, replace(work, metric="haversine"))
+    return lambda queries: search(np.radians(queries))
+
+
+def sparse_dot_topn(sample, work):
+    """For unit rows or, with a vectorizer of trigrams, for names."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sparse_dot_topn import sp_matmul_topn
+
+    vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3))
+    is_text = work.metric == "trigram"
+    columns = (vectorizer.fit_transform(sample.data) if is_text else sample.data).T.tocsr()
+
+    def search(queries):
+        queries = vectorizer.transform(queries) if is_text else queries
+        found = sp_matmul_topn(queries, columns, neighbours(work), n_threads=work.workers)
+        return lambda: np.split(found.indices, found.indptr[1:-1])
+
+    return search
+
+
+def gower(sample, work):
+    from gower import gower_matrix
+
+    is_text = (sample.data.dtypes != "float64").to_numpy()
+    rows = sample.data.astype(dict.fromkeys(sample.data.columns[is_text], object))
+    return lambda queries: np.argpartition(
+        gower_matrix(queries, rows, cat_features=is_text), work.k
+    )[:, : work.k]
+
+
 def faiss_flat(sample, work):
     import faiss
 
@@ -88,9 +121,10 @@ def faiss_flat(sample, work):
     bitmap = work.keep_every and np.packbits(work.mask(n), bitorder="little")
 
     def search(queries):
-        if work.task == "radius":
+        if work.radius:
             offsets, _, rows = index.range_search(prepared(queries), work.radius**2)
-            return np.split(rows, offsets[1:-1].astype(int))
+            offsets = offsets.astype(int)
+            return np.diff(offsets) if work.task == "count" else np.split(rows, offsets[1:-1])
         params = work.keep_every and faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bitmap))
         return index.search(prepared(queries), neighbours(work), params=params)[1]
 
@@ -123,8 +157,9 @@ def scipy_tree(sample, work):
 
     tree = cKDTree(sample.data, balanced_tree=False)
     p = work.params.get("p") or {"manhattan": 1, "chebyshev": np.inf}.get(work.metric, 2)
-    if work.task == "radius":
-        return partial(tree.query_ball_point, r=work.radius, p=p, workers=threads(work))
+    if work.radius:
+        options = {"p": p, "workers": threads(work), "return_length": work.task == "count"}
+        return partial(tree.query_ball_point, r=work.radius, **options)
     k, workers = neighbours(work), threads(work)
     return lambda queries: tree.query(queries, k, p=p, workers=workers)[1].reshape(-1, k)
 
@@ -170,6 +205,34 @@ def rapidfuzz(sample, work):
     return lambda queries: matcher.topk(queries, neighbours(work), workers=work.workers).indices
 
 
+def restricted(adapter, sample, work):
+    """What a peer's user does about groups and exclusions: an index for each, and a larger k."""
+    n, m, k = len(sample.data), len(sample.queries), work.k
+    if work.n_excluded:
+        search = adapter(sample, replace(work, k=k + work.n_excluded))
+        excluded = work.excluded(n, m)
+
+        def search_others(queries):
+            found = search(queries)
+            is_excluded = (found[:, :, None] == excluded[:, None]).any(axis=2)
+            return np.take_along_axis(found, is_excluded.argsort(kind="stable")[:, :k], axis=1)
+
+        return search_others
+    if not work.n_groups:
+        return adapter(sample, work)
+    members, askers = (np.argsort(work.groups(count), kind="stable") for count in (n, m))
+    members, askers = (np.array_split(each, work.n_groups) for each in (members, askers))
+    searches = [adapter(replace(sample, data=sample.data[rows]), work) for rows in members]
+
+    def search_groups(queries):
+        found = np.empty((m, k), int)
+        for search, rows, ids in zip(searches[:m], members, askers, strict=False):
+            found[ids] = rows[search(queries[ids])]
+        return found
+
+    return search_groups
+
+
 def changed(adapter, **changes):
     return lambda sample, work: adapter(sample, replace(work, **changes))
 
@@ -188,15 +251,12 @@ OTHER_WORK = {
     "fastknn:no-mask": changed(ours.adapter, keep_every=None),
     "fastknn:tenth-of-rows": tenth_of_the_rows,
     "fastknn:tenth-of-queries": tenth_of_the_queries,
+    "sparse_dot_topn:tf-idf": sparse_dot_topn,
 }
 OWN_LEVELS = {"fastknn:avx2": "avx2"}  # whatever the level of the case
-ADAPTERS = {
-    **OTHER_WORK,
-    OURS: ours.adapter,
-    "fastknn:one-thread": changed(ours.adapter, workers=1),
-    "fastknn:avx2": ours.adapter,
-    "fastknn:search": changed(ours.adapter, task="search"),
+PEERS = {
     "scikit-learn": scikit_learn,
+    "scikit-learn:radians": scikit_learn_in_radians,
     "intelex": partial(scikit_learn, package="sklearnex"),
     "faiss": faiss_tuned,
     "faiss-default": faiss_flat,
@@ -206,4 +266,14 @@ ADAPTERS = {
     "napf": napf,
     "flannrust": flannrust,
     "rapidfuzz": rapidfuzz,
+    "sparse_dot_topn": sparse_dot_topn,
+    "gower": gower,
+}
+ADAPTERS = {
+    **OTHER_WORK,
+    **{name: partial(restricted, adapter) for name, adapter in PEERS.items()},
+    OURS: ours.adapter,
+    "fastknn:one-thread": changed(ours.adapter, workers=1),
+    "fastknn:avx2": ours.adapter,
+    "fastknn:search": changed(ours.adapter, task="search"),
 }

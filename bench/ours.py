@@ -20,6 +20,13 @@ def metric_options(work):
     return {"metric": work.metric, "p": params.pop("p", 2), "metric_params": params or None}
 
 
+def eligible_rows(sample, work):
+    n, m = len(sample.data), len(sample.queries)
+    if work.n_groups:
+        return {"groups": work.groups(n), "query_groups": work.groups(m), "same_group": True}
+    return {"exclude": work.excluded(n, m)} if work.n_excluded else {"mask": work.mask(n)}
+
+
 def adapter(sample, work):
     import fastknn
 
@@ -28,10 +35,13 @@ def adapter(sample, work):
     options = {**index_options, "workers": work.workers}
     match work.task:
         case "query":
-            index, mask = fastknn.Index(data, **index_options), work.mask(len(data))
+            index, rows = fastknn.Index(data, **index_options), eligible_rows(sample, work)
             if work.one_by_one:
                 return lambda queries: index.query(queries, k)[1]
-            return lambda queries: index.query(queries, k, mask=mask, workers=work.workers)[1]
+            return lambda queries: index.query(queries, k, workers=work.workers, **rows)[1]
+        case "count":
+            index = fastknn.Index(data, **index_options)
+            return lambda queries: index.count_radius(queries, work.radius, workers=work.workers)
         case "radius":
             index = fastknn.Index(data, **index_options)
             return lambda queries: index.query_radius(queries, work.radius, workers=work.workers)

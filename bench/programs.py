@@ -7,6 +7,7 @@ import compileall
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -48,15 +49,37 @@ def r_class(sample, work, folder):
     return lambda: classify
 
 
+def write_rows(path, rows, targets=None):
+    from pyarrow import parquet, table
+
+    if path.suffix == ".npy":
+        return np.save(path, rows)
+    columns = {f"x{j}": column for j, column in enumerate(rows.T)}
+    parquet.write_table(table(columns if targets is None else columns | {"y": targets}), path)
+
+
+def read_rows(path):
+    from pyarrow import parquet
+
+    return np.load(path) if path.suffix == ".npy" else np.column_stack(parquet.read_table(path))
+
+
+def input_files(work, folder):
+    suffix = "parquet" if work.task == "regress" else "npy"
+    return folder / f"data.{suffix}", folder / f"queries.{suffix}"
+
+
 def command(library, sample, work, folder):
-    """From two .npy files to a Parquet file, the start of Python included."""
-    data, queries, out = (folder / name for name in ("data.npy", "queries.npy", "out.parquet"))
-    np.save(data, sample.data)
-    np.save(queries, sample.queries)
+    """From two files to a Parquet file, the start of Python included."""
+    (data, queries), out = input_files(work, folder), folder / "out.parquet"
+    write_rows(data, sample.data, sample.labels)
+    write_rows(queries, sample.queries)
     if library == OURS:
         compileall.compile_dir(files(OURS), quiet=1)  # as pip has done for the peers
-        options = ["-k", work.k, "--metric", work.metric, "--workers", work.workers]
-        arguments = ["fastknn", "search", data, queries, "-o", out, "--overwrite", *options]
+        verb = ["regress", "--target", "y"] if work.task == "regress" else ["search"]
+        options = ["--radius", work.radius] if work.radius else ["-k", work.k]
+        options += ["--metric", work.metric, "--workers", work.workers, "--quiet"]
+        arguments = ["fastknn", *verb, data, queries, "-o", out, "--overwrite", *options]
     else:
         (folder / "work.pickle").write_bytes(pickle.dumps(work))
         arguments = [__name__, library, folder]
@@ -64,7 +87,11 @@ def command(library, sample, work, folder):
     def read_answer():
         from pyarrow.parquet import read_table
 
-        return read_table(out)["neighbor"].to_numpy().reshape(-1, work.k)
+        lines = read_table(out)
+        if work.task == "regress":
+            return lines["value"].to_numpy()
+        starts = np.searchsorted(lines["query"], np.arange(1, len(sample.queries)))
+        return np.split(lines["neighbor"].to_numpy(), starts)
 
     def run(_):
         root = Path(__file__).parents[1]
@@ -78,11 +105,19 @@ def peer_script(library, folder):
     """What a user of a peer would write in place of our command, less the distances."""
     from pyarrow import parquet, table
 
-    sample = Sample(np.load(folder / "data.npy"), np.load(folder / "queries.npy"))
     work = pickle.loads((folder / "work.pickle").read_bytes())
-    rows = ADAPTERS[library](sample, work)(sample.queries).ravel()
-    query, rank = np.divmod(np.arange(rows.size), work.k)
-    columns = {"query": query, "rank": rank + 1, "neighbor": rows}
+    data, queries = map(read_rows, input_files(work, folder))
+    rows = np.ascontiguousarray(data[:, : queries.shape[1]], queries.dtype)
+    work = replace(work, task="radius") if work.radius else work
+    found = ADAPTERS[library](Sample(rows, queries), work)(queries)
+    if work.task == "regress":
+        columns = {"query": np.arange(len(found)), "value": data[found, -1].mean(axis=1)}
+    elif work.radius:
+        query = np.repeat(np.arange(len(found)), list(map(len, found)))
+        columns = {"query": query, "neighbor": np.concatenate(found).astype(int)}
+    else:
+        query, rank = np.divmod(np.arange(found.size), work.k)
+        columns = {"query": query, "rank": rank + 1, "neighbor": found.ravel()}
     parquet.write_table(table(columns), folder / "out.parquet")
 
 

@@ -17,7 +17,7 @@ from sparse_dot_topn import sp_matmul_topn
 import fastknn
 
 from .case import CORES
-from .datasets import SHARE, glosses, installed
+from .datasets import glosses, nouns
 
 K = 10
 SECONDS = 2  # to spend on repeating each side
@@ -30,19 +30,12 @@ def documents():
     return [" ".join(texts[start : start + 8]) for start in range(0, len(texts) - 8, 2)]
 
 
-def names():
-    """WordNet's 117,798 nouns, among them many people, places and species."""
-    path = installed(SHARE / "wordnet" / "index.noun", "Debian's wordnet-base")
-    lines = path.read_text("utf-8").splitlines()
-    return [line.split()[0].replace("_", " ") for line in lines if not line.startswith(" ")]
-
-
 # The texts, their vectorizer, our metric, and the ratio to reach.
 JOBS = {
     "glosses": (glosses, TfidfVectorizer, "cosine", 8),
     "documents": (documents, TfidfVectorizer, "cosine", 4),
-    "names": (names, by_trigrams, "cosine", 2.5),
-    "trigram": (names, by_trigrams, "trigram", 2.5),
+    "names": (nouns, by_trigrams, "cosine", 2.5),
+    "trigram": (nouns, by_trigrams, "trigram", 2.5),
 }
 
 

@@ -1,13 +1,15 @@
 """Many small cases: `auto` against each forced method, and every interface against the peers."""
 
 import os
-from itertools import cycle
+from itertools import count, cycle
 
 import numpy as np
+from scipy.stats import chi2
 
 from fastknn._kernel import kernel
 
 from . import datasets as ds
+from . import other_rows
 from .case import CORES, OURS, case
 from .libraries import FAISS_METRICS
 
@@ -108,6 +110,10 @@ def draw_data(rng, metric, dtype):
     return rng.choice([ds.normal, ds.clustered]), 10**6, d + 2 * (metric == "correlation"), True
 
 
+def name_of(*parts):
+    return "-".join(filter(None, parts))
+
+
 def wide_case(rng, number, metric, task):
     dtype = rng.choice(["float32", "float64", "uint8"], p=[0.45, 0.4, 0.15]).item()
     source, most_rows, d, generated = draw_data(rng, metric, dtype)
@@ -126,20 +132,90 @@ def wide_case(rng, number, metric, task):
     workers = rng.choice([1, CORES]).item()
     if task == "classifier" and metric in ("inner_product", "hamming_packed"):
         task = "knn"
-    name = "-".join(
-        map(str, filter(None, [number, task, metric, source.__name__, dtype, f"k{k}-t{workers}"]))
-    )
+    name = name_of(number, task, metric, source.__name__, dtype, f"k{k}-t{workers}")
     work = {"task": task, "k": k, "metric": metric, "params": params, "workers": workers}
     shape, peers = (n, m, d) if generated else (n, m), peers_for(metric, task, d, dtype)
     judged = "query" if task == "query" else "total"
     return case(name, source, shape, peers, 1, dtype=dtype, judged=judged, seconds=SECONDS, **work)
 
 
+# A source, its most rows, its metric, its peer, and the pairs that take the peer about 0.1 s.
+OTHER_ROWS = [
+    (other_rows.tf_idf, 100_000, "cosine", "sparse_dot_topn", 4e8),
+    (other_rows.tf_idf, 100_000, "manhattan", "scikit-learn", 4e6),
+    (other_rows.names, 100_000, "trigram", "sparse_dot_topn:tf-idf", 4e8),
+    (other_rows.places, 130_000, "geo", "scikit-learn:radians", 1e8),
+    (other_rows.mixed, 100_000, "gower", "gower", 2e5),
+    (other_rows.gappy, 100_000, "nan_euclidean", "scikit-learn", 5e6),
+    (other_rows.signed_bytes, 300_000, "euclidean", "faiss", 5e7),
+    (ds.clustered, 300_000, "cosine", "faiss", 5e7),  # as float16
+]
+
+
+def other_rows_case(rng, number, source, most_rows, metric, peer, pairs):
+    n = log_uniform(rng, 100, min(most_rows, pairs / 10))
+    shape = n, log_uniform(rng, 1, min(pairs / n, 10_000))
+    if metric == "nan_euclidean" or peer == "faiss":
+        shape += (log_uniform(rng, 8, min(768, 3e7 / n) if peer == "faiss" else 100),)
+    k, workers = log_uniform(rng, 1, min(100, n // 4)), rng.choice([1, CORES]).item()
+    task = rng.choice(["query", "search"]).item()
+    dtype = "float16" if source is ds.clustered else None
+    name = name_of(number, task, metric, source.__name__, dtype, f"k{k}-t{workers}")
+    peers = [peer, "faiss-default"] if peer == "faiss" else [peer]
+    work = {"task": task, "k": k, "metric": metric, "workers": workers}
+    return case(name, source, shape, peers, 1, dtype=dtype, seconds=SECONDS, **work)
+
+
+def radius_for(n_found, n, d):
+    """Within it, a normal query has about so many of n normal rows."""
+    return float(np.sqrt(2 * chi2.ppf(n_found / n, d)))
+
+
+def filter_case(rng, number, kind):
+    d = log_uniform(rng, 2, 256)
+    n = log_uniform(rng, 1000, min(10**6, 3e7 / d))
+    m = log_uniform(rng, 1, min(BUDGET / max(d, 32) / n, 20_000))
+    k, workers = log_uniform(rng, 1, 30), rng.choice([1, CORES]).item()
+    work = {
+        "mask": {"keep_every": log_uniform(rng, 2, 30)},
+        "exclude": {"n_excluded": log_uniform(rng, 1, 200)},
+        "same_group": {"n_groups": log_uniform(rng, 2, min(1000, n / 100))},
+        "radius": {"task": "radius", "radius": radius_for(k, n, d)},
+        "count": {"task": "count", "radius": radius_for(10 * k, n, d)},
+    }[kind]
+    peers = ["faiss", "faiss-default"]
+    if d <= TREE_COLUMNS and kind != "mask":
+        peers += ["scipy"] if "radius" in work else ["scipy", "flannrust"]
+    name, work = name_of(number, kind, f"k{k}-t{workers}"), {"k": k, "workers": workers, **work}
+    return case(name, ds.normal, (n, m, d), peers, 1, dtype="float32", seconds=SECONDS, **work)
+
+
+def command_case(rng, number, kind):
+    d = log_uniform(rng, 2, 128)
+    n, k = log_uniform(rng, 2000, 500_000), log_uniform(rng, 1, 30)
+    m = log_uniform(rng, 200, 100_000 if d < 8 else min(100_000, 10 * BUDGET / max(d, 32) / n))
+    work = {
+        "search": {"task": "command"},
+        "radius": {"task": "command", "radius": radius_for(k, n, d)},
+        "regress": {"task": "regress"},
+    }[kind]
+    peer = "faiss" if d >= 8 else "scipy" if kind == "radius" else "flannrust"
+    name = name_of(number, "command", kind, f"k{k}")
+    return case(name, ds.normal, (n, m, d), [peer], 1, dtype="float32", k=k, **work)
+
+
 def wide_cases(seed):
     rng = np.random.default_rng(seed)
     metrics = ["euclidean"] * 56 + [metric for metric in list(METRIC_COSTS)[1:] for _ in range(5)]
-    for number, (metric, task) in enumerate(zip(metrics, cycle(TASKS))):
-        yield wide_case(rng, f"s{seed}.{number}", metric, task)
+    numbers = (f"s{seed}.{number}" for number in count())
+    for metric, task in zip(metrics, cycle(TASKS)):
+        yield wide_case(rng, next(numbers), metric, task)
+    for rows in 4 * OTHER_ROWS:
+        yield other_rows_case(rng, next(numbers), *rows)
+    for kind in 4 * ["mask", "exclude", "same_group", "radius", "count"]:
+        yield filter_case(rng, next(numbers), kind)
+    for kind in 2 * ["search", "radius", "regress"]:
+        yield command_case(rng, next(numbers), kind)
 
     # The corners that a random draw seldom reaches.
     for n, m, d in [(10**6, 1, 24), (10**6, 100_000, 2), (100, 100_000, 40), (300, 100_000, 5)]:
@@ -155,11 +231,7 @@ def wide_cases(seed):
     ]:
         name = f"r-{task}-{source.__name__}"
         yield case(name, source, shape, ["r-class"], 1, task=task, k=5, seconds=SECONDS)
-    for shape in [(2000, 200, 20), (200_000, 5000, 80), (500_000, 100_000, 3)]:
-        peer = "flannrust" if shape[2] == 3 else "faiss"
-        name = f"command-{shape[0]}x{shape[2]}"
-        yield case(name, ds.normal, shape, [peer], 1, task="command", dtype="float32")
 
 
 AUTO = list(auto_cases())
-WIDE = list(wide_cases(int(os.environ.get("FASTKNN_BENCH_SEED", 3))))
+WIDE = list(wide_cases(int(os.environ.get("FASTKNN_BENCH_SEED", 4))))

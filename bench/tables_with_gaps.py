@@ -1,7 +1,7 @@
 """The imputer against scikit-learn's, and Gower's distance against the `gower` package and R's.
 
-    python bench/tables_with_gaps.py                  # every job
-    python bench/tables_with_gaps.py imputer          # some of them
+    python -m bench.tables_with_gaps                  # every job
+    python -m bench.tables_with_gaps imputer          # some of them
 
 Each time is of a whole job, from the user's table to its result, and the answers are compared.
 """
@@ -20,6 +20,8 @@ import numpy as np
 import pandas as pd
 
 import fastknn
+
+from .datasets import customers
 
 K = 5
 # R's `daisy` measures every pair of a table. Its clock starts once the table has been read.
@@ -67,17 +69,6 @@ def impute(n_rows: int, n_columns: int, share: float) -> None:
     tracemalloc.stop()
     note = f"{np.sum(~np.isclose(filled, expected))} cells differ; {peak / 1e6:.0f} MB of arrays"
     report(f"imputer, {n_rows:,} x {n_columns}, {share:.0%} missing", ours, theirs, note)
-
-
-def customers(n_rows: int, share: float) -> pd.DataFrame:
-    """Six columns of numbers, and six of text with from 2 to 200 values."""
-    rng = np.random.default_rng(0)
-    columns = {f"amount {j}": rng.lognormal(3, 0.2 * (j + 1), n_rows) for j in range(6)}
-    for count in (2, 3, 5, 12, 40, 200):
-        shares = 1 / np.arange(1, count + 1)
-        names = [f"value {code}" for code in range(count)]
-        columns[f"one of {count}"] = rng.choice(names, n_rows, p=shares / shares.sum())
-    return pd.DataFrame(columns).mask(rng.random((n_rows, 12)) < share)
 
 
 def gower(n_rows: int, n_queries: int, share: float, is_coded: bool) -> None:

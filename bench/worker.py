@@ -40,7 +40,7 @@ def environment(package, level, workers):
 
 def set_up(library, sample, work, folder):
     """Do the untimed work, and return the function that builds."""
-    if work.task == "command":
+    if work.task in ("command", "regress"):
         return programs.command(library, sample, work, folder)
     if library == "r-class":
         return programs.r_class(sample, work, folder)
@@ -144,6 +144,7 @@ MODULES = {
     "intelex": ["sklearnex.neighbors"],
     "faiss-default": ["faiss"],
     "scipy": ["scipy.spatial"],
+    "sparse_dot_topn": ["sparse_dot_topn", "sklearn.feature_extraction.text"],
     "r-class": [],
     "pykdtree": ["pykdtree.kdtree"],
     "rapidfuzz": ["rapidfuzz.process"],
