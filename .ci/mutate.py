@@ -75,6 +75,9 @@ FAULTS = {
     "size-slack": ("postings", rf"SIZE_SLACK = ({NUMBER})", "-2.0**-20"),
     "least-size": ("postings", rf"LEAST_SIZE = ({NUMBER})", "0"),
     "score-sums": ("sparse/searcher", r"1 - (summing_error\(tokens\.count\))", "0"),
+    "score-speculation": ("sparse/searcher", r"> (queries\[i\]\.speculative_cutoff)", "INFINITY"),
+    "summary-of-products": ("postings", r"return (sqrt\(total\))", "total"),
+    "summary-of-minima": ("postings", r"if multiplies else (total)", "sqrt(total)"),
     "tie-rule": ("select", r"\((id < other_id)\)", "id > other_id"),
     "tie-order": ("select", r"& (is_less_long\(.*?\))", "is_less_long(other_ids, ids)"),
 }

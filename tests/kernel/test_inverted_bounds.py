@@ -42,3 +42,22 @@ def test_huge_weights_on_one_side(level, rng, metric, scales):
 def test_cosines_that_round_to_a_few_steps_below_one(level, rng):
     data = np.column_stack([np.ones(40), np.zeros(40), rng.uniform(1, 9, 40) * 2.0**-53])
     check_each_row_on_the_radius(np.array([[0, 0, 1.0], [0, 1, 1]]), data, "cosine")
+
+
+def words(rng, n_rows, signs):
+    """Rows with a few common columns of little weight, and some of many rare ones."""
+    shares = np.where(np.arange(60) < 6, 0.6, 0.03)
+    weights = rng.uniform(0.5, 1, (n_rows, 60)) * np.where(shares > 0.5, 0.3, 1)
+    return weights * (rng.random((n_rows, 60)) < shares) * rng.choice(signs, (n_rows, 60))
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("signs", [[1], [1, -1]])
+def test_speculation_over_several_blocks(level, rng, metric, signs):
+    """Cells of both signs make the bounds loose, so many queries must search again."""
+    data, queries = words(rng, 17_000, signs), words(rng, 12, signs)
+    index = Index(sparse.csr_array(data), metric, algorithm=method_named("inverted_index"))
+    table, sign = true_keys(queries, data, metric), sign_of(metric)
+    for k, mask in [(1, None), (40, None), (5, rng.random(len(data)) < 0.002)]:
+        keys = oracle.eligible(table, mask=mask)
+        oracle.check_nearest(index.query(queries, k, mask=mask), keys, k, sign)

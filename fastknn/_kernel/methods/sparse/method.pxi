@@ -1,7 +1,6 @@
 # The inverted index, as the planner sees it.
 
-cdef double INVERT_NS = 3000  # to start a build
-cdef double INVERT_ROW_NS = 60, INVERT_TOKEN_NS = 20  # for each row of it, and each token
+cdef double INVERT_NS = 6000  # to start a build
 cdef double INVERTED_QUERY_NS = 300
 cdef double TYPICAL_TOKEN_SHARE = 0.02  # of the rows, whose postings each token of a query costs
 
@@ -15,7 +14,7 @@ cdef class InvertedIndex(Method):
     def estimate(self, Problem problem, Py_ssize_t n_rows, double k):
         cdef TokenMetric metric = problem.metric
         cdef double n_tokens = n_rows * metric.typical_length
-        cdef double n_measured = min(n_rows, k * (3 + log(parts_of(n_rows, POSTING_BLOCK))))
+        cdef double n_measured = min(n_rows, 2 * k)
         return Cost(
             INVERT_NS + INVERT_ROW_NS * n_rows + INVERT_TOKEN_NS * n_tokens,
             INVERTED_QUERY_NS,
@@ -25,4 +24,4 @@ cdef class InvertedIndex(Method):
 
     def build(self, Problem problem, row_ids):
         problem.metric.check_all(problem.data, problem.parallel_for)
-        return InvertedSearcher(problem.metric, problem.data, row_ids)
+        return InvertedSearcher(problem.metric, problem.data, row_ids, problem.parallel_for)

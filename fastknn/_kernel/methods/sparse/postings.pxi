@@ -8,15 +8,17 @@
 #   and in its low half the row's position in the block. A word of ones ends the list.
 # - A *column* is for a common token. It has every row's weight, two to a word, so that vectors can
 #   add it: LANES rows in the low halves of LANES words, and the next LANES in their high halves.
+#
+# One more column, the *summary*, has a norm of each row's weights in all the others.
 
 cdef enum:
     POSTING_BITS = 13
     POSTING_BLOCK = 1 << POSTING_BITS  # rows
-    SCORE_VECTORS = 4  # that are summed together
-    SCORE_ROWS = SCORE_VECTORS * LANES
+    STRIP_ROWS = 2 * LANES  # rows, whose weights in a column fill a vector
 
+cdef double INVERT_ROW_NS = 60, INVERT_TOKEN_NS = 20  # to build, for each row and each token
 cdef uint32_t HIGH_HALF = 0xffff0000U
-cdef double COMMON_SHARE = 0.04  # of the rows; a token that more have is quicker as a column
+cdef double COMMON_SHARE = 0.08  # of the rows; a token that more have is quicker as a column
 # Between these, no product of weights underflows float32 and no score overflows it.
 cdef double LEAST_WEIGHT = 2.0**-60, GREATEST_WEIGHT = 2.0**50
 cdef double LEAST_SIZE = 2.0**-100  # a smaller size counts as 0, lest float32 round it up
@@ -27,10 +29,9 @@ cdef inline float weight_as_float(double weight) noexcept nogil:
     return min(max(weight, LEAST_WEIGHT), GREATEST_WEIGHT)
 
 
-cdef inline uint32_t weight_as_high_half(double weight) noexcept nogil:
-    cdef float narrow = weight_as_float(weight)
+cdef inline uint32_t as_high_half(float weight) noexcept nogil:
     cdef uint32_t bits
-    memcpy(&bits, &narrow, 4)
+    memcpy(&bits, &weight, 4)
     return (bits + 0xffff) & HIGH_HALF
 
 
@@ -38,151 +39,205 @@ cdef inline float size_as_float(double size) noexcept nogil:
     return min(size, FLT_MAX) * (1 - SIZE_SLACK) if size >= LEAST_SIZE else 0
 
 
+cdef inline double summary_term(bint multiplies, double weight) noexcept nogil:
+    return weight * weight if multiplies else weight
+
+
+cdef inline float summary_weight(bint multiplies, double total) noexcept nogil:
+    """Two rows score no more on some tokens than on one whose weights are these norms of theirs."""
+    return sqrt(total) if multiplies else total
+
+
+cdef inline void put_in_column(uint32_t* column, size_t position, uint32_t weight) noexcept nogil:
+    cdef size_t word = position // STRIP_ROWS * LANES + position % LANES
+    column[word] |= weight >> 16 << 16 * (position // LANES % 2)
+
+
 cdef struct TokenEntry:
-    int64_t start  # of its words; while the rows are counted, the length of its list
-    int32_t n_rows, last_block
+    int64_t start  # of its words
+    int32_t n_rows, n_blocks
+
+
+cdef struct Segment:
+    uint64_t id  # of its token
+    int64_t start  # of its header in the index
+    uint32_t token, count  # the token's number in the index, and its postings in the block
 
 
 cdef struct Occurrence:
-    uint32_t token, posting  # the token's number, and a posting for the row that has it
+    uint32_t token, posting  # the token's number in the block, and a posting for a row that has it
+
+
+@cython.final
+@cython.internal
+cdef class InvertedBlock:
+    """The postings of one block of rows, by token, on their way into the index."""
+    cdef Py_ssize_t number, n_segments
+    cdef Segment* segments
+    cdef uint32_t* postings  # those of each segment in turn
+    cdef bint has_huge_weight
+
+    def __dealloc__(self):
+        free(self.segments)
+        free(self.postings)
+
+    cdef read(self, TokenMetric metric, Matrix data, cnp.ndarray rows, float* sizes):
+        cdef MetricState state = metric.new_state()
+        cdef Vocabulary vocabulary = Vocabulary()
+        cdef const int32_t* row_ids = <const int32_t*> address(rows)
+        cdef Py_ssize_t n_rows = len(rows), count = 0, row, i
+        cdef Occurrence* found
+        cdef Tokens tokens
+        with nogil:
+            for row in range(n_rows):
+                count += metric.most_tokens(data, row_ids[row])
+        memory = np.empty(count, np.uint64)
+        found, count = <Occurrence*> address(memory), 0
+        with nogil:
+            for row in range(n_rows):
+                metric.read_tokens(state, data, row_ids[row], &tokens)
+                sizes[row] = size_as_float(tokens.size)
+                for i in range(tokens.count):
+                    self.has_huge_weight |= tokens.weights[i] > GREATEST_WEIGHT
+                    found[count].token = vocabulary.learn(tokens.ids[i])
+                    found[count].posting = as_high_half(weight_as_float(tokens.weights[i])) | row
+                    count += 1
+            self.sort(vocabulary, found, count)
+
+    cdef int sort(
+        self, Vocabulary vocabulary, const Occurrence* found, Py_ssize_t count
+    ) except -1 nogil:
+        """A counting sort, during which a segment's `start` is where its next posting goes."""
+        cdef Py_ssize_t total = 0, i
+        self.n_segments = vocabulary.size
+        self.segments = <Segment*> reallocate(NULL, (self.n_segments + 1) * sizeof(Segment))
+        self.postings = <uint32_t*> reallocate(NULL, 4 * (count + 1))
+        cdef Segment* segments = self.segments
+        for i in range(self.n_segments):
+            segments[i] = Segment(vocabulary.ids[i], 0, 0, 0)
+        for i in range(count):
+            segments[found[i].token].count += 1
+        for i in range(self.n_segments):
+            segments[i].start, total = total, total + segments[i].count
+        for i in range(count):
+            self.postings[segments[found[i].token].start] = found[i].posting
+            segments[found[i].token].start += 1
+        return 0
 
 
 @cython.final
 @cython.internal
 cdef class Postings:
-    """Built in two passes: one notes and counts each token's rows, and one writes its words."""
-    cdef IdSet ids
-    cdef uint32_t* numbers  # of the token in each slot
+    """Threads invert the blocks. One then finds a place for each segment, and all write them."""
+    cdef Vocabulary vocabulary
     cdef TokenEntry* entries  # by number
-    cdef Py_ssize_t n_tokens
     cdef Py_ssize_t n_padded, fewest_common  # rows in a column, and with a common token
-    cdef uint32_t* words
+    cdef uint32_t* words  # the summary comes first
     cdef float* sizes  # by position
     cdef bint has_huge_weight  # so that the scores are no bounds
-    cdef cnp.ndarray word_array, size_array
+    cdef cnp.ndarray entry_array, word_array, size_array
 
-    def __init__(self, TokenMetric metric, Matrix data, cnp.ndarray row_ids):
-        self.n_padded = round_up(len(row_ids), SCORE_ROWS)
+    def __init__(self, TokenMetric metric, Matrix data, cnp.ndarray row_ids, parallel_for):
+        self.n_padded = round_up(len(row_ids), STRIP_ROWS)
         self.fewest_common = <Py_ssize_t> (COMMON_SHARE * self.n_padded) + 2
         self.size_array = np.zeros(self.n_padded, np.float32)
         self.sizes = <float*> address(self.size_array)
-        self.grow()
-        blocks = [
-            self.read_block(metric, data, row_ids[first:first + POSTING_BLOCK], first)
-            for first in range(0, len(row_ids), POSTING_BLOCK)
-        ]
-        self.lay_out()
-        while blocks:  # A list grows towards its front, so the last block comes first.
-            occurrences = blocks.pop()
-            self.write_block(occurrences, len(blocks))
-
-    def __dealloc__(self):
-        free(self.ids.memory.block)
-        free(self.numbers)
-        free(self.entries)
+        blocks = [None] * parts_of(len(row_ids), POSTING_BLOCK)
+        cost = POSTING_BLOCK * (INVERT_ROW_NS + INVERT_TOKEN_NS * metric.typical_length)
+        parallel_for(partial(self.invert, metric, data, row_ids, blocks), len(blocks), cost)
+        self.count_tokens(blocks)
+        self.lay_out(blocks)
+        parallel_for(partial(self.write, metric.multiplies, blocks), len(blocks), cost / 4)
 
     cdef inline const TokenEntry* find(self, uint64_t id) noexcept nogil:
-        cdef Py_ssize_t slot = slot_for(&self.ids, id)
-        return self.entries + self.numbers[slot] if self.ids.slots[slot] else NULL
+        cdef Py_ssize_t number = self.vocabulary.find(id)
+        return self.entries + number if number >= 0 else NULL
 
     cdef inline bint is_common(self, const TokenEntry* entry) noexcept nogil:
         return entry.n_rows >= self.fewest_common
 
-    cdef read_block(self, TokenMetric metric, Matrix data, cnp.ndarray rows, Py_ssize_t first):
-        """Count the tokens of one block's rows, and return their occurrences."""
-        cdef MetricState state = metric.new_state()
-        cdef const int32_t* row_ids = <const int32_t*> address(rows)
-        cdef Py_ssize_t n_rows = len(rows), count = 0, row, i
-        cdef Tokens tokens
-        for row in range(n_rows):
-            count += metric.most_tokens(data, row_ids[row])
-        found, count = np.empty(count, np.uint64), 0
-        cdef Occurrence* occurrences = <Occurrence*> address(found)
-        with nogil:
-            for row in range(n_rows):
-                metric.read_tokens(state, data, row_ids[row], &tokens)
-                self.sizes[first + row] = size_as_float(tokens.size)
-                for i in range(tokens.count):
-                    self.has_huge_weight |= tokens.weights[i] > GREATEST_WEIGHT
-                    occurrences[count].token = self.count(tokens.ids[i], first >> POSTING_BITS)
-                    occurrences[count].posting = weight_as_high_half(tokens.weights[i]) | row
-                    count += 1
-        PyErr_CheckSignals()
-        return found[:count]
+    def invert(self, TokenMetric metric, Matrix data, row_ids, list blocks, start, stop):
+        cdef InvertedBlock block
+        cdef Py_ssize_t first
+        for number in range(start, stop):
+            block = blocks[number] = InvertedBlock()
+            block.number, first = number, number * POSTING_BLOCK
+            block.read(metric, data, row_ids[first:first + POSTING_BLOCK], self.sizes + first)
+            PyErr_CheckSignals()
 
-    cdef inline Py_ssize_t count(self, uint64_t id, Py_ssize_t block) except -1 nogil:
-        """Count one more row for a token, and return its number."""
-        cdef Py_ssize_t slot = slot_for(&self.ids, id)
-        if not self.ids.slots[slot]:
-            if 2 * self.n_tokens == self.ids.n_slots:
-                self.grow()
-                slot = slot_for(&self.ids, id)
-            self.ids.slots[slot], self.numbers[slot] = id, self.n_tokens
-            self.entries[self.n_tokens] = TokenEntry(0, 0, -1)
-            self.n_tokens += 1
-        cdef TokenEntry* entry = self.entries + self.numbers[slot]
-        entry.start += 1 + (entry.last_block != block)
-        entry.n_rows, entry.last_block = entry.n_rows + 1, block
-        return self.numbers[slot]
+    cdef count_tokens(self, list blocks):
+        cdef InvertedBlock block
+        cdef Segment segment
+        cdef Py_ssize_t i
+        self.vocabulary = Vocabulary()
+        for block in blocks:
+            self.has_huge_weight = self.has_huge_weight or block.has_huge_weight
+            with nogil:
+                for i in range(block.n_segments):
+                    block.segments[i].token = self.vocabulary.learn(block.segments[i].id)
+            PyErr_CheckSignals()
+        self.entry_array = np.zeros(self.vocabulary.size * sizeof(TokenEntry), np.uint8)
+        self.entries = <TokenEntry*> address(self.entry_array)
+        for block in blocks:
+            for segment in block.segments[:block.n_segments]:
+                self.entries[segment.token].n_rows += segment.count
+                self.entries[segment.token].n_blocks += 1
 
-    cdef int grow(self) except -1 nogil:
-        """Double the slots. Half of them may be filled."""
-        cdef IdSet old = self.ids
-        cdef uint32_t* old_numbers = self.numbers
-        cdef Py_ssize_t slot, i
-        memset(&self.ids, 0, sizeof(IdSet))
-        self.numbers = NULL
-        try:
-            if self.n_tokens >> 32 or not reset_ids(&self.ids, 2 * old.n_slots):
-                out_of_memory()
-            self.numbers = <uint32_t*> reallocate(NULL, self.ids.n_slots * sizeof(uint32_t))
-            for i in range(old.n_slots):
-                if old.slots[i]:
-                    slot = slot_for(&self.ids, old.slots[i])
-                    self.ids.slots[slot], self.numbers[slot] = old.slots[i], old_numbers[i]
-        finally:
-            free(old.memory.block)
-            free(old_numbers)
-        self.entries = <TokenEntry*> reallocate(
-            self.entries, self.ids.n_slots // 2 * sizeof(TokenEntry)
-        )
-        return 0
-
-    cdef lay_out(self):
-        """Give each token its words, the columns first. A list starts empty, at its end."""
-        cdef Py_ssize_t n_words = 0, i
-        for i in range(self.n_tokens):
-            if self.is_common(self.entries + i):
-                self.entries[i].start = n_words
-                n_words += self.n_padded // 2
+    cdef lay_out(self, list blocks):
+        """Give each token its words, the columns first, and each segment its place in them."""
+        cdef Py_ssize_t n_words = self.n_padded // 2, n_tokens = self.vocabulary.size, i
+        cdef InvertedBlock block
+        cdef TokenEntry* entry
+        for entry in self.entries[:n_tokens]:
+            if self.is_common(entry):
+                entry.start, n_words = n_words, n_words + self.n_padded // 2
         cdef Py_ssize_t column_words = n_words
-        for i in range(self.n_tokens):
-            if not self.is_common(self.entries + i):
-                self.entries[i].start += n_words
-                n_words = self.entries[i].start + 1
+        for entry in self.entries[:n_tokens]:
+            if not self.is_common(entry):
+                entry.start = n_words + entry.n_rows + entry.n_blocks
+                n_words = entry.start + 1
+        for block in reversed(blocks):  # A list starts empty, and grows towards its front.
+            for i in range(block.n_segments):
+                entry = self.entries + block.segments[i].token
+                if not self.is_common(entry):
+                    entry.start -= 1 + block.segments[i].count
+                block.segments[i].start = entry.start
         self.word_array = aligned_bytes(4 * n_words)
         self.words = <uint32_t*> address(self.word_array)
         memset(self.words, 0, 4 * column_words)
         memset(self.words + column_words, 0xff, 4 * (n_words - column_words))
 
-    cdef write_block(self, cnp.ndarray found, uint32_t block):
-        cdef const Occurrence* occurrences = <const Occurrence*> address(found)
-        cdef Py_ssize_t count = len(found), i
-        with nogil:
-            for i in range(count):
-                self.put(self.entries + occurrences[i].token, block, occurrences[i].posting)
-        PyErr_CheckSignals()
+    def write(self, bint multiplies, list blocks, start, stop):
+        cdef InvertedBlock block
+        memory = np.empty(min(self.n_padded, POSTING_BLOCK))
+        cdef double* totals = <double*> address(memory)
+        for number in range(start, stop):
+            block, blocks[number] = blocks[number], None
+            with nogil:
+                self.write_block(multiplies, block, totals)
+            PyErr_CheckSignals()
 
-    cdef inline void put(self, TokenEntry* entry, uint32_t block, uint32_t posting) noexcept nogil:
-        cdef size_t position = block << POSTING_BITS | <uint16_t> posting, word
-        cdef uint32_t header
-        cdef bint is_new_segment
-        if self.is_common(entry):
-            word = entry.start + position // (2 * LANES) * LANES + position % LANES
-            self.words[word] |= posting >> 16 << 16 * (position // LANES % 2)
-        else:
-            header = self.words[entry.start]
-            is_new_segment = header >> POSTING_BITS != block
-            entry.start -= 1 + is_new_segment
-            self.words[entry.start] = block << POSTING_BITS if is_new_segment else header + 1
-            self.words[entry.start + 1] = posting
+    cdef void write_block(
+        self, bint multiplies, InvertedBlock block, double* totals
+    ) noexcept nogil:
+        cdef Py_ssize_t first = block.number * POSTING_BLOCK, row, i
+        cdef Py_ssize_t n_rows = min(POSTING_BLOCK, self.n_padded - first)
+        cdef const uint32_t* postings = block.postings
+        cdef uint32_t* words
+        cdef Segment segment
+        memset(totals, 0, n_rows * sizeof(double))
+        for segment in block.segments[:block.n_segments]:
+            words = self.words + segment.start
+            if self.is_common(self.entries + segment.token):
+                for i in range(segment.count):
+                    row = <uint16_t> postings[i]
+                    put_in_column(words, first + row, postings[i])
+                    totals[row] += summary_term(multiplies, (<const float*> postings)[i])
+            else:
+                words[0] = first | segment.count - 1
+                memcpy(words + 1, postings, 4 * segment.count)
+            postings += segment.count
+        for row in range(n_rows):
+            put_in_column(
+                self.words, first + row, as_high_half(summary_weight(multiplies, totals[row]))
+            )
