@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+import numpy as np
+
 from .._kernel import kernel
 from .._util.progress import Report
 from .._util.threads import cut, run_blocks, threads_for
@@ -16,6 +18,8 @@ NEIGHBOR_COST = 15  # of sorting and writing one neighbour
 START_COST, START_COST_PER_NEIGHBOR = 400, 120
 # A thread's share of a query must cost this much, or merging the shares is too large a part.
 LEAST_SHARE, LEAST_SHARE_PER_NEIGHBOR = 10_000, 500
+SHORT_SEARCH = 2e6  # so that a wrong estimate would leave cores idle
+QUERIES_PER_PROBE, MOST_PROBES = 32, 4
 
 
 def run_search(
@@ -32,6 +36,8 @@ def run_search(
     """
     n_queries, n_neighbors = shape
     cost = n_queries * (plan.query_cost + NEIGHBOR_COST * n_neighbors) + plan.batch_cost
+    if search.arrays[0] is not None and plan.batch == 1 and cost < SHORT_SEARCH:
+        cost = max(cost, _probed_cost(search, n_queries))
     n_threads = threads_for(cost, workers)
     may_split = n_threads > 1 and not search.is_counting  # Each part would keep its pairs.
     if may_split and _should_split_rows(plan, n_queries, n_neighbors, n_threads):
@@ -46,6 +52,14 @@ def run_search(
 
     blocks = cut(n_queries, cost, n_threads, search.batch)
     return run_blocks(answer_block, blocks, n_threads, search.cancel)
+
+
+def _probed_cost(search: kernel.Search, n_queries: int) -> float:
+    """A radius can make a tree's walk cost a thousand times its plan, so a few queries try it."""
+    if not (n_probes := min(n_queries // QUERIES_PER_PROBE, MOST_PROBES)):
+        return 0
+    spent = search.cost_of(np.arange(n_probes) * n_queries // n_probes, SHORT_SEARCH)
+    return min(spent, SHORT_SEARCH) * n_queries / n_probes
 
 
 def _should_split_rows(plan: kernel.Plan, n_queries: int, n_neighbors: int, n_threads: int) -> bool:
