@@ -101,3 +101,10 @@ def test_latitudes_beyond_the_pole_are_left_to_scikit_learn():
 def test_errors_have_scikit_learns_words(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("name", ["KDTree", "BallTree"])
+def test_ties_and_unsorted_answers_come_by_distance_and_then_row(name):
+    tree = getattr(ours, name)([[2.0], [1], [0], [1], [2], [1]], leaf_size=1)
+    assert tree.query([[0]], 3, return_distance=False).tolist() == [[2, 1, 3]]
+    assert tree.query_radius([[0]], 2)[0].tolist() == [2, 1, 3, 5, 0, 4]
