@@ -1,16 +1,21 @@
 """Row numbers that the user gives, as checked row ids."""
 
 from collections.abc import Iterable, Set
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from .table import Ints, refuse_masked
+from .table import Array, Ints, refuse_masked
 from .tensors import from_tensor
 
 
 def read_row_ids(values: Any, name: str, n_rows: int) -> Ints:
     """One row number or a flat collection of them, in a new array."""
+    return _checked(values, name, n_rows).astype(np.int64)
+
+
+def _checked(values: Any, name: str, n_rows: int) -> Array:
     refuse_masked(values, name)
     array = np.atleast_1d(list(values) if isinstance(values, Set) else from_tensor(values))
     if array.size and array.dtype.kind not in "iu":
@@ -21,11 +26,11 @@ def read_row_ids(values: Any, name: str, n_rows: int) -> Ints:
     for number in (array.min(), array.max()) if array.size else ():
         if not 0 <= number < n_rows:
             raise ValueError(f"{name} has row number {number}, but the data has {n_rows:,} rows")
-    return array.astype(np.int64)
+    return array
 
 
-def read_row_id_lists(values: Any, name: str, n_queries: int, n_rows: int) -> tuple[Ints, Ints]:
-    """Some row numbers for each query: where each query's start, and then all of them."""
+def read_row_id_lists(values: Any, name: str, n_queries: int, n_rows: int) -> tuple[Ints, Array]:
+    """Some row numbers for each query: where each query's start, and then all of them as int32."""
     refuse_masked(values := from_tensor(values), name)
     if hasattr(values, "tocsr"):
         matrix = values.tocsr(copy=True)
@@ -38,12 +43,13 @@ def read_row_id_lists(values: Any, name: str, n_queries: int, n_rows: int) -> tu
     else:
         lists = _collections(values, name, n_queries)
         lengths = np.fromiter(map(len, lists), np.int64, len(lists))
-        flat = np.concatenate([each for each in lists if len(each)] or [[]])
+        flat = np.concatenate(list(compress(lists, lengths.tolist())) or [[]])
     if len(lengths) != n_queries:
         raise ValueError(
             f"{name} must have one list for each query, {n_queries} in all, not {len(lengths)}"
         )
-    return np.append(0, np.cumsum(lengths, dtype=np.int64)), read_row_ids(flat, name, n_rows)
+    offsets = np.append(0, np.cumsum(lengths, dtype=np.int64))
+    return offsets, _checked(flat, name, n_rows).astype(np.int32)
 
 
 def _collections(values: Any, name: str, n_queries: int) -> list[Any]:

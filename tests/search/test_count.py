@@ -45,3 +45,21 @@ def test_a_box_is_not_counted_whole_if_its_corner_is_just_beyond_the_radius(leve
     radii = np.nextafter(true_keys(queries, data, metric)[:, -1], 0)
     counts = Index(data, metric, algorithm="kd_tree").count_radius(queries, radii)
     assert counts.tolist() == [899] * 400
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan", "chebyshev"])
+def test_rows_that_float32_cannot_tell_from_the_radius_are_measured(level, rng, metric):
+    data = rng.random((2000, 3))
+    table = true_keys(data[:300], data, metric)
+    index = Index(data, metric, algorithm="kd_tree")
+    radii = np.nextafter(np.sort(table)[:, 900], 0)
+    oracle.check_counts(index.count_radius(data[:300], radii), table, radii)
+    assert (index.count_radius(None, 9) == 1999).all()
+
+
+def test_a_leaf_too_small_for_its_distance_is_not_counted_unmeasured(level, rng):
+    """In the speck's own units the query is so far away that it is clamped."""
+    speck = 1e-30 * rng.random((300, 2)) + [0, 1]
+    data = np.vstack([rng.random((600, 2)) / 100, speck])
+    index = Index(data, algorithm="kd_tree")
+    assert index.count_radius([[0, 0]], np.nextafter(1, 0)).tolist() == [600]

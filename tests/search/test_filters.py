@@ -156,3 +156,13 @@ def test_ties_that_overflow_a_vote_are_restricted_too():
     assert knn_cv(train, labels, groups=labels, same_group=True).tolist() == labels.tolist()
     exclude = [[], range(50, 90), range(20, 90)]
     assert knn(train, train[:3], labels, exclude=exclude).tolist() == ["c", "b", "a"]
+
+
+def test_a_group_whose_keys_tie_in_float32(level, rng):
+    data, groups = 1 + 1e-12 * rng.random((600, 1)), np.arange(600) % 2
+    data[:9] = 0
+    exclude = rng.integers(600, size=(600, 20))
+    filters = {"groups": groups, "same_group": True, "exclude": exclude}
+    table = oracle.eligible(true_keys(data, data), self_search=True, **filters)[:9]
+    filters |= {"query_groups": groups[:9], "exclude": [[i, *exclude[i]] for i in range(9)]}
+    oracle.check_nearest(search(data, data[:9], 12, **filters), table, 12)

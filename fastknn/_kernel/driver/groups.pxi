@@ -54,8 +54,39 @@ cdef class GroupedSearcher(Searcher):
                 while n_fetched < min(stop + block * (i + 1) // count, span[1]):
                     ctx.data.fetch(self.row_ids[n_fetched])
                     n_fetched += 1
-                scan_rows(ctx, collectors + i, self.row_ids + start, stop - start)
+                scan_own_rows(ctx, collectors + i, self.row_ids + start, stop - start)
         return 0
+
+
+cdef int scan_own_rows(
+    Context ctx, Collector* collector, const int32_t* row_ids, Py_ssize_t count
+) except -1 nogil:
+    """Measure a block of the kept rows of a query's group.
+
+    Few of them can be ineligible, so the nearest are selected first, by their keys as float32.
+    Rounding keeps their order, but for ties, which the cutoff includes.
+    """
+    cdef double[LONGEST_SCAN_BLOCK + LANES] keys
+    cdef float[LONGEST_SCAN_BLOCK + LANES] rounded
+    cdef Candidates rows = Candidates(&rounded[0], NULL, count, NULL, NULL, 0, 0)
+    cdef Py_ssize_t wanted = collector.capacity + 1 + ctx.n_excluded(collector), start, size, i
+    cdef float cutoff = collector.threshold
+    cdef uint32_t lanes
+    for start from 0 <= start < count by MEASURE_BATCH:
+        size = min(MEASURE_BATCH, count - start)
+        ctx.measure(collector, ctx.data, row_ids + start, size, keys + start)
+    for i in range(count):
+        rounded[i] = keys[i]
+    if collector.threshold == collector.radius and count > with_spare(wanted):
+        cutoff = min(cutoff, cutoff_of_lowest(&rows, wanted))
+    for start from 0 <= start < count by LANES:
+        lanes = lanes_within(&rows, start, cutoff)
+        while lanes:
+            i, lanes = start + lowest_bit(lanes), lanes & (lanes - 1)
+            if row_ids[i] != collector.own_row and not ctx.is_excluded(collector, row_ids[i]):
+                ctx.collect(collector, keys + i, row_ids + i, 1)
+    tighten_roughly(collector)
+    return 0
 
 
 cdef extern from "Python.h" nogil:

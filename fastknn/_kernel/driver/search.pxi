@@ -49,7 +49,9 @@ cdef class Search(Request):
         self.groups = <const int64_t*> address(None if same_group else groups)
         self.same_groups = <const int64_t*> address(groups if same_group else None)
         self.exclusions, self.is_counting = exclusions, is_counting
-        self.is_restricted |= mask is not None or groups is not None or exclusions is not None
+        self.is_restricted |= mask is not None or groups is not None
+        self.only_excludes = exclusions is not None and not self.is_restricted
+        self.is_restricted |= self.only_excludes
         self.query_groups = <const int64_t*> address(query_groups)
         self.most_found, self.ordered, self.is_trial = most_found, ordered, is_trial
         self.restrict_searchers()

@@ -77,9 +77,16 @@ cdef class Context:
             & (self.request.groups == NULL or self.request.groups[row] != collector.own_group)
             & (not self.request.same_groups or self.request.same_groups[row] == collector.own_group)
             & (not self.data.is_removed(row))
-            & (self.request.exclusions is None
-               or not self.request.exclusions.holds(self.request.query_of(collector.position), row))
+            & (not self.is_excluded(collector, row))
         )
+
+    cdef inline bint is_excluded(self, const Collector* collector, Py_ssize_t row) noexcept nogil:
+        cdef Py_ssize_t query = self.request.query_of(collector.position)
+        return self.request.exclusions is not None and self.request.exclusions.holds(query, row)
+
+    cdef inline Py_ssize_t n_excluded(self, const Collector* collector) noexcept nogil:
+        cdef Py_ssize_t query = self.request.query_of(collector.position)
+        return 0 if self.request.exclusions is None else self.request.exclusions.length(query)
 
     cdef inline Py_ssize_t part_start(self, Py_ssize_t total) noexcept nogil:
         return total * self.part // self.n_parts
@@ -215,6 +222,10 @@ cdef uint64_t eligible_lanes(
 ) noexcept nogil:
     cdef uint64_t eligible = 0
     cdef int lane
+    if ctx.request.only_excludes and collector.own_row < 0:
+        return ctx.request.exclusions.lanes_left(
+            ctx.request.query_of(collector.position), row_ids, lanes
+        )
     while lanes:
         lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
         eligible |= <uint64_t> ctx.is_eligible(collector, row_ids[lane]) << lane

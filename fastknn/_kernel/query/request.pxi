@@ -31,6 +31,7 @@ cdef class Request:
     cdef const int64_t* query_groups
     cdef Exclusions exclusions
     cdef readonly bint is_restricted  # by any of those, or by removed rows
+    cdef bint only_excludes  # whether it is restricted by `exclusions` alone
     cdef readonly bint is_counting  # whether only the size of each answer is wanted
     cdef readonly bint is_cancelled
     cdef Py_ssize_t n_found, most_found  # pairs in all, for a search by radius

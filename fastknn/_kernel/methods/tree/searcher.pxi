@@ -21,10 +21,11 @@ cdef struct Walk:
     float* in_leaf_units
     double error  # of the query's embedding and any row's together
     double reach, inverse_reach
-    double sure_reach  # within which a count takes whole nodes, or 0
+    double sure_reach  # within which a count takes rows unmeasured, or 0
     Candidates candidates  # whose bounds are in the units of the first leaf that gave any
     Py_ssize_t room
     bint is_speculating
+    Py_ssize_t n_spare  # of the nearest rows, that the speculation allows to be excluded
     double speculative_reach
     double stretch, looseness  # the factor and the amount by which those bounds may fall short
 
@@ -42,6 +43,9 @@ cdef class TreeSearcher(Searcher):
     Those bounds are very close to the true distances. So a walk speculates that the k-th lowest
     bound, plus its slack, is far enough to look, and refines only at the end. If the exact keys do
     not confirm that reach, the query walks again, and refines leaf by leaf.
+
+    A speculating walk leaves the query's exclusions to the refinement, since few are usually near.
+    If some are, the next walk speculates on as many more rows as it has exclusions.
     """
     cdef Shape shape
     cdef bint uses_balls
@@ -81,7 +85,7 @@ cdef class TreeSearcher(Searcher):
     cdef int search_by_labels(
         self, Context ctx, Collector* collectors, Py_ssize_t count, const int32_t* labels
     ) except -1 nogil:
-        cdef Py_ssize_t padded = round_up(self.shape.n_axes, PADDING), i
+        cdef Py_ssize_t padded = round_up(self.shape.n_axes, PADDING), n_excluded, i
         cdef bint takes_nodes = ctx.drops_pairs and not (ctx.is_restricted or self.uses_balls)
         cdef Walk walk
         walk.labels = labels
@@ -103,9 +107,14 @@ cdef class TreeSearcher(Searcher):
                 ctx.state, ctx.queries, collectors[i].query, walk.point
             )
             walk.is_speculating = ctx.metric.is_tight and collectors[i].size == 0
+            walk.n_spare = 0
+            if ctx.request.exclusions is not None:
+                ctx.request.exclusions.fetch(ctx.request.query_of(collectors[i].position))
             while not self.walk_once(ctx, &walk):
                 reset_collector(walk.collector)
-                walk.is_speculating = False
+                n_excluded = ctx.n_excluded(walk.collector) if ctx.request.only_excludes else 0
+                walk.is_speculating = walk.n_spare < n_excluded <= SPARE_CANDIDATES // 2
+                walk.n_spare = n_excluded
         return 0
 
     cdef inline int walk_once(self, Context ctx, Walk* walk) except -1 nogil:
@@ -203,6 +212,7 @@ cdef class TreeSearcher(Searcher):
         cdef uint32_t any_lanes
         cdef vfloat gap
         cdef double cutoff
+        cdef bint defers_tests = walk.is_speculating and ctx.request.only_excludes
         to_leaf_units(&self.shape, leaf, walk.point, walk.in_leaf_units)
         for start from 0 <= start < count by CHUNK:
             for v in range(CHUNK_VECTORS):
@@ -223,7 +233,9 @@ cdef class TreeSearcher(Searcher):
             for v in range(CHUNK_VECTORS):
                 lanes[v] = lanes_at_most(bounds[v], splat_float(cutoff))
                 lanes[v] &= first_lanes(count - start - v * LANES)
-                if ctx.is_restricted:
+                if walk.sure_reach and walk.collector.size:
+                    lanes[v] = self.count_sure_lanes(geometry, leaf, walk, bounds[v], lanes[v])
+                elif ctx.is_restricted and not defers_tests:
                     n_tested += count_bits(lanes[v])
                     ids = self.row_ids + leaf.start + start + v * LANES
                     lanes[v] = eligible_lanes(ctx, walk.collector, ids, lanes[v])
@@ -237,6 +249,18 @@ cdef class TreeSearcher(Searcher):
         return ctx.spend_on_filter(
             parts_of(count, CHUNK) * self.chunk_cost + n_tested * TREE_ELIGIBLE_NS
         )
+
+    cdef inline uint32_t count_sure_lanes(
+        self, Geometry geometry, const Node* leaf, Walk* walk, vfloat bounds, uint32_t lanes
+    ) noexcept nogil:
+        """Count the rows that are surely within the radius, and return the lanes of the others."""
+        cdef double cutoff = min(walk.sure_reach * leaf.gain, LEAF_CLAMP / 2) - self.leaf_slack
+        cutoff *= self.leaf_shrink
+        cutoff *= fabs(cutoff) if geometry == L2 else 1
+        cdef uint32_t sure = lanes & lanes_at_most(bounds, splat_float(cutoff))
+        sure &= ~lanes_at_most(bounds, splat_float(self.leaf_slack))  # One may be its own row.
+        walk.collector.n_dropped += count_bits(sure)
+        return lanes ^ sure
 
     cdef inline void add_candidates(
         self, Geometry geometry, const Node* leaf, Walk* walk, Py_ssize_t first,
@@ -286,7 +310,7 @@ cdef inline void update_reach(Context ctx, Walk* walk) noexcept nogil:
 
 cdef inline int narrow_reach(Context ctx, Walk* walk) except -1 nogil:
     """Shorten the reach: by speculating once there are enough candidates, or by refining them."""
-    cdef Py_ssize_t wanted = walk.collector.k + (walk.collector.own_row >= 0)
+    cdef Py_ssize_t wanted = walk.collector.k + (walk.collector.own_row >= 0) + walk.n_spare
     cdef Py_ssize_t enough = wanted if walk.reach == INFINITY else wanted + wanted // 2 + 4
     if walk.is_speculating and walk.candidates.size >= enough:
         speculate_on_bounds(walk, wanted)
