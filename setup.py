@@ -37,6 +37,7 @@ FLAGS = [
     "-O3",
     "-g0",
     "-ffp-contract=off",  # a fused multiply-add would change the bits of a distance
+    "-fno-lto",  # conda's Python asks for it, and each file would be compiled twice
     "-fno-math-errno",
     "-fno-strict-aliasing",
     "-fwrapv",

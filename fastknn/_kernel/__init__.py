@@ -49,7 +49,8 @@ def current_level() -> str:
 def _load(level: str) -> None:
     if level not in _LEVELS:
         raise ValueError(
-            f"FASTKNN_SIMD level {level!r} is not one that this CPU runs: {', '.join(_LEVELS)}"
+            f"FASTKNN_SIMD level {level!r} is not one that was built and that this CPU runs: "
+            + ", ".join(_LEVELS)
         )
     vars(kernel).update(vars(import_module(f"{__name__}.isa.{level}")), __name__=kernel.__name__)
 
