@@ -24,34 +24,44 @@ PRIMITIVE vfloat16 first_float16s(const float16 *p, int n) {
 #define load_f16(p) _mm256_cvtps_pd(_mm_cvtph_ps(_mm_loadl_epi64((const __m128i *)(p))))
 #define first_f16(p, n) _mm256_cvtps_pd(_mm_cvtph_ps((__m128i)first_float16s(p, n)))
 
-#else
-PRIMITIVE vdouble load_i8(const int8_t *p) { BY_LANE(vdouble, WIDE_LANES, p[i]); }
+#elif defined(LEVEL_neon)
 PRIMITIVE vfloat16 first_float16s(const float16 *p, int n) {
     return (vfloat16){p[0].bits, n > 1 ? p[1].bits : 0, n > 2 ? p[2].bits : 0, 0};
 }
-#if defined(LEVEL_neon)
 #define widen_float16s(v) ((vfloat)vcvt_f32_f16(vreinterpret_f16_u16((uint16x4_t)(v))))
-#else
-/* No step makes a subnormal float, which is slow, or is flushed to zero if a library asked so. */
-PRIMITIVE vfloat widen_float16s(vfloat16 v) {
-    vword bits = __builtin_convertvector(v, vword), magnitude = bits & 0x7fff;
-    vfloat normal = (vfloat)((magnitude << 13) + ((127 - 15) << 23));
-    vword is_subnormal = (vword)((vsigned)magnitude < 0x400);
-    vword is_not_finite = (vword)((vsigned)magnitude > 0x7bff);
-    vfloat finite = normal + (vfloat)(is_subnormal & (vword)(normal - 0x1p-14f));
-    return (vfloat)((vword)finite | (is_not_finite & 0x7f800000) | (bits ^ magnitude) << 16);
-}
-#endif
-PRIMITIVE vdouble first_f16(const float16 *p, int n) {
-    vfloat floats = widen_float16s(first_float16s(p, n));
-    return (vdouble){floats[0], floats[1]};
-}
+#define first_f16(p, n) ((vdouble)vcvt_f64_f32(vget_low_f32((float32x4_t)first_floats_f16(p, n))))
 #define load_f16(p) first_f16(p, WIDE_LANES)
 #endif
 
+#ifdef widen_float16s
+#define floats_f16(p) widen_float16s(*(const vfloat16 *)(p))
+#define first_floats_f16(p, n) widen_float16s(first_float16s(p, n))
+#else
+/* With no instruction for it, a table is faster than arithmetic, and compiles to less code. */
+static float FLOAT16_VALUES[1 << 16];
+__attribute__((constructor)) static void fill_float16_values(void) {
+    for (int bits = 0; bits < 1 << 15; bits++) {
+        int exponent = bits >> 10, fraction = bits & 1023;
+        float value = exponent == 31 ? (fraction ? __builtin_nanf("") : __builtin_inff())
+            : exponent ? 0x1p-25f * (1024 + fraction) * (1 << exponent) : 0x1p-24f * fraction;
+        FLOAT16_VALUES[bits] = value;
+        FLOAT16_VALUES[bits | 1 << 15] = -value;
+    }
+}
+PRIMITIVE vdouble first_f16(const float16 *p, int n) {
+    BY_LANE(vdouble, WIDE_LANES, i < n ? FLOAT16_VALUES[p[i].bits] : 0);
+}
+PRIMITIVE vfloat first_floats_f16(const float16 *p, int n) {
+    BY_LANE(vfloat, LANES, i < n ? FLOAT16_VALUES[p[i].bits] : 0);
+}
+PRIMITIVE vdouble load_f16(const float16 *p) { BY_LANE(vdouble, WIDE_LANES, FLOAT16_VALUES[p[i].bits]); }
+PRIMITIVE vfloat floats_f16(const float16 *p) { BY_LANE(vfloat, LANES, FLOAT16_VALUES[p[i].bits]); }
+#endif
+#define value_f16(p) first_f16(p, 1)[0]
+
+#ifndef load_i8
+PRIMITIVE vdouble load_i8(const int8_t *p) { BY_LANE(vdouble, WIDE_LANES, p[i]); }
+#endif
 #ifndef first_i8
 PRIMITIVE vdouble first_i8(const int8_t *p, int n) { BY_LANE(vdouble, WIDE_LANES, i < n ? p[i] : 0); }
 #endif
-#define floats_f16(p) widen_float16s(*(const vfloat16 *)(p))
-#define first_floats_f16(p, n) widen_float16s(first_float16s(p, n))
-#define value_f16(p) first_f16(p, 1)[0]
