@@ -6,7 +6,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 # The tests of the compiled code. They switch level in-process, so an emulator sees them all.
-kernel_tests=(
+default_tests=(
     tests/kernel
     tests/search/test_{add,count,filters,mixed,sparse}.py tests/vote/test_vote.py
 )
@@ -41,9 +41,9 @@ build_here() {
     python setup.py -q build_ext --inplace
 }
 
-# Run pytest under the given command: on the script's own arguments, or else on the kernel tests.
+# Run pytest under the given command: on the script's own arguments, or else on the default tests.
 arguments=("$@")
 run_tests() {
     "$@" -c "import fastknn; print(fastknn._kernel.kernel.__file__)"
-    "$@" -m pytest -q "${arguments[@]:-${kernel_tests[@]}}"
+    "$@" -m pytest -q "${arguments[@]:-${default_tests[@]}}"
 }
