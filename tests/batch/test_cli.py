@@ -129,7 +129,7 @@ def test_formulas_stay_text_in_csv_only(run):
     [
         ("", "required"),
         ("search", "REFERENCE"),
-        ("search missing.csv", "missing.csv: No such file"),
+        ("search missing.csv", "missing.csv: " + ("No such file" if os.name == "posix" else "")),
         ("search a.npy -k 0", "k must be at least 1"),
         ("search a.npy -k two", "invalid int"),
         ("search a.npy -k 2000", "exceeds the 1999 rows"),
@@ -204,7 +204,6 @@ def test_help_lists_the_metrics(run):
     assert {"euclidean", "geo", "gower", "nan_euclidean", "trigram", "jaccard"} <= set(words)
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs signals")
 def test_a_search_by_radius_survives_a_kill(run):
     job = ["search", "a.npy", "b.npy", "--radius", "5", "--memory", "100kB"]
     parts = Path("out.csv.parts")
@@ -242,10 +241,12 @@ def test_a_terminal_shows_the_time_left():
     assert b"<00:0" in text
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs signals")
 def test_killed_at_random_moments_a_job_repeats_only_the_block_in_flight(run):
     rng = random.Random(0)
-    stops = [signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM, signal.SIGKILL]
+    if os.name == "posix":
+        stops = [signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM, signal.SIGKILL]
+    else:
+        stops = [signal.SIGTERM] * 5  # which is a kill there, with the status 1
     for stop in stops:
         goal = len(logged_tiles()) + rng.randint(1, 6)
         with started([*SPIED_FASTKNN, *LONG_JOB, "-o", "out.csv"], stderr=subprocess.PIPE) as job:
@@ -253,7 +254,7 @@ def test_killed_at_random_moments_a_job_repeats_only_the_block_in_flight(run):
             time.sleep(rng.uniform(0, 0.03))
             job.send_signal(stop)
             assert b"Traceback" not in job.communicate()[1]
-        assert job.returncode in (-stop, 128 + stop)
+        assert job.returncode in ((-stop, 128 + stop) if os.name == "posix" else (1,))
         assert not Path("out.csv").exists()
     done = subprocess.run([*SPIED_FASTKNN, *LONG_JOB, "-o", "out.csv"], capture_output=True)
     assert b"continuing" in done.stderr

@@ -352,6 +352,7 @@ def test_a_second_run_stops_and_the_first_goes_on(options, monkeypatch):
     assert classify() == expected
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs modes")
 def test_the_work_is_private_but_a_new_output_is_an_ordinary_file():
     classify(shard=(0, 2))
     folders = [Path("out.csv.parts"), *Path("out.csv.parts").glob("*/")]
@@ -389,9 +390,12 @@ def test_output_never_harms_another_file():
     assert Path("out.csv").read_text() == "mine"
     assert classify(overwrite=True) == expected
 
-    Path("soft.csv").symlink_to("a.csv")
+    outputs = ["./a.csv", "b.parquet", "hard.csv"]
+    if os.name == "posix":  # On Windows it takes a privilege.
+        Path("soft.csv").symlink_to("a.csv")
+        outputs.append("soft.csv")
     Path("hard.csv").hardlink_to("a.csv")
-    for output in ("./a.csv", "b.parquet", "soft.csv", "hard.csv"):
+    for output in outputs:
         with pytest.raises(ValueError, match="would overwrite"):
             classify(output, overwrite=True)
     Path("folder").mkdir()

@@ -11,6 +11,8 @@ import pytest
 import fastknn
 from fastknn._util.atomic import atomic_write
 
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs modes and groups")
+
 
 @pytest.fixture
 def path(tmp_path):

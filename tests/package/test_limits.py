@@ -8,6 +8,8 @@ from harness import run_python
 
 from fastknn._util import cgroups
 
+posix_only = pytest.mark.skipif(os.name != "posix", reason="Windows cannot name such folders")
+
 GB = 2**30
 NO_V1_MEMORY_LIMIT = 9223372036854771712
 V2_MOUNT = "31 24 0:27 / {top} rw,nosuid shared:9 - cgroup2 cgroup2 rw,nsdelegate"
@@ -79,6 +81,7 @@ def lay_out(folder, system):
         (folder / name).write_text(f"{text}\n")
 
 
+@posix_only
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_the_least_limit_on_the_group_or_above_it_holds(system, tmp_path, monkeypatch):
     lay_out(tmp_path, system)
@@ -91,6 +94,7 @@ def test_a_system_without_control_groups_has_no_limits(tmp_path, monkeypatch):
     assert cgroups.cpu_limit() == cgroups.memory_limit() == math.inf
 
 
+@posix_only
 def test_a_search_obeys_its_control_group(tmp_path):
     lay_out(tmp_path, "a container that sees its own part of version 1")
     printed = run_python(f"""

@@ -77,6 +77,7 @@ def test_a_level_that_was_not_built_is_passed_over(tmp_path):
     assert "instruction set: portable" in shown
 
 
+@pytest.mark.skipif(not sysconfig.get_config_var("CC"), reason="this Python names no compiler")
 @pytest.mark.parametrize("flags", ["-O3", "-ffast-math", "-Ofast", "-ffinite-math-only"])
 def test_a_build_with_inexact_arithmetic_is_refused(flags):
     header = ROOT / "fastknn/_kernel/isa/vector.h"

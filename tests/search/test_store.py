@@ -5,6 +5,7 @@ import os
 import pickle
 import struct
 import zlib
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -72,7 +73,8 @@ def test_mapped_rows_survive_a_save_over_their_file(path):
     while not isinstance(owner, np.memmap):
         owner = owner.base
     assert owner.mode == "r"
-    fastknn.Index(ROWS[:2] + 1).save(path)
+    with nullcontext() if os.name == "posix" else pytest.raises(PermissionError):
+        fastknn.Index(ROWS[:2] + 1).save(path)
     loaded.add(ROWS[0] + 100)
     np.testing.assert_equal(loaded.data[:-1], ROWS)
 
@@ -111,6 +113,7 @@ def test_failed_save_keeps_the_old_file(path, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs modes")
 def test_saving_keeps_permissions_and_links(path):
     path.touch(0o600)
     link = path.with_name("link")
