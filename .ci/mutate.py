@@ -54,15 +54,23 @@ FAULTS = {
     "sure-reach": ("metric", r"return (self\.reach\(least\) \* \(1 - \w+\))", "self.reach(key)"),
     "tree-speculation": ("tree/searcher", r"return (proven_reach\(ctx, walk\) <= .*)", "True"),
     # The names of the GPU's faults start with "gpu", so that its tests are run for them.
-    "gpu-test-slack": ("kernels.py", rf"TEST_SLACK = tl.constexpr\(({NUMBER})", "0.0"),
-    "gpu-point-slack": ("kernels.py", rf"POINT_SLACK = tl.constexpr\(({NUMBER})", "0.0"),
-    "gpu-underflow": ("kernels.py", rf"UNDERFLOW_SLACK = tl.constexpr\(({NUMBER})", "0.0"),
-    "gpu-float-sums": ("kernels.py", rf"\(n_axes \+ 16\) \* ({NUMBER})", "0.0"),
-    "gpu-residual": ("kernels.py", r"error = (tl.sqrt\(tl.sum\(residual, 1\)\))", "0.0"),
-    "gpu-code-errors": ("kernels.py", r"row, error \+ (tl.load\(.*?\))", "0.0"),
-    "gpu-tile-error": ("kernels.py", r"apart = cutoff \+ error \+ (tile_error)", "0.0"),
-    "gpu-product-blur": ("kernels.py", r"\+ (error) \* \(tile_term", "0.0"),
-    "gpu-query-error": ("kernels.py", r"(tl.load\(query_notes .*?\))", "0.0"),
+    "gpu-underflow": ("_gpu/points.py", rf"UNDERFLOW_SLACK = ({NUMBER})", "0"),
+    "gpu-residual": ("_gpu/points.py", r"(lengths_of\(rounded - cells\))", "0"),
+    "gpu-code-errors": ("_gpu/points.py", r"\) \+ (errors),", "0"),
+    "gpu-screen-slack": ("_gpu/bounds.py", rf"SCREEN_SLACK = (24 \* {NUMBER})", "0"),
+    "gpu-screen-row": ("_gpu/bounds.py", r"  spreads = rows\.rounded_errors \* (\(.*)", "0"),
+    "gpu-screen-query": ("_gpu/bounds.py", r"\(0\) \+ (queries\.rounded_errors)", "0"),
+    "gpu-product-slack": ("_gpu/bounds.py", r"lengths \+ (SCREEN_SLACK)", "0"),
+    "gpu-product-row": ("_gpu/bounds.py", r"errors \* (\(1 \+ SCREEN_SLACK\)), rows", "0"),
+    "gpu-product-query": ("_gpu/bounds.py", r"\((queries\.rounded_errors) / lengths", "0"),
+    "gpu-float-sums": ("_gpu/bounds.py", r"alpha=(summing_error\(queries\))", "0"),
+    "gpu-float-products": ("_gpu/bounds.py", r"sqrt\((summing_error\(points\))", "0"),
+    "gpu-row-margin": ("_gpu/bounds.py", r"return \((row_margins) \+", "0 * row_margins"),
+    "gpu-query-margin": ("_gpu/bounds.py", r"\+ (query_margins)\)", "0 * query_margins"),
+    "gpu-full-list": ("_gpu/stages.py", r"self\._sizes > (capacity)", "2**30"),
+    "gpu-dropped-rows": ("_gpu/stages.py", r"max=(below\.masked_fill\(.*?inf\))", "math.inf"),
+    "gpu-clamped-row": ("_gpu/stages.py", r"(shard\.is_unbounded)", "shard.is_unbounded & False"),
+    "gpu-clamped-query": ("_gpu/filter.py", r"(points\.are_unbounded)", "padded.isnan()"),
     "gpu-point-rounding": ("cuda_scan", r"error \+= (POINT_ERROR)", "0"),
     "gpu-clamped-products": ("cuda_scan", r"elif (widest == WIDEST_COORDINATE)", "False"),
     "gpu-speculation": ("cuda_scan", r">= (self.cutoff\(collector.threshold\))", "-INFINITY"),
@@ -95,9 +103,9 @@ def plant(file, pattern, wrap):
     path.write_text(source[:start] + wrap.format(source[start:stop]) + source[stop:])
 
 
+chosen = f"{['none', *FAULTS]}.index(__import__('os').environ['MUTANT'])"
 for number, (file, pattern, wrong) in enumerate(FAULTS.values(), 1):
-    plant(file, pattern, f"(({wrong}) if MUTANT == {number} else ({{}}))")
-switch = f"MUTANT = {['none', *FAULTS]}.index(__import__('os').environ['MUTANT'])"
-plant("kernel", r'(include "isa/simd.pxi")', f"cdef int {switch}\n{{}}")
-plant("kernels.py", r"\n(TILE = )", f"{switch}\n{{}}")
+    which = chosen if file.endswith(".py") else "MUTANT"
+    plant(file, pattern, f"(({wrong}) if {which} == {number} else ({{}}))")
+plant("kernel", r'(include "isa/simd.pxi")', f"cdef int MUTANT = {chosen}\n{{}}")
 print(*FAULTS)

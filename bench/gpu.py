@@ -4,6 +4,7 @@ Every time is from NumPy queries to NumPy results, on rows that are already on t
 if any answer differs from the CPU's by a bit. It runs the GPU's tests first, stress test included.
 """
 
+import argparse
 import subprocess
 import sys
 from functools import partial
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 
 import fastknn
+from fastknn._gpu.card import Card
 
 PRODUCT_BYTES = 2**32  # of one of PyTorch's blocks of distances
 N_CHECKED = 2048  # queries that the CPU answers too
@@ -56,26 +58,26 @@ def best_time(function, repeats):
     return min(times)
 
 
-def with_pytorch(data, metric):
+def with_pytorch(data, metric, device):
     """A float32 matrix product and `topk`, in blocks of queries."""
-    rows = torch.from_numpy(data).cuda()
+    rows = torch.from_numpy(data).to(device)
     rows = torch.nn.functional.normalize(rows) if metric == "cosine" else rows
     offsets = rows.square().sum(1) * (-0.5 if metric == "euclidean" else 0)
 
     def search(queries, k):
-        blocks = torch.from_numpy(queries).cuda().split(PRODUCT_BYTES // (4 * len(rows)))
+        blocks = torch.from_numpy(queries).to(device).split(PRODUCT_BYTES // (4 * len(rows)))
         found = [torch.addmm(offsets, block, rows.T).topk(k) for block in blocks]
         return [torch.cat(each).cpu().numpy() for each in zip(*found, strict=True)]
 
     return search
 
 
-def run_case(source, n, d, metric, searches):
+def run_case(device, source, n, d, metric, searches):
     rows = source(np.random.default_rng(0), n + max(m for m, _ in searches), d)
     data, pool = rows[:n], rows[n:]
     build = partial(fastknn.Index, data, metric, copy=False)
     build_time = best_time(partial(build, device="cuda"), 1)
-    on_card, on_cpu, peer = build(device="cuda"), build(), with_pytorch(data, metric)
+    on_card, on_cpu, peer = build(device="cuda"), build(), with_pytorch(data, metric, device)
     for m, k in searches:
         queries = pool[:m]
         for ours, theirs in zip(
@@ -92,15 +94,23 @@ def run_case(source, n, d, metric, searches):
 
 
 def main():
-    subprocess.run([sys.executable, "-m", "pytest", "-q", "tests/gpu"], check=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tiny", action="store_true", help="only see that it runs, with no tests")
+    is_tiny, card = parser.parse_args().tiny, Card("cuda")
+    if card.is_interpreted and not is_tiny:
+        parser.error("under Triton's interpreter, only --tiny would ever finish")
+    if not is_tiny:
+        subprocess.run([sys.executable, "-m", "pytest", "-q", "tests/gpu"], check=True)
     fastknn.show_config()
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
+    name = "Triton's interpreter" if card.is_interpreted else torch.cuda.get_device_name()
+    print(f"{name}, PyTorch {torch.__version__}\n")
     print(
         "| Data | Rows × columns | Build | Queries | k | Time | Against PyTorch | Against the CPU |"
     )
     print("|---" * 8 + "|")
-    for case in CASES:
-        run_case(*case)
+    for source, n, d, metric, searches in CASES:
+        n, searches = (100, [(2, 10)]) if is_tiny else (n, searches)
+        run_case(card.device, source, n, d, metric, searches)
 
 
 if __name__ == "__main__":

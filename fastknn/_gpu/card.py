@@ -1,6 +1,7 @@
 """A CUDA device, or the CPU standing in for one under Triton's interpreter."""
 
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -20,7 +21,7 @@ _launching = threading.RLock()
 class Card:
     def __init__(self, name: str) -> None:
         self.name, self.is_interpreted = name, bool(triton.knobs.runtime.interpret)
-        self.device, self.n_processors = torch.device("cpu"), 1
+        self.device, self.n_processors = torch.device("cpu"), 2
         if self.is_interpreted:
             return
         number, n_cards = torch.device(name).index, torch.cuda.device_count()
@@ -56,9 +57,10 @@ class Card:
                     stack.enter_context(torch.cuda.stream(torch.cuda.default_stream()))
                 yield
         except RuntimeError as error:
-            # PyTorch's allocator, the driver and Triton each raise a type of their own.
-            if "out of memory" not in str(error):
+            # PyTorch's allocator, the driver, Triton and cuBLAS share no narrower type.
+            if not any(words in str(error) for words in ("out of memory", "ALLOC_FAILED")):
                 raise
+            traceback.clear_frames(error.__traceback__)  # They hold tensors.
             raise self.out_of_memory() from None
 
     def out_of_memory(self) -> MemoryError:
@@ -79,10 +81,16 @@ class Card:
 
     def staging(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         """Memory on the host that the card copies to or from while the CPU goes on."""
-        return torch.empty(shape, dtype=dtype, pin_memory=not self.is_interpreted)
+        return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=not self.is_interpreted)
 
-    def upload(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.to(self.device, non_blocking=True)
+    def send(self, staged: torch.Tensor) -> torch.Tensor:
+        """PyTorch does not hand out that memory again until the copy is complete."""
+        return staged.to(self.device, non_blocking=True)
+
+    def upload(self, array: Array) -> torch.Tensor:
+        staged = self.staging(*array.shape, dtype=getattr(torch, array.dtype.name))
+        staged.numpy()[...] = array
+        return self.send(staged)
 
     def download(self, tensor: torch.Tensor) -> Array:
         """The copy is complete only after a later `checkpoint` has been waited for."""

@@ -11,9 +11,9 @@ import torch
 from .._data.table import Array, Ints
 from .._kernel import kernel
 from .card import Card
-from .points import quantize, round_up, upload_points
-from .shard import TILE, Shard, row_bytes
-from .stages import QUERY_BLOCK, Queries, Wanted, filter_shard
+from .points import TILE, upload_points
+from .shard import Shard, row_bytes
+from .stages import Lists, Queries, Wanted
 
 # Shares of the card's free memory.
 RESIDENT_SHARE = 0.7  # Rows that need more are streamed through the card,
@@ -21,6 +21,7 @@ SHARD_SHARE = 0.3  # this much at a time.
 LISTS_SHARE, STREAMED_QUERIES_SHARE = 0.4, 0.15
 
 MOST_QUERIES = 8192  # of one launch
+MOST_LIST_BYTES = 2**31  # of one launch
 MOST_PRODUCTS = 1e14  # of one launch, which keeps Ctrl-C and progress bars prompt
 MOST_STREAMED_BYTES = 2**29  # of the queries and candidates that share a pass over streamed rows
 BATCHES_AHEAD = 2
@@ -55,9 +56,12 @@ class Filter:
         self.card, self.workers = card, workers
         self.resident: Shard | None = None
         with card.in_use():
-            n_bytes = searcher.n_rows * row_bytes(searcher.n_axes)
-            if 0 < n_bytes <= RESIDENT_SHARE * card.free_bytes():
-                self.resident = Shard(card, searcher, data, 0, searcher.n_rows, workers)
+            self._keep_rows_if_they_fit(searcher, data)
+
+    def _keep_rows_if_they_fit(self, searcher: kernel.CudaSearcher, data: kernel.Matrix) -> None:
+        n_bytes = searcher.n_rows * row_bytes(searcher.n_axes)
+        if not self.resident and 0 < n_bytes <= RESIDENT_SHARE * self.card.free_bytes():
+            self.resident = Shard(self.card, searcher, data, 0, searcher.n_rows, self.workers)
 
     @property
     def is_resident(self) -> bool:
@@ -71,6 +75,7 @@ class Filter:
         if searcher not in pipelines or not (batch := pipelines[searcher].ready(position)):
             with self.card.in_use():
                 if searcher not in pipelines:
+                    self._keep_rows_if_they_fit(searcher, request.data)
                     pipelines[searcher] = Pipeline(self, searcher, request)
                 batch = pipelines[searcher].advance(searcher, request, position)
         batch.wait()
@@ -83,15 +88,16 @@ class Pipeline:
     def __init__(
         self, filter: Filter, searcher: kernel.CudaSearcher, request: kernel.Request
     ) -> None:
-        self._filter, card = filter, filter.card
+        self._filter, self._resident, card = filter, filter.resident, filter.card
         self._radii, self._query_ids, mask, groups, self._query_groups = request.arrays
         self._count = len(request.queries.array if self._query_ids is None else self._query_ids)
-        self._mask = None if mask is None else card.upload(torch.tensor(mask))
         self._wanted = wanted = Wanted(
             request.k if request.k < len(request.data.array) else None,
             request.widening * searcher.distortion - 1 + STRETCH_SLACK,
             searcher.is_product,
-            None if groups is None else card.upload(torch.tensor(groups)),
+            searcher.n_axes,
+            None if mask is None else card.upload(mask),
+            None if groups is None else card.upload(groups),
         )
         self._shard_starts, self._launch_size, self._batch_size = _sizes(filter, searcher, wanted)
         self._batches: dict[int, Batch] = {}
@@ -112,7 +118,7 @@ class Pipeline:
         return self._batches[starts[0]]
 
     def _starts_from(self, position: int) -> range:
-        size, n_ahead = self._batch_size, BATCHES_AHEAD * self._filter.is_resident
+        size, n_ahead = self._batch_size, BATCHES_AHEAD if self._resident else 0
         return range(position // size * size, self._count, size)[: 1 + n_ahead]
 
     def _launch(self, searcher: kernel.CudaSearcher, request: kernel.Request, start: int) -> Batch:
@@ -129,18 +135,15 @@ class Pipeline:
         shape = len(ids), len(self._shard_starts), self._wanted.width
         bounds, positions = card.empty(*shape), card.empty(*shape, dtype=torch.int32)
         for number, first in enumerate(self._shard_starts):
-            if request.is_cancelled:
-                raise kernel.Cancelled
             last, workers = first + self._shard_starts.step, self._filter.workers
-            shard = self._filter.resident or Shard(
-                card, searcher, request.data, first, last, workers
-            )
-            eligible = shard.eligible_bits(self._mask)
+            shard = self._resident or Shard(card, searcher, request.data, first, last, workers)
             for part, some in zip(parts, queries, strict=True):
-                found = filter_shard(shard, eligible, some, self._wanted)
+                if request.is_cancelled:
+                    raise kernel.Cancelled
+                found = Lists(shard, some, self._wanted).fill()
                 bounds[part, number], positions[part, number] = found
             del shard  # so that the next one can take its memory
-        final = torch.cat([some.cutoffs[: len(some.own_rows)] for some in queries])
+        final = torch.cat([some.cutoffs[: len(some.points.cells)] for some in queries])
         return Batch(
             start,
             card.download(final),
@@ -154,39 +157,28 @@ class Pipeline:
     def _upload(
         self, searcher: kernel.CudaSearcher, request: kernel.Request, ids: Ints, cutoffs: Array
     ) -> Queries:
-        card, padded = self._filter.card, round_up(len(ids), QUERY_BLOCK)
+        card = self._filter.card
         points = upload_points(card, searcher, request.queries, ids, self._filter.workers)
-        order = torch.arange(padded, device=card.device).clamp_(max=len(ids) - 1)
-        codes = quantize(card, points, order, points.notes[order, 0])
-
-        def upload(array: Array) -> torch.Tensor:
-            tensor = torch.from_numpy(array)
-            return card.upload(card.staging(len(array), dtype=tensor.dtype).copy_(tensor))
-
-        on_card = upload(np.append(cutoffs, np.full(padded - len(ids), -np.inf, np.float32)))
-        on_card.masked_fill_(codes.errors.isinf(), -math.inf)
+        padded = card.upload(np.pad(cutoffs, (0, -len(ids) % TILE), constant_values=-np.inf))
         return Queries(
             points,
-            codes,
-            on_card,
-            upload(ids.copy() if request.skips_own_row else np.full(len(ids), -1)),
-            None if self._query_groups is None else upload(self._query_groups[ids]),
+            padded.masked_fill_(points.are_unbounded, -math.inf),
+            card.upload(ids) if request.skips_own_row else None,
+            None if self._query_groups is None else card.upload(self._query_groups[ids]),
         )
 
 
 def _sizes(filter: Filter, searcher: kernel.CudaSearcher, wanted: Wanted) -> tuple[range, int, int]:
     """Where the shards start, and how many queries make one launch and one batch."""
-    free, n_rows, point_bytes = (
-        filter.card.free_bytes(),
-        searcher.n_rows,
-        row_bytes(searcher.n_axes),
-    )
-    shard_rows = n_rows if filter.resident else int(SHARD_SHARE * free / point_bytes) // TILE * TILE
-    launch = int(min(LISTS_SHARE * free / wanted.query_bytes, MOST_QUERIES))
-    if not (launch and shard_rows):
+    free, n_rows = filter.card.free_bytes(), searcher.n_rows
+    point_bytes = row_bytes(searcher.n_axes)
+    shard_rows = n_rows if filter.resident else int(SHARD_SHARE * free / point_bytes)
+    n_tiles = int(LISTS_SHARE * free / (wanted.query_bytes + point_bytes)) // TILE
+    if not (n_tiles and shard_rows):
         raise filter.card.out_of_memory()
-    prompt = max(int(MOST_PRODUCTS / (1 + n_rows * searcher.n_axes)), QUERY_BLOCK)
-    launch = min(launch, prompt) // QUERY_BLOCK * QUERY_BLOCK or launch
+    prompt = MOST_PRODUCTS / (1 + shard_rows * searcher.n_axes)
+    most = max(1, int(min(prompt, MOST_LIST_BYTES / wanted.query_bytes)) // TILE)
+    launch = min(min(n_tiles, most) * TILE, MOST_QUERIES)
     starts = range(0, n_rows, shard_rows)
     if filter.resident:
         return starts, launch, launch

@@ -2,15 +2,13 @@
 
 import re
 import threading
-from collections.abc import Callable
-
-import numpy as np
+from functools import partial
 
 from .._kernel import kernel
 from .._util.extras import require
 from .._util.threads import default_workers
 
-CALL_COST = 1.5e6  # of launching a batch and waiting for it, in rough nanoseconds
+CALL_COST = 4.5e6  # of launching a batch and waiting for it, in rough nanoseconds
 LARGEST_K = 4096  # Beyond it, refining on the CPU is nearly all of a search.
 
 
@@ -23,11 +21,6 @@ def check_device(device: object) -> str | None:
     return str(device)
 
 
-def _span(searcher: kernel.Searcher) -> range:
-    """It holds all the rows in this range, but for those that were removed before its build."""
-    return range(searcher.rows.min(), searcher.rows.max() + 1)
-
-
 class Offload:
     """Stands a searcher on the card in front of each of a plan's searchers on the CPU.
 
@@ -38,13 +31,13 @@ class Offload:
         require("torch", "gpu")
         require("triton", "gpu")
         from .._gpu.card import Card
+        from .._gpu.uploads import Uploads
 
         self.card = Card(device)
         methods = (each for each in kernel.METHODS if not each.algorithms and each.supports(metric))
         self.method = next(methods, None)
-        self._searchers: dict[range, kernel.CudaSearcher] = {}  # by the span of their ids
-        self._n_rows: dict[range, int] = {}  # of each, which removals make fewer than its span
-        self._spans: dict[kernel.Searcher, range] = {}  # of the latest plan's searchers
+        self._new_uploads = partial(Uploads, self.card)
+        self.uploads = self._new_uploads()
         self._lock = threading.Lock()
 
     @property
@@ -54,7 +47,7 @@ class Offload:
 
     @property
     def holds_rows(self) -> bool:
-        return bool(self._searchers)
+        return bool(self.uploads.searchers)
 
     def plan_for(
         self, plan: kernel.Plan, problem: kernel.Problem, workers: int | None
@@ -65,24 +58,16 @@ class Offload:
         searchers, n_present = list(plan.searchers), len(plan.data.array) - plan.data.n_removed
         # A plan for some rows only, as under a mask, is used once, so its rows are not kept.
         is_whole = sum(each.n_rows for each in searchers) >= n_present
+        uploads = self.uploads if is_whole else self._new_uploads()
         with self._lock:
-            known, sizes = (self._searchers, self._n_rows) if is_whole else ({}, {})
-            self._spans = {each: self._spans.get(each) or _span(each) for each in searchers}
+            uploads.follow(plan)
             for number, on_cpu in enumerate(plan.searchers):
-                ids, n_rows = self._spans[on_cpu], on_cpu.n_rows
-                for span in list(known):
-                    overlaps = span.start < ids.stop and ids.start < span.stop
-                    if overlaps and (span != ids or sizes[span] != n_rows):
-                        del known[span], sizes[span]
-                cost = self.method.estimate(problem, n_rows, min(problem.k, n_rows))
-                is_there = ids in known and known[ids].filter.is_resident
+                cost = self.method.estimate(problem, on_cpu.n_rows, min(problem.k, on_cpu.n_rows))
+                is_there = uploads.is_resident(on_cpu)
                 if not self._is_faster(cost, is_there, on_cpu, problem.n_queries, workers):
                     break
-                if ids not in known:
-                    known[ids] = self._build(self.method.build, problem, on_cpu, workers)
-                    sizes[ids] = n_rows
-                searchers[number] = searcher = known[ids]
-                searcher.fallback, searcher.query_cost = on_cpu, cost.fixed + cost.variable
+                searchers[number] = uploads.searcher_for(on_cpu, self.method, problem, workers)
+                searchers[number].query_cost = cost.fixed + cost.variable
         is_changed = searchers[0] is not plan.searchers[0]
         return kernel.Plan(plan.metric, plan.data, searchers) if is_changed else plan
 
@@ -99,17 +84,3 @@ class Offload:
         with_card += n_queries * max(cost.fixed, cost.variable / n_threads)
         without = (on_cpu.batch_cost + n_queries * on_cpu.query_cost) / n_threads
         return with_card < without or self.takes_every_job
-
-    def _build(
-        self,
-        build: Callable[..., kernel.Searcher],
-        problem: kernel.Problem,
-        on_cpu: kernel.Searcher,
-        workers: int | None,
-    ) -> kernel.CudaSearcher:
-        from .._gpu.filter import Filter
-
-        searcher = build(problem, np.sort(on_cpu.rows))
-        assert isinstance(searcher, kernel.CudaSearcher)
-        searcher.filter = Filter(self.card, searcher, problem.data, workers)
-        return searcher

@@ -20,6 +20,12 @@ def every_job_on_the_card(monkeypatch):
 
 
 @pytest.fixture
+def short_stages(monkeypatch):
+    """A thousand rows take several stages, as a million otherwise would."""
+    monkeypatch.setattr("fastknn._gpu.stages.SAMPLE_ROWS", 32)
+
+
+@pytest.fixture
 def no_fallback(monkeypatch):
     """A query that the card cannot resolve gets no answer, where the CPU would hide the failure."""
     plan_for = Offload.plan_for

@@ -36,13 +36,13 @@ def check(rng, rows, m, k, metric="euclidean", **params):
 
 @pytest.mark.parametrize("metric", SERVED)
 def test_the_card_alone_resolves_every_metric_that_it_serves(no_fallback, rng, metric):
-    rows = awkward.rows_for(rng, metric, "normal", 703, 5)
+    rows = awkward.rows_for(rng, metric, "normal", 203, 5)
     params = {"p": 2.5} if metric == "minkowski" else awkward.params_for(rng, metric, 5)
     check(rng, rows, 3, 4, metric, **params)
 
 
 @pytest.mark.parametrize(("d", "k"), [(1, 1), (33, 300), (128, 10), (300, 10)])
-def test_any_width_and_k(no_fallback, rng, d, k):
+def test_any_width_and_k(no_fallback, short_stages, rng, d, k):
     check(rng, awkward.normal(rng, 1302, d).astype(np.float32), 2, k)
 
 
@@ -78,7 +78,7 @@ def test_rows_and_queries_of_zeros_cost_the_card_nothing(no_fallback, rng, metri
     check(rng, rows, 4, 3, metric)
 
 
-def test_masks_groups_and_own_rows(no_fallback, rng):
+def test_masks_groups_and_own_rows(no_fallback, short_stages, rng):
     data = awkward.normal(rng, 600, 4)
     index, table = Index(data, device="cuda"), true_keys(data[:4], data)
     mask, groups = rng.random(600) < 0.1, (data[:, 0] > 0).astype(int)
@@ -89,22 +89,30 @@ def test_masks_groups_and_own_rows(no_fallback, rng):
     oracle.check_nearest(fastknn.search(data[:9], k=3, mask=~mask[:9], device="cuda"), table, 3)
 
 
-@pytest.mark.parametrize(("limit", "value"), [("capacity", 140), ("width", 6), ("room", 1)])
-def test_queries_whose_lists_overflow_go_to_the_cpu(rng, monkeypatch, limit, value):
-    if limit == "room":  # in each of four lists of hits
-        share = stages.Wanted(5, 0, False, None).capacity // 4
-        monkeypatch.setattr(stages, "SCANS_PER_PROCESSOR", 0)
-        monkeypatch.setattr(stages, "SPARE_HITS", value - share)
-    else:
-        monkeypatch.setattr(stages.Wanted, limit, value)
-    rows = awkward.normal(rng, 2004, 3)
-    rows[::3] = rows[0] + 1e-9 * rows[::3]
-    table = true_keys(rows[:4], rows[4:])
-    oracle.check_nearest(Index(rows[4:], device="cuda").query(rows[:4], 5), table, 5)
+@pytest.mark.parametrize("limit", ["capacity", "width", "room"])
+def test_queries_whose_lists_overflow_go_to_the_cpu(rng, monkeypatch, limit):
+    """A third of the rows are a cluster that 8 bits cannot see into, or not even float32."""
+    monkeypatch.setattr(stages.Wanted, "width", 6)
+    monkeypatch.setattr(stages.Wanted, "capacity", 16 if limit == "capacity" else 128)
+    if limit == "room":
+        monkeypatch.setattr(stages, "SCREENS_PER_PROCESSOR", 0)
+        monkeypatch.setattr(stages, "SPARE_HITS", 1 - 128)
+    rows = awkward.normal(rng, 300, 3)
+    rows[:100] = 5 + (1e-9 if limit == "width" else 1e-3) * rows[:100]
+    table = true_keys(rows[:2], rows[2:])
+    oracle.check_nearest(Index(rows[2:], device="cuda").query(rows[:2], 5), table, 5)
 
 
-def test_a_speculation_that_fails_goes_to_the_cpu_and_keeps_earlier_rows(rng, monkeypatch):
-    monkeypatch.setattr(stages, "safe_rank", lambda k, share: 2)
+def test_ties_that_overflow_an_early_stage_cost_the_card_nothing(no_fallback, short_stages, rng):
+    rows = np.ones((1000, 2))
+    rows[rng.choice(1000, 3, replace=False)] = 0.5
+    queries = np.zeros((1, 2))
+    found = Index(rows, algorithm="brute", device="cuda").query(queries, 3)
+    oracle.check_nearest(found, true_keys(queries, rows), 3)
+
+
+def test_a_cutoff_that_is_too_low_goes_to_the_cpu_and_keeps_earlier_rows(rng, monkeypatch):
+    monkeypatch.setattr(stages.Lists, "_guess", lambda lists, k: lists._cutoffs.fill_(0.3))
     rows = awkward.normal(rng, 905, 3)
     index = Index(rows[5:700], device="cuda")
     index.add(rows[700:])
@@ -118,7 +126,7 @@ def test_added_rows_reach_the_card(no_fallback, rng):
     for start, stop in (400, 500), (500, 702):
         index.add(rows[start:stop])
         oracle.check_nearest(index.query(rows[:2], 9), true_keys(rows[:2], rows[2:stop]), 9)
-        assert sum(map(len, index._dataset.offload._searchers)) == len(index)
+        assert sum(n_rows for *_, n_rows in index._dataset.offload.uploads.searchers) == len(index)
 
 
 def test_the_card_skips_removed_rows(no_fallback, rng):
@@ -146,13 +154,19 @@ def test_batches_and_threads(no_fallback, rng, monkeypatch):
 
 
 def test_rows_that_do_not_fit_stream_through_the_card(no_fallback, rng, monkeypatch):
-    monkeypatch.setattr(Card, "free_bytes", lambda card: 900_000)
-    rows, mask = awkward.normal(rng, 1204, 128), rng.random(1200) < 0.7
+    rows, mask = awkward.normal(rng, 404, 128), rng.random(400) < 0.7
     rows[4:] = rows[4:][np.argsort(-np.linalg.norm(rows[4:], axis=1))]  # the nearest come last
-    index, table = Index(rows[4:], device="cuda"), true_keys(rows[:4], rows[4:])
-    oracle.check_nearest(index.query(rows[:4], 5, mask=mask), oracle.eligible(table, mask=mask), 5)
-    (searcher,) = index._dataset.offload._searchers.values()
+    table = oracle.eligible(true_keys(rows[:4], rows[4:]), mask=mask)
+    with monkeypatch.context() as patch:
+        patch.setattr(Card, "free_bytes", lambda card: 10**8)
+        patch.setattr(gpu_filter, "RESIDENT_SHARE", 0.002)
+        patch.setattr(gpu_filter, "SHARD_SHARE", 0.001)  # four shards
+        index = Index(rows[4:], device="cuda")
+        oracle.check_nearest(index.query(rows[:4], 5, mask=mask), table, 5)
+    (searcher,) = index._dataset.offload.uploads.searchers.values()
     assert not searcher.filter.is_resident
+    oracle.check_nearest(index.query(rows[:4], 5, mask=mask), table, 5)
+    assert searcher.filter.is_resident
 
 
 def test_random_cases(request):
@@ -190,6 +204,7 @@ def test_a_progress_bar_counts_every_query(rng, monkeypatch):
     ("failure", "error", "message"),
     [
         (torch.OutOfMemoryError("CUDA out of memory"), MemoryError, "too little free memory"),
+        (RuntimeError("CUBLAS_STATUS_ALLOC_FAILED"), MemoryError, "too little free memory"),
         (KeyboardInterrupt("pressed"), KeyboardInterrupt, "pressed"),
         (None, MemoryError, "too little free memory"),
     ],
@@ -202,7 +217,7 @@ def test_an_index_is_usable_after_a_failure(rng, monkeypatch, failure, error, me
     index = Index(rows, device="cuda")
     with monkeypatch.context() as patch, eager_threads():
         patch.setattr(
-            *((gpu_filter, "filter_shard", fail) if failure else (Card, "free_bytes", lambda _: 9))
+            *((stages.Lists, "fill", fail) if failure else (Card, "free_bytes", lambda _: 9))
         )
         with pytest.raises(error, match=message):
             index.query(rows[:4], 3, workers=2)

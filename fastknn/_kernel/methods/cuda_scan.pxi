@@ -5,7 +5,7 @@ cdef enum:
     CUDA_BATCH = 256  # queries that a thread refines between two turns at the GIL
 cdef double CUDA_UPLOAD_CELL_NS = 0.4  # These three are estimates for an H100.
 cdef double CUDA_QUERY_NS = 200
-cdef double CUDA_PRODUCT_NS = 2.5e-6  # for one axis of one query and one row
+cdef double CUDA_PRODUCT_NS = 5e-6  # for one axis of one query and one row
 
 
 cdef struct CudaBatch:
