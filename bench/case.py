@@ -54,6 +54,7 @@ class Case:
     dtype: str | None = None
     classes: int = 10  # for a source that has no labels of its own
     judged: str = "query"  # the time that the target is for: "query", "build" or "total"
+    target_with_build: float | None = None  # half the target, unless it is given
     level: str | None = None
     seconds: float = 0.4  # to spend on repeated builds, and again on repeated queries
 

@@ -1,17 +1,17 @@
-"""Write the stored times into docs/performance.md, and draw docs/speed.png."""
+"""Write the stored times that a reader decides by into docs/performance.md, with its chart."""
 
 import platform
 import re
-import subprocess
-import tempfile
 from importlib.metadata import distributions
 from pathlib import Path
+from statistics import median
 
 from matplotlib.figure import Figure
 
-from . import scaling, tables, targets
+from . import sweeps, tables
 from .case import CORES
 from .suites import SUITES
+from .tables import times
 from .worker import cpu_info
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -19,19 +19,24 @@ PACKAGES = [
     *("numpy", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "scipy"),
     *("pykdtree", "pynanoflann", "napf", "flannrust", "rapidfuzz"),
 ]
-WORST_SHOWN = 10
-CHART = {
-    "normal-128": "100,000 × 128 normal",
-    "normal-768": "50,000 × 768 normal",
-    "cosine": "300,000 word vectors, cosine",
-    "fashion": "60,000 Fashion-MNIST images",
-    "normal-3": "1,000,000 points in 3-D",
-    "cities": "185,000 cities",
-    "movies": "49,000 × 21 unscaled table",
-    "manhattan": "50,000 × 64, Manhattan",
-    "hamming": "320,000 × 256 bits, Hamming",
-    "words": "348,000 words, edit distance",
+CASES = {case.name: case for suite in SUITES.values() for each in suite.values() for case in each}
+HEADLINES = {
+    "pruned-fashion": "Images",
+    "pruned-descriptors": "Image descriptors",
+    "pruned-minilm": "Sentence embeddings, cosine",
+    "cosine": "Word vectors, cosine",
+    "normal-128": "Random vectors",
+    "normal-768": "Wide random vectors",
+    "normal-3": "Points in 3-D",
+    "cities": "Cities",
+    "movies": "An unscaled table",
+    "manhattan": "Manhattan distance",
+    "hamming": "256-bit hashes",
+    "words": "Words, edit distance",
 }
+LEVELS = ["", "avx2_vnni", "avx2", "portable"]  # The first is the machine's own.
+LEVEL_JOBS = ["normal-128", "normal-768", "hamming"]
+SHORT_JOB = 1e-3  # seconds
 
 
 def machine():
@@ -48,44 +53,64 @@ def machine():
     )
 
 
-def hardware_limit(results):
-    if "avx512_vnni" not in cpu_info():
-        return "The limit is measured only on CPUs with AVX-512 VNNI."
-    with tempfile.TemporaryDirectory() as folder:
-        source, program = Path(__file__).with_name("peak.c"), Path(folder, "peak")
-        subprocess.run(["cc", "-O2", "-march=native", source, "-o", program], check=True)
-        peak = max(float(subprocess.check_output([program])) for _ in range(3))
+def rows_named(names, results):
+    return tables.rows_of([CASES[name] for name in names if name in CASES], results)
+
+
+def headlines(results):
+    return tables.markdown(
+        [
+            {
+                "Data": HEADLINES[row.case.name],
+                "Rows × columns, queries": row.ours.shape,
+                "fastknn, ms": row.time(row.ours),
+                "Fastest other, ms": row.cells()["Fastest peer"],
+                "Times faster": times(row.ratio()),
+                "With the build": times(row.ratio("total")),
+            }
+            for row in rows_named(HEADLINES, results)
+        ]
+    )
+
+
+def levels(results):
+    """Our time at each level, and its ratio where FAISS was held to AVX2 beside it."""
+    from fastknn._kernel import current_level
+
+    def cell(name):
+        if not (rows := rows_named([name], results)):
+            return ""
+        has_peer = not rows[0].fastest().library.startswith("fastknn")
+        return f"{rows[0].time(rows[0].ours)} ms" + has_peer * f", {times(rows[0].ratio())}"
+
+    return tables.markdown(
+        [
+            {"Level": f"`{level or current_level()}`"}
+            | {HEADLINES[job]: cell(f"{level}-{job}" if level else job) for job in LEVEL_JOBS}
+            for level in LEVELS
+        ]
+    )
+
+
+def sweep(results):
+    rows = tables.rows_of(sweeps.WIDE, results)
+    is_short = {row.case.name: row.seconds(row.ours) < SHORT_JOB for row in rows}
     records = []
-    for row in tables.rows_of(targets.DENSE[:4], results):
-        n, m, d = row.case.shape
-        rate = n * m * d / row.ours.query / CORES
-        cells = [row.case.name, f"{rate / 1e9:.0f}", f"{rate / peak:.0%}"]
-        records.append(dict(zip(["Case", "G multiply-adds/s a core", "Share"], cells, strict=True)))
-    limit = f"One core does at most {peak / 1e9:.0f} G 8-bit multiply-adds a second."
-    return f"{limit} Whole queries reach:\n\n{tables.markdown(records)}"
-
-
-def shortfalls(results):
-    cases = [case for suite in ("targets", "levels") for t in SUITES[suite].values() for case in t]
-    rows = tables.rows_of(cases, results)
-    short = [row for row in rows if row.verdict() not in ("met", "") or loses(row)]
-    if not short:
-        return "No case of the two tables of targets loses, ties or misses its target."
-    columns = ["Case", "Fastest peer", "Ratio", "With build", "Target"]
-    return tables.markdown([{name: row.cells()[name] for name in columns} for row in short])
-
-
-def loses(row):
-    return not row.fastest().library.startswith("fastknn") and row.ratio() < 1.1
+    for title, wanted in {"Over a millisecond": False, "Under one": True}.items():
+        if ratios := [row.ratio() for row in rows if is_short[row.case.name] == wanted]:
+            counts = {"Jobs": str(len(ratios)), "Lost": str(sum(each < 1 for each in ratios))}
+            spread = {"Median": times(median(ratios)), "Worst": times(min(ratios))}
+            records.append({"Our time": title} | counts | spread)
+    overall = f"Over all {len(rows)}, the median is {times(median(row.ratio() for row in rows))}."
+    return f"{tables.markdown(records)}\n\n{overall}"
 
 
 def draw_chart(results):
-    cases = {case.name: case for cases in targets.TARGETS.values() for case in cases}
-    rows = tables.rows_of([cases[name] for name in CHART], results)
-    figure = Figure(figsize=(8, 0.8 + 0.34 * len(rows)), layout="constrained")
+    rows = rows_named(HEADLINES, results)
+    figure = Figure(figsize=(8, 0.8 + 0.27 * len(rows)), layout="constrained")
     axes = figure.subplots()
     ratios = [row.ratio() for row in rows]
-    bars = axes.barh([CHART[row.case.name] for row in rows], ratios, 0.65, color="#2b6cb0")
+    bars = axes.barh([HEADLINES[row.case.name] for row in rows], ratios, 0.65, color="#2b6cb0")
     labels = [f"{row.ratio():.1f}x {row.fastest().library}" for row in rows]
     axes.bar_label(bars, labels, padding=4)
     axes.axvline(1, color="#c05621", linewidth=1)
@@ -99,20 +124,13 @@ def draw_chart(results):
 
 def publish(results):
     """Fill each part of the page between <!-- NAME --> and <!-- end -->."""
-    if not tables.rows_of(targets.DENSE[:4], results):
-        raise SystemExit("nothing to publish: time the targets first")
-    parts = {name: tables.report(suite, results, WORST_SHOWN) for name, suite in SUITES.items()}
-    parts |= {
-        "machine": machine(),
-        "limit": hardware_limit(results),
-        "serial": scaling.table(),
-        "shortfalls": shortfalls(results),
-    }
+    if len(rows_named(HEADLINES, results)) < len(HEADLINES):
+        raise SystemExit("not enough to publish: time `--suite all` first, with all its data")
+    parts = {part.__name__: part(results) for part in (headlines, levels, sweep)}
     page = DOCS / "performance.md"
     text = page.read_text("utf-8")
-    for name, part in parts.items():
-        if part:  # A suite that was not run keeps the figures it has.
-            before, start, rest = text.partition(f"<!-- {name} -->")
-            text = f"{before}{start}\n\n{part}\n\n{rest[rest.index('<!-- end -->') :]}"
+    for name, part in (parts | {"machine": machine()}).items():
+        before, start, rest = text.partition(f"<!-- {name} -->")
+        text = f"{before}{start}\n\n{part}\n\n{rest[rest.index('<!-- end -->') :]}"
     page.write_text(text, "utf-8")
     draw_chart(results)

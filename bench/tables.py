@@ -38,7 +38,8 @@ class Row:
             return ""
         if self.ratio() < target:
             return "missed"
-        if self.has_build and target > 1 and self.ratio("total") < max(1, target / 2):
+        with_build = self.case.target_with_build or max(1, target / 2)
+        if self.has_build and target > 1 and self.ratio("total") < with_build:
             return "missed with build"
         return "met"
 
@@ -92,8 +93,7 @@ def markdown(records):
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
-def table(rows, worst=None):
-    """All the rows; of a long table, the `worst` few if that is given."""
+def table(rows):
     summary = []
     if len(rows) > LONG_TABLE:
         rows = sorted(rows, key=Row.ratio)
@@ -102,7 +102,6 @@ def table(rows, worst=None):
             f"{len(rows)} cases: median {times(median(map(Row.ratio, rows)))}, "
             f"worst {times(rows[0].ratio())}, {missed} below the target. The worst first:"
         )
-        rows = rows[: worst and max(worst, missed)]
     notes = [
         f"Accuracy on {row.case.name}: "
         + ", ".join(f"{each.library} {each.accuracy:.2%}" for each in (row.ours, row.fastest()))
@@ -113,9 +112,9 @@ def table(rows, worst=None):
     return "\n\n".join([*summary, markdown([row.cells() for row in rows]), *notes])
 
 
-def report(tables, results, worst=None):
+def report(tables, results):
     sections = {title: rows_of(cases, results) for title, cases in tables.items()}
-    parts = [f"### {title}\n\n{table(rows, worst)}" for title, rows in sections.items() if rows]
+    parts = [f"### {title}\n\n{table(rows)}" for title, rows in sections.items() if rows]
     if any("†" in part for part in parts):
         parts.append("† Returned a wrong neighbour for at least one of the queries checked.")
     return "\n\n".join(parts)

@@ -116,10 +116,8 @@ TARGETS = {
 
 
 def held_to(level, cases, target, peers=FAISS):
-    return [
-        replace(each, name=f"{level}-{each.name}", peers=tuple(peers), target=target, level=level)
-        for each in cases
-    ]
+    changes = {"peers": tuple(peers), "target": target, "target_with_build": None, "level": level}
+    return [replace(each, name=f"{level}-{each.name}", **changes) for each in cases]
 
 
 NORMAL_128, NORMAL_768 = (each for each in DENSE if each.name in ("normal-128", "normal-768"))
@@ -131,5 +129,5 @@ LEVELS = {
         "avx2_vnni", [NORMAL_128, NORMAL_768], 1.3, ["fastknn:avx2"]
     ),
     "Level avx2": held_to("avx2", [*DENSE, HAMMING], 2),
-    "Level portable": held_to("portable", [*DENSE[:2], HAMMING], None),
+    "Level portable": held_to("portable", [NORMAL_128, NORMAL_768, HAMMING], None),
 }

@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-CHECKED_APART = {"umap", "scanpy", "openTSNE"}  # `.ci/graphs` installs them
+CHECKED_APART = {"umap", "scanpy", "openTSNE", "onnxruntime", "skl2onnx"}  # by `.ci/recipes`
 
 
 @pytest.mark.parametrize(

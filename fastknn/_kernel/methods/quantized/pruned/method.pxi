@@ -12,7 +12,7 @@ cdef double PRUNED_QUERY_NS = 1500  # to start a query, and to end its rounds
 cdef double REFINED_PER_NEIGHBOR = 3
 cdef double TYPICAL_SWEEP_SHARE = 0.3  # of the cost of a whole pass
 cdef double TRIAL_COST_SHARE = 0.8  # A trial needs an expected cost under this share of the best.
-cdef double CLEAR_GAIN = 0.7  # A sweep must shrink to this share, or an Index builds long for little.
+cdef double CLEAR_GAIN = 0.7  # the most that a sweep may cost, as a share of a whole pass
 cdef double CHEAP_SURVEY_SHARE = 0.04  # of the best, which may be spent in vain
 cdef double MAY_PRUNE = 0.6, WILL_PRUNE = 0.08  # effective dimensions, as a share of all
 
