@@ -36,7 +36,7 @@ FAULTS = {
     "cell-query-error": ("pruned/searcher", r"reach \+ (batch\.errors\[i\])", "0"),
     "leaf-slack": ("tree/searcher", r"self\.leaf_slack = (POINT_ERROR)", "0"),
     "leaf-stretch": ("tree/searcher", r"self\.leaf_stretch = 1 \+ (.*)", "0"),
-    "sure-rows": ("tree/searcher", r"CLAMP / 2\) - (self\.leaf_slack)", "-self.leaf_slack"),
+    "sure-rows": ("tree/searcher", r"CLAMP / 2\) - (self\.leaf_slack)", "0"),
     "sure-far-rows": ("tree/searcher", r"(LEAF_CLAMP / 2)", "INFINITY"),
     "box-and-ball": ("rounding", rf"RELATIVE_ERROR = ({NUMBER})", "0"),
     "underflow": ("rounding", r"return key \+ .*(UNDERFLOW_ERROR)", "0"),

@@ -49,12 +49,14 @@ def test_a_box_is_not_counted_whole_if_its_corner_is_just_beyond_the_radius(leve
 
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan", "chebyshev"])
 def test_rows_that_float32_cannot_tell_from_the_radius_are_measured(level, rng, metric):
-    data = rng.random((2000, 3))
+    """The added rows make one leaf, whose outlier leaves float32 few digits for the others."""
+    data = np.vstack([1e-4 * rng.random((699, 3)), [1, 1, 1]])
     table = true_keys(data[:300], data, metric)
-    index = Index(data, metric, algorithm="kd_tree")
-    radii = np.nextafter(np.sort(table)[:, 900], 0)
+    index = Index(data[:600], metric, algorithm="kd_tree")
+    index.add(data[600:])
+    radii = np.nextafter(table[:, 650], 0)
     oracle.check_counts(index.count_radius(data[:300], radii), table, radii)
-    assert (index.count_radius(None, 9) == 1999).all()
+    assert (index.count_radius(None, 9) == 699).all()
 
 
 def test_a_leaf_too_small_for_its_distance_is_not_counted_unmeasured(level, rng):

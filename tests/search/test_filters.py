@@ -159,10 +159,8 @@ def test_ties_that_overflow_a_vote_are_restricted_too():
 
 
 def test_a_group_whose_keys_tie_in_float32(level, rng):
-    data, groups = 1 + 1e-12 * rng.random((600, 1)), np.arange(600) % 2
-    data[:9] = 0
-    exclude = rng.integers(600, size=(600, 20))
-    filters = {"groups": groups, "same_group": True, "exclude": exclude}
-    table = oracle.eligible(true_keys(data, data), self_search=True, **filters)[:9]
-    filters |= {"query_groups": groups[:9], "exclude": [[i, *exclude[i]] for i in range(9)]}
-    oracle.check_nearest(search(data, data[:9], 12, **filters), table, 12)
+    data, queries = 1 + 1e-12 * rng.random((600, 1)), np.zeros((2, 1))
+    filters = {"groups": np.arange(600) % 2, "query_groups": np.arange(2), "same_group": True}
+    filters["exclude"] = [data[:, 0].argsort()[:20], []]
+    table = oracle.eligible(true_keys(queries, data), **filters)
+    oracle.check_nearest(search(data, queries, 12, **filters), table, 12)
