@@ -15,6 +15,7 @@ import fastknn
 import fastknn.neighbors
 
 from .case import CORES
+from .datasets import city_degrees
 
 K = 10
 
@@ -72,9 +73,11 @@ def remove(rng):
 
 
 def trees(rng):
+    towns = rng.permutation(np.radians(city_degrees()))
     places = np.column_stack([np.arcsin(rng.uniform(-1, 1, 120_000)), rng.uniform(-3, 3, 120_000)])
     cases = [
-        ("BallTree", "haversine", places[:100_000], places[100_000:], 50),
+        ("BallTree", "haversine", towns[20_000:], towns[:20_000], 50),
+        ("BallTree", "haversine", places[:100_000], places[100_000:], None),
         ("KDTree", "euclidean", rng.random((500_000, 3)), rng.random((100_000, 3)), 10),
     ]
 
