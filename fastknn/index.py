@@ -12,7 +12,8 @@ from ._data.sparse_rows import SparseRows
 from ._data.table import Array, Floats, Ints, Table
 from ._metrics.definition import MetricLike
 from ._search.dataset import Dataset, Settings
-from ._search.query_batch import Options, QueryBatch, nearest
+from ._search.gate import nearest
+from ._search.query_batch import Options, QueryBatch
 from ._search.removal import blanked, removed_ids
 
 _PICKLE_FORMAT = 2

@@ -1,10 +1,9 @@
-"""The rows to be searched, and the plans for searching them."""
+"""The rows to be searched, and the plans that are kept for them."""
 
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,20 +20,16 @@ from .._metrics.domain import validate
 from .._metrics.parameters import check_params
 from .._metrics.resolve import resolve
 from .._metrics.sparse import define_sparse
-from .._util.threads import parallel_for
 from .offload import Offload, check_device
-from .planner import LEAST_COST_FOR_TRIALS, Planner, allowed_methods
-from .removal import extended, is_present, present_ids, unmark, without
+from .plan_maker import PlanMaker, Workload, many_queries
+from .planner import LEAST_COST_FOR_TRIALS, allowed_methods
+from .removal import extended, is_present, unmark, without
 
-TYPICAL_K = 10
 LARGE_K = 32  # from here on, a long search may get a second plan
 LEAST_COST_FOR_SECOND_PLAN = 6 * LEAST_COST_FOR_TRIALS
 REPLAN_FACTOR = 4  # a plan is made again once the queries have multiplied by this
-MANY_QUERIES, MANY_QUERIES_PER_ROW = 4096, 4  # a final plan is for the larger of these
 SMALL_SEARCHER = 64  # one with fewer rows is rebuilt by the next `add`
-SWITCH_MARGIN = 1.15  # a search starts again only for a plan that is so many times as fast
 REMOVED_SHARE = 1 / 4  # the searchers are rebuilt once more of their rows are removed
-MASKED_ROW_COST = 10  # of a masked row that passes the filter, in rough nanoseconds
 
 
 class Settings(NamedTuple):
@@ -47,17 +42,8 @@ class Settings(NamedTuple):
     device: object = None
 
 
-class Workload(NamedTuple):
-    """The searching that is about to be done."""
-
-    n_queries: float
-    k: int = TYPICAL_K
-    queries: kernel.Matrix | None = None  # if None, the rows stand in for them
-    workers: int | None = None
-
-
 class Dataset:
-    """Checked rows under one metric. Every front end holds one, and only it makes plans.
+    """Checked rows under one metric. Every front end holds one, and gets its plans from it.
 
     It starts with nothing built. It plans for the queries that it has been given so far, and plans
     again each time that they have multiplied. Once they are so many that the cost of a build no
@@ -96,9 +82,11 @@ class Dataset:
         params = check_params(definition, settings.params, table, name)
         self.definition, self.metric = definition, definition.build(table, **params)
         self.settings = Settings(given, params, settings.algorithm, definition.is_similarity)
-        self._methods = allowed_methods(settings.algorithm, self.metric, given)
+        methods = allowed_methods(settings.algorithm, self.metric, given)
+        self.maker = PlanMaker(self.metric, methods, definition.is_compiled)
 
-        allows_any_longitude = saved_as and given == "haversine"  # as version 0.1 did
+        # An index that version 0.1 saved may hold any longitude.
+        allows_any_longitude = saved_as and given == "haversine"
         domain = kernel.Metric(self.metric.n_columns) if allows_any_longitude else self.metric
         defers_check = defers_check and definition.is_compiled
         self.table, matrix = validate(domain, table, name, workers, defers_check)
@@ -142,7 +130,7 @@ class Dataset:
         """The one that searches most of the rows on the CPU."""
         if not self.plan.searchers:
             self.build()
-        return self.plan.searchers[0].method if self.plan.searchers else self._methods[0]
+        return self.plan.searchers[0].method if self.plan.searchers else self.maker.methods[0]
 
     def use_device(self, device: object) -> None:
         """From now on, give this GPU the jobs that suit it. None is the CPU alone."""
@@ -156,8 +144,8 @@ class Dataset:
         """Make the final plan, if that has not been done."""
         with self._lock:
             if self.most_queries < math.inf:
-                load = Workload(_many_queries(len(self)))
-                self.plan = self._replan(self.plan, load)
+                load = Workload(many_queries(len(self)))
+                self.plan = self.maker.replan(self.plan, load)
                 self._offloaded(self.plan, load)
                 self.most_queries = math.inf
 
@@ -170,8 +158,9 @@ class Dataset:
             if (total := self.n_queries) > self.most_queries:
                 # These queries are a fair sample for trials only if they are most of all so far.
                 queries = load.queries if load.n_queries >= total / 2 else None
-                self.plan = self._replan(self.plan, Workload(total, load.k, queries, load.workers))
-                is_final = total >= _many_queries(len(self))
+                so_far = Workload(total, load.k, queries, load.workers)
+                self.plan = self.maker.replan(self.plan, so_far)
+                is_final = total >= many_queries(len(self))
                 self.most_queries = math.inf if is_final else REPLAN_FACTOR * total
             return self.plan
 
@@ -190,53 +179,38 @@ class Dataset:
         mask: Array | None,
         costs_under: Callable[[float], bool],
     ) -> kernel.Plan | None:
-        """A plan for the same rows that would save time on these queries, if there is one.
-
-        `costs_under` tells whether the failing plan would answer them all for less than some cost.
-        """
-        methods, spare, built = list(self._methods), self._spare_plan, tuple[kernel.Searcher, ...]()
-        tried = failing.searchers[0]
-        row_ids = present_ids(failing.data) if mask is None else np.flatnonzero(mask)
-        if sum(each.n_rows for each in failing.searchers) == len(row_ids):
-            if tried.method is methods[0]:
-                return None  # It has no filter that could have failed.
-            methods.remove(tried.method)
-        if mask is None and spare and spare.data is failing.data:
-            built = tuple(each for each in spare.searchers if each.method in methods)
-        problem = self._problem(failing.data, row_ids.astype(np.int32), load)
-        planner = Planner(problem, load.queries, built)
-        if costs_under(SWITCH_MARGIN * planner.least_estimate(methods)):
-            return None
-        method, cost = planner.choose(methods)
-        if costs_under(SWITCH_MARGIN * cost.total(load.n_queries)):
-            return None
-        plan = kernel.Plan(self.metric, failing.data, [planner.build(method, cost)])
-        if mask is None:
+        """`PlanMaker.better_plan`. One for all the rows is kept for the next review."""
+        spare = self._spare_plan
+        built = spare.searchers if mask is None and spare and spare.data is failing.data else ()
+        plan = self.maker.better_plan(failing, load, mask, costs_under, built)
+        if plan and mask is None:
             self._spare_plan = plan
         return plan
 
     @property
     def has_choice(self) -> bool:
         """Whether one method could take over from another. A GPU has a fallback of its own."""
-        return len(self._methods) > 1 and not self.offload
+        return len(self.maker.methods) > 1 and not self.offload
 
     def _offloaded(self, plan: kernel.Plan, load: Workload) -> kernel.Plan:
         if not (self.offload and plan.searchers):
             return plan
         if load.queries and type(load.queries.array) is SparseRows:
             return plan
-        problem = self._problem(plan.data, plan.searchers[0].rows, load)
+        problem = self.maker.problem(plan.data, plan.searchers[0].rows, load)
         return self.offload.plan_for(plan, problem, load.workers)
 
     def plan_on_cpu(self, seen: kernel.Plan, load: Workload, mask: Array | None) -> kernel.Plan:
+        """Like `plan_for`, but with no GPU."""
         if mask is not None and not (
-            seen.searchers and self.serves_some(seen, load, int(np.count_nonzero(mask)))
+            seen.searchers and self.maker.serves_some(seen, load, int(np.count_nonzero(mask)))
         ):
-            searcher = self.best_searcher(seen.data, np.flatnonzero(mask).astype(np.int32), load)
+            kept = np.flatnonzero(mask).astype(np.int32)
+            searcher = self.maker.best_searcher(seen.data, kept, load)
             return kernel.Plan(self.metric, seen.data, [searcher])
         if (latest := self.expect(load)).data is seen.data:
             return latest
-        return seen if seen.searchers else self._replan(seen, load)
+        return seen if seen.searchers else self.maker.replan(seen, load)
 
     def add(self, rows: Any) -> None:
         """Append rows. If it fails, nothing changes."""
@@ -260,7 +234,7 @@ class Dataset:
                 n_rows += searchers[-1].n_rows
                 parts.append(searchers.pop().rows)
             matrix = extended(self.plan.data, storage[:stop])
-            searchers += self._covering(matrix, parts)
+            searchers += self.maker.covering(matrix, parts)
             dtype = dtype_for(self.table.dtype, new.array, new.dtype)
             self.table = self.table._replace(array=matrix.array, dtype=dtype, schema=new.schema)
             self._storage, self._large_k_plan, self._spare_plan = storage, None, None
@@ -276,17 +250,11 @@ class Dataset:
                 matrix, searchers = without(seen.data, row_ids), list(seen.searchers)
                 n_held = sum(each.n_rows for each in searchers)
                 if len(self) - matrix.n_removed < (1 - REMOVED_SHARE) * n_held:
-                    searchers = self._covering(matrix, [each.rows for each in searchers])
+                    searchers = self.maker.covering(matrix, [each.rows for each in searchers])
                 self.plan = kernel.Plan(self.metric, matrix, searchers)
             finally:
                 if self.plan is seen:
                     unmark(seen.data, row_ids)
-
-    def _covering(self, data: kernel.Matrix, parts: list[Array]) -> list[kernel.Searcher]:
-        """A searcher for many queries of those rows that are not removed, if there are any."""
-        row_ids = present_ids(data, parts)
-        load = Workload(_many_queries(len(row_ids)))
-        return [self.best_searcher(data, row_ids, load)] if len(row_ids) else []
 
     def _plan_for_large_k(self, load: Workload) -> kernel.Plan:
         """A second plan, for a long search. Where it replaces a tree, it is 1.7 times as fast."""
@@ -296,44 +264,5 @@ class Dataset:
         may_slow = len(plan.searchers) == 1 and plan.searchers[0].method.slows_with_k
         if may_slow and load.n_queries * plan.query_cost > LEAST_COST_FOR_SECOND_PLAN:
             load = Workload(REPLAN_FACTOR * load.n_queries, load.k, None, load.workers)
-            self._large_k_plan = plan = self._replan(plan, load)
+            self._large_k_plan = plan = self.maker.replan(plan, load)
         return plan
-
-    def _replan(self, plan: kernel.Plan, load: Workload) -> kernel.Plan:
-        """The best plan for the same rows, which may keep the searcher that is built."""
-        if not len(row_ids := present_ids(plan.data)):
-            return plan
-        built = plan.searchers if len(plan.searchers) == 1 else ()
-        searcher = self.best_searcher(plan.data, row_ids, load, built)
-        return kernel.Plan(self.metric, plan.data, [searcher])
-
-    def serves_some(self, plan: kernel.Plan, load: Workload, n_kept: int) -> bool:
-        """Whether skipping the other rows costs less than a build on those that are kept."""
-        if not self.definition.is_compiled:
-            return False  # a callable must never be shown a masked row
-        n_rows = sum(each.n_rows for each in plan.searchers)
-        # Among fewer rows the neighbours lie further out, so more masked rows pass the filter.
-        n_passing = min(load.k * (n_rows / n_kept - 1), n_rows)
-        skipping = load.n_queries * (plan.query_cost + MASKED_ROW_COST * n_passing)
-        problem = self._problem(plan.data, plan.searchers[0].rows, load)
-        costs = [each.estimate(problem, n_kept, min(load.k, n_kept)) for each in self._methods]
-        return skipping <= min(cost.total(load.n_queries) for cost in costs)
-
-    def best_searcher(
-        self,
-        data: kernel.Matrix,
-        row_ids: Array,
-        load: Workload,
-        built: Iterable[kernel.Searcher] = (),
-    ) -> kernel.Searcher:
-        planner = Planner(self._problem(data, row_ids, load), load.queries, built)
-        return planner.best_searcher(self._methods)
-
-    def _problem(self, data: kernel.Matrix, row_ids: Array, load: Workload) -> kernel.Problem:
-        threads = partial(parallel_for, workers=load.workers)
-        return kernel.Problem(self.metric, data, row_ids, load.n_queries, load.k, threads)
-
-
-def _many_queries(n_rows: int) -> int:
-    """So many queries that the cost of a build no longer matters."""
-    return max(MANY_QUERIES_PER_ROW * n_rows, MANY_QUERIES)

@@ -12,7 +12,8 @@ import numpy as np
 
 from .._data.table import Array
 from .._kernel import kernel
-from .dataset import Dataset, Workload
+from .dataset import Dataset
+from .plan_maker import Workload
 from .planner import LEAST_COST_FOR_TRIALS, n_trial_queries, scattered
 
 

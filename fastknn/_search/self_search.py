@@ -71,7 +71,8 @@ def _pays(plan: kernel.Plan, problem: kernel.Problem, n_refined: float) -> bool:
 def _is_plain_self_search(plan: kernel.Plan, search: kernel.Search) -> bool:
     """Whether all rows are searched for among all rows. A copy of them will do as the queries."""
     rows, queries = plan.data.array, search.queries.array
-    has_options = search.is_restricted or search.is_counting or search.arrays[1] is not None
+    _, query_ids, *_ = search.arrays
+    has_options = search.is_restricted or search.is_counting or query_ids is not None
     if has_options or sum(each.n_rows for each in plan.searchers) != len(rows):
         return False
     blocks = (slice(start, start + COMPARED_ROWS) for start in range(0, len(rows), COMPARED_ROWS))
@@ -81,7 +82,7 @@ def _is_plain_self_search(plan: kernel.Plan, search: kernel.Search) -> bool:
 def _trial(plan: kernel.Plan, search: kernel.Search) -> tuple[float, float]:
     """How many rows a query of the plain search refines and finds, on average."""
     query_ids = np.linspace(0, len(plan.data.array) - 1, TRIAL_QUERIES).astype(np.int64)
-    radii = search.arrays[0]
+    radii, *_ = search.arrays
     trial = kernel.Search(
         plan,
         plan.data,

@@ -36,7 +36,8 @@ def run_search(
     """
     n_queries, n_neighbors = shape
     cost = n_queries * (plan.query_cost + NEIGHBOR_COST * n_neighbors) + plan.batch_cost
-    if search.arrays[0] is not None and plan.batch == 1 and cost < SHORT_SEARCH:
+    radii, *_ = search.arrays
+    if radii is not None and plan.batch == 1 and cost < SHORT_SEARCH:
         cost = max(cost, _probed_cost(search, n_queries))
     n_threads = threads_for(cost, workers)
     may_split = n_threads > 1 and not search.is_counting  # Each part would keep its pairs.

@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from .._data.table import Column, Table
 from .._metrics.registry import METRICS
-from .._search.dataset import Dataset, Settings, Workload
+from .._search.dataset import Dataset, Settings
+from .._search.plan_maker import Workload
 from .._search.query_batch import Options, QueryBatch
 from ._checkpoint import Arrays, Checkpoint
 from ._grid import Grid, plan_grid

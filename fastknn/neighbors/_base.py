@@ -18,8 +18,9 @@ from .._data.table import Array, Floats, Ints, column_names
 from .._data.tensors import from_tensor
 from .._metrics.registry import METRICS, PLACE_METRICS, STRING_METRICS, coordinate_positions
 from .._search.dataset import Dataset, Settings
+from .._search.gate import nearest
 from .._search.offload import check_device
-from .._search.query_batch import Options, QueryBatch, nearest
+from .._search.query_batch import Options, QueryBatch
 from .._util.threads import default_workers
 from .._vote.driver import Found
 from .._vote.rule import Voters

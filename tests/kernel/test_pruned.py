@@ -9,7 +9,8 @@ from numpy.testing import assert_array_equal
 
 from fastknn import Index
 from fastknn._kernel import kernel
-from fastknn._search.dataset import Dataset, Settings, Workload
+from fastknn._search.dataset import Dataset, Settings
+from fastknn._search.plan_maker import Workload
 from fastknn._util.threads import parallel_for
 
 

@@ -10,14 +10,14 @@ from harness import eager_threads, method_named, radii_on_rows, sign_of, true_ke
 
 from fastknn import Index, search
 from fastknn._kernel import kernel
-from fastknn._search import query_batch
+from fastknn._search import runner
 from fastknn._search.query_batch import Options, QueryBatch
 
 
 @pytest.fixture
 def runs():
     """The plan and the Search of each run on the threaded route."""
-    with mock.patch.object(query_batch, "run_search", wraps=query_batch.run_search) as spy:
+    with mock.patch.object(runner, "run_search", wraps=runner.run_search) as spy:
         yield lambda: [call.args[:2] for call in spy.call_args_list]
 
 

@@ -9,7 +9,8 @@ from harness import method_named, run_python, watched
 
 from fastknn import Index, knearest
 from fastknn._kernel import available_levels, kernel
-from fastknn._search.dataset import Dataset, Settings, Workload
+from fastknn._search.dataset import Dataset, Settings
+from fastknn._search.plan_maker import Workload
 from fastknn._search.query_batch import Options, QueryBatch
 from fastknn._util.threads import default_workers
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..._data.arguments import check_radius
 from ..._metrics.definition import Definition
-from ..._search.dataset import TYPICAL_K
+from ..._search.plan_maker import TYPICAL_K
 from .._columns import Selection
 from .._output import Columns
 from .._passes import Job, NearestPass
