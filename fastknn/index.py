@@ -215,8 +215,7 @@ class Index:
 
     def __getstate__(self) -> dict[str, Any]:
         rows, settings = self._contents()
-        # A reader of format 1 would take the blanks of removed rows for rows.
-        return {"format": _PICKLE_FORMAT if "removed" in settings else 1, "data": rows, **settings}
+        return {"format": _PICKLE_FORMAT, "data": rows, **settings}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] > _PICKLE_FORMAT:

@@ -21,9 +21,7 @@ _PREFIX = struct.Struct("<8sQQ")  # magic, version, bytes of JSON
 _CHECKSUM = struct.Struct("<I")
 _ALIGNMENT = 64
 _DTYPES = ("<f8", "<f4", "|u1", "<f2", "|i1", "<i4", "<i8", "|b1")
-# What version 1 can hold. A file that needs no more has that version, for older readers.
-_FIRST_DTYPES = _DTYPES[:3]
-_FIRST_SETTINGS = ("metric", "algorithm", "similarity", "columns", "dtype")
+_REQUIRED = ("metric", "algorithm", "similarity", "columns")  # the settings that every file has
 _BYTES_AT_ONCE = 1 << 24  # bounds the copy made of strided rows, and the wait for Ctrl-C
 _ROWS, _INDICES, _INDPTR = "rows", "indices", "indptr"
 _SETTING = "settings."  # begins the name of an array that is a setting, not a parameter
@@ -31,10 +29,10 @@ _SETTING = "settings."  # begins the name of an array that is a setting, not a p
 
 def write(path: str | os.PathLike[str], data: Any, settings: dict[str, Any]) -> None:
     """Save an index's rows and settings, atomically. A setting is JSON, or an array."""
-    version, header, arrays = _describe(data, settings)
+    header, arrays = _describe(data, settings)
     with atomic_write(Path(path)) as file:
         checksum = 0
-        for chunk in _chunks(version, header, arrays):
+        for chunk in _chunks(header, arrays):
             file.write(chunk)
             checksum = zlib.crc32(chunk, checksum)
         file.write(_CHECKSUM.pack(checksum))
@@ -68,8 +66,8 @@ def read(path: str | os.PathLike[str], mmap: bool) -> tuple[Array, dict[str, Any
         raise ValueError(f"{path} is damaged: {error!r}") from None
 
 
-def _describe(data: Any, settings: dict[str, Any]) -> tuple[int, bytes, list[Array]]:
-    """The version that an index needs, its JSON header, and the arrays that follow that."""
+def _describe(data: Any, settings: dict[str, Any]) -> tuple[bytes, list[Array]]:
+    """An index's JSON header, and the arrays that follow it."""
     if not isinstance(settings["metric"], str):
         raise TypeError(
             "a callable metric, or rows of arbitrary objects, cannot be saved: use pickle"
@@ -78,16 +76,11 @@ def _describe(data: Any, settings: dict[str, Any]) -> tuple[int, bytes, list[Arr
         raise TypeError("an index can be saved only if its column names are strings or numbers")
     params = {name: value for name, value in settings["params"].items() if value is not None}
     arrays = {name: np.asarray(value, np.float64) for name, value in params.items()}
-    header = {key: settings[key] for key in _FIRST_SETTINGS}
-    later = {
-        key: value
-        for key, value in settings.items()
-        if key not in (*_FIRST_SETTINGS, "params") and value is not None
-    }
-    for key, value in later.items():
+    header: dict[str, Any] = {}
+    for key, value in settings.items():
         if isinstance(value, np.ndarray):
             arrays[_SETTING + key] = value
-        else:
+        elif key != "params":
             header[key] = value
     if is_sparse(data):
         header["sparse_columns"] = data.shape[1]
@@ -103,13 +96,12 @@ def _describe(data: Any, settings: dict[str, Any]) -> tuple[int, bytes, list[Arr
     ]
     # JSON's \u escapes would fuse two lone surrogates into one letter.
     text = json.dumps(header, ensure_ascii=False, separators=(",", ":"))
-    is_first = not later and all(each["dtype"] in _FIRST_DTYPES for each in header["arrays"])
-    return 1 if is_first else VERSION, text.encode("utf-8", "surrogatepass"), list(arrays.values())
+    return text.encode("utf-8", "surrogatepass"), list(arrays.values())
 
 
-def _chunks(version: int, header: bytes, arrays: list[Array]) -> Iterator[bytes]:
+def _chunks(header: bytes, arrays: list[Array]) -> Iterator[bytes]:
     """Yield the file's bytes up to the checksum."""
-    yield _PREFIX.pack(_MAGIC, version, len(header))
+    yield _PREFIX.pack(_MAGIC, VERSION, len(header))
     yield header
     position = _PREFIX.size + len(header)
     for array in map(np.atleast_1d, arrays):
@@ -135,8 +127,7 @@ def _parse(body: Array, header_size: int) -> tuple[Array, dict[str, Any]]:
     if position != len(body):
         raise ValueError(f"the header describes {position} bytes, not {len(body)}")
     data = _take_rows(header, arrays)
-    settings = {key: header[key] for key in ("metric", "algorithm", "similarity", "columns")}
-    settings |= header
+    settings = {key: header[key] for key in _REQUIRED} | header
     for name in [name for name in arrays if name.startswith(_SETTING)]:
         settings[name.removeprefix(_SETTING)] = np.array(arrays.pop(name))
     dtype = settings.setdefault("dtype", None)
