@@ -82,10 +82,10 @@ def decode(table: Table) -> Array:
     return decoded
 
 
-def schema_to_json(table: Table, removed: Array | None = None) -> dict[str, Any]:
+def schema_to_json(table: Table) -> dict[str, Any]:
     """What a saved index must hold for the table's schema, if it has one.
 
-    An unordered category that no row has, `removed` rows aside, is written as null.
+    An unordered category that no row has is written as null.
     """
     if table.schema is None:
         return {}
@@ -94,7 +94,7 @@ def schema_to_json(table: Table, removed: Array | None = None) -> dict[str, Any]
         kind, codes, is_ordered, origin, ticks = column
         categories: list[Any] | None = None if codes is None else list(codes)
         if codes and not is_ordered:
-            used = set((cells if removed is None else np.delete(cells, removed)).tolist())
+            used = set(cells.tolist())
             categories = [key if code in used else None for key, code in codes.items()]
         entry = {"kind": kind, "categories": categories, "ordered": is_ordered}
         columns.append(entry | {"origin": origin, "ticks": ticks})
@@ -156,9 +156,8 @@ def _split(values: Any, name: str, like: Table | None) -> tuple[Table, list[Any]
             np.arange(len(names))[None], names, like and like.columns, name
         )
         columns = frame_columns(values)
-        return shaped_rows(order, name, like)._replace(columns=names), [
-            columns[j] for j in order[0]
-        ]
+        table = shaped_rows(order, name, like)._replace(columns=names)
+        return table, [columns[j] for j in order[0]]
     is_series = hasattr(values, "to_frame") or hasattr(values, "dictionary_encode")
     if is_series and (like is None or like.n_columns == 1):
         return Table(np.empty((0, 1))), [values]
@@ -204,9 +203,8 @@ def _encode(cells: Cells, column: Column) -> tuple[Floats, Column]:
     if values.dtype.kind in "mM":
         values = _ticks(values, column)
     if column.codes is None:
-        return number_rows(values[:, None], "a column").array[:, 0].astype(
-            np.float64, copy=False
-        ), column
+        numbers = number_rows(values[:, None], "a column").array[:, 0]
+        return numbers.astype(np.float64, copy=False), column
     positions = np.arange(len(values), dtype="i4") if cells.are_categories else factorize(values)
     keys = [_key(value, column.kind) for value in values[example_rows(positions)].tolist()]
     codes = column.codes

@@ -68,7 +68,7 @@ def with_room(array: Array, n_rows: int, dtype: DType, workers: int | None = Non
 def dtype_for(held: DType, new: Array, given: DType | None = None) -> DType:
     """The dtype held so far, unless the new values need a wider one.
 
-    That is one of the kernel's, or else one that holds the dtype in which they were `given`.
+    The wider one is one of the kernel's, unless it must hold the dtype in which they were `given`.
     """
     if isinstance(new, SparseRows) and given is not None:
         new = new.cells()["value"]

@@ -110,7 +110,7 @@ cdef class Matrix:
         return (<const int8_t*> self.cells)[index]
 
     cdef bint is_within(self, double largest, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-        """Whether these rows hold no NaN and no magnitude above `largest`, which no byte is."""
+        """Whether these rows hold no NaN and no magnitude above `largest`. Bytes always pass."""
         cdef const void* cells = self.row(start)
         cdef Py_ssize_t count = (stop - start) * self.n_columns, i
         cdef int all_within = True

@@ -92,7 +92,7 @@ cdef class NanEuclidean(IncompleteMetric):
 cdef class Gower(IncompleteMetric):
     """Each column adds gap / range or, if its range is 0, whether the two cells differ.
 
-    So it does where a column `is_ranked` and the query's cell is negative: a level with no rank.
+    In a column that `is_ranked`, a query's negative cell is a level with no rank, and so differs.
     """
 
     def __init__(self, n_columns, weights, ranges, is_ranked):

@@ -54,7 +54,7 @@ cdef struct Sweep:
     vword* totals  # TILE_VECTORS for each hit
     const char* upcoming  # memory to prefetch meanwhile
     Py_ssize_t upcoming_lines  # cache lines of it for each panel
-    uint8_t* hit_bits  # for each panel, in place of `hits` and `totals`
+    uint8_t* hit_bits  # for each panel, a bit for each query, in place of `hits` and `totals`
 
 
 cdef inline vword accumulate(

@@ -25,7 +25,7 @@ cdef struct Walk:
     Candidates candidates  # whose bounds are in the units of the first leaf that gave any
     Py_ssize_t room
     bint is_speculating
-    Py_ssize_t n_spare  # of the nearest rows, that the speculation allows to be excluded
+    Py_ssize_t n_spare  # rows beyond k that it speculates on, as so many may be excluded
     double speculative_reach
     double stretch, looseness  # the factor and the amount by which those bounds may fall short
 

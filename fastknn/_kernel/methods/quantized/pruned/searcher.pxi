@@ -4,8 +4,8 @@ cdef enum:
     MOST_ROUNDS = 5  # enough for MOST_CELLS
     # These were found by experiment.
     PRUNED_BATCH = 1260
-    FEW_CELLS = 256  # The first round takes one of so few cells, and else two,
-    FIRST_ROUND_ROWS_PER_K = 4  # or enough to hold so many rows.
+    FEW_CELLS = 256  # With more cells than this, the first round visits at least two, not one.
+    FIRST_ROUND_ROWS_PER_K = 4  # It also visits enough to hold so many rows.
     RANK_GROWTH = 10  # in the cells visited, from one round to the next
     LAST_ROUND_GROWTH = 4  # at least
     FEWEST_TO_PREFETCH = 3  # queries
