@@ -48,8 +48,9 @@ class _Once(argparse.Action):
         values: object,
         option_string: str | None = None,
     ) -> None:
-        if vars(namespace).setdefault(self.dest, values) != values:
+        if self.dest in namespace and getattr(namespace, self.dest) != values:
             parser.error(f"{option_string} is given twice, but takes one value")
+        setattr(namespace, self.dest, values)
 
 
 class _Formatter(logging.Formatter):

@@ -141,6 +141,7 @@ def test_formulas_stay_text_in_csv_only(run):
         ("search a.npy --workers 0", "workers must be"),
         ("search a.csv --id id --id kind", "--id is given twice"),
         ("search a.npy -k 2 -k 3", "-k is given twice"),
+        ("search a.npy --radius nan", "radius is NaN"),
         ("search a.csv --header --no-header", "not allowed with"),
         ("search a.npy -o file:///out.csv", "is a URL"),
         ("search a.csv --encoding nope", "no text encoding"),
