@@ -4,6 +4,7 @@ import csv
 import logging
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +12,16 @@ import pandas as pd
 import pytest
 
 import fastknn
-from fastknn.batch import classify_files, search_files
+from fastknn.batch import Options, classify_files, search_files
 from fastknn.batch._readers import open_reader
-from fastknn.batch._readers.base import Reading
 
 FAR = 20_000  # rows, which take a file well past the lines that its layout is judged on
+READING = Options().reading()
 
 
 def opened(text, name="in.csv", **choices):
     Path(name).write_bytes(text.encode())
-    return open_reader(Path(name), Reading(**choices))
+    return open_reader(Path(name), replace(READING, **choices))
 
 
 def cells(table, size=1 << 14):
@@ -53,7 +54,7 @@ def test_blocks_may_end_anywhere(delimiter, newline):
         writer = csv.writer(file, delimiter=delimiter, lineterminator=newline)
         writer.writerows([["id", "x", "note"], *rows])
     for size in (1, 40, 1000):
-        assert cells(open_reader(Path("in.csv"), Reading()), size) == rows
+        assert cells(open_reader(Path("in.csv"), READING), size) == rows
 
 
 @pytest.mark.parametrize("delimiter", [" ", ",", "\t"])
@@ -61,7 +62,7 @@ def test_blocks_may_end_anywhere(delimiter, newline):
 def test_savetxt(delimiter, name):
     rows = np.random.default_rng(0).normal(size=(4, 3))
     np.savetxt(name, rows, delimiter=delimiter, header="Run 12\n" + delimiter.join("uvw"))
-    table = open_reader(Path(name), Reading())
+    table = open_reader(Path(name), READING)
     assert (table.names, numbers(table)) == (list("uvw"), rows.tolist())
 
 
@@ -184,7 +185,7 @@ def test_advice_on_columns_is_for_those_who_gave_none():
 @pytest.mark.parametrize("url", ["https://example.invalid/a.csv", "s3://bucket/a.csv"])
 def test_a_url_is_not_called_a_missing_file(url):
     with pytest.raises(ValueError, match="URL"):
-        open_reader(Path(url), Reading())
+        open_reader(Path(url), READING)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -24,22 +24,26 @@ LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 @dataclass(frozen=True)
 class Reading:
-    """The user's choices about how to read a file, and what is known of it beforehand."""
+    """How to read one file, and what is known of it beforehand.
 
-    id: str | None = None
-    other_id: str | None = None  # the other file's id column, if it has another name
-    label: str | None = None
-    target: str | None = None
-    by: str | None = None
-    keep: Sequence[str] = ()
-    columns: Sequence[str] | None = None
-    header: bool | None = None
-    encoding: str = "utf-8"
-    decimal: str | None = None
-    strings: bool = False  # the one feature is a string
-    gaps: bool = False  # a feature may have gaps
-    mixed: bool = False  # a feature may hold times or categories
-    memory: int = 1 << 32  # for a file that can only be read whole
+    `JobOptions.reading` makes the reference's from the user's options, with each in one form, so
+    that reruns can be compared. `select` derives the queries' from that.
+    """
+
+    id: str | None
+    other_id: str | None  # the other file's id column, if it has another name
+    label: str | None
+    target: str | None
+    by: str | None
+    keep: Sequence[str]
+    columns: Sequence[str] | None
+    header: bool | None
+    encoding: str
+    decimal: str | None
+    strings: bool  # the one feature is a string
+    gaps: bool  # a feature may have gaps
+    mixed: bool  # a feature may hold times or categories
+    memory: int  # in bytes, for a file that can only be read whole
     known_names: Sequence[str] = ()  # for the queries, the reference's column names
     known_width: int | None = None  # for the queries, the number of the reference's features
 
