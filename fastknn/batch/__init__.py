@@ -6,7 +6,8 @@
     _radius       a pass that leaves its pairs on the disk, and merges them from there
     _checkpoint   the folder of finished work, which is valid while `_watch` sees the same inputs
     _labels       the classes that labels stand for
-    _staging      random access to an input's rows
+    _staging      checks and converts an input, with `_mixed` for the features under `gower`
+    _rows         random access to what is staged
     _columns      chooses the features, ids, labels and other tags, leaving out `_row_names`
     _readers/     a `Reader` for each input format
 

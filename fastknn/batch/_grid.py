@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .._data.table import KERNEL_DTYPES
-from ._staging import Rows
+from ._rows import Rows
 
 # Shares of the memory. The rest is for the search for tied voters and the allocator's slack.
 _REFERENCE_SHARE, _QUERY_SHARE = 0.6, 0.25

@@ -11,7 +11,7 @@ from .._util.atomic import write_once
 from ._columns import NAMES_SHOWN, Selection, listing
 from ._readers import compute as pc
 from ._readers.spelling import NO_TEXT, NUMBER, as_text, matches, plain, plain_repeats
-from ._staging import Rows, row_ids
+from ._rows import Rows, row_ids
 
 log = logging.getLogger(__package__)
 

@@ -19,7 +19,7 @@ from ._checkpoint import Arrays, Checkpoint
 from ._grid import Grid, plan_grid
 from ._mixed import CATEGORY
 from ._readers import compute as pc
-from ._staging import Rows, row_ids
+from ._rows import Rows, row_ids
 
 
 class Job(NamedTuple):

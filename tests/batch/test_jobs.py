@@ -21,7 +21,7 @@ from fastknn.batch import _watch as watch
 from fastknn.batch import classify_files, search_files
 from fastknn.batch._checkpoint import open_checkpoint
 from fastknn.batch._passes import ReferenceBlock
-from fastknn.batch._staging import _Mapped
+from fastknn.batch._rows import MappedRows
 from fastknn.batch._ties import TiePass
 
 RNG = np.random.default_rng(0)
@@ -410,7 +410,7 @@ def test_output_never_harms_another_file():
 )
 def test_a_long_job_is_cut_finely_and_within_memory(n, m, width):
     def rows(count):
-        return _Mapped(Path(), count, width, np.dtype(np.float32), None, {}, 0, None)
+        return MappedRows(Path(), count, width, np.dtype(np.float32), None, {}, 0, None)
 
     plan = grid.plan_grid(rows(n), rows(m), "euclidean", 10, memory=10**9)
     assert plan.queries.parts * plan.reference.parts >= 32

@@ -14,7 +14,7 @@ from .._columns import Selection
 from .._grid import piece_size
 from .._labels import Classes, refuse_measurements
 from .._passes import Job, NearestPass
-from .._staging import row_ids
+from .._rows import row_ids
 from .._tasks import Answer, Verb
 from .._ties import TiePass
 from .driver import PathLike, prediction_schema, run_job

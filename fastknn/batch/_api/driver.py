@@ -26,7 +26,8 @@ from .._output import Destination
 from .._passes import Job
 from .._readers.base import Reading
 from .._row_names import refuse_counters
-from .._staging import Rows, stage
+from .._rows import Rows
+from .._staging import stage
 from .._tasks import Runner, Verb
 from .._watch import Fingerprint
 from .options import JobOptions

@@ -9,7 +9,7 @@ import pyarrow as pa
 from ..._metrics.definition import Definition
 from .._columns import Selection
 from .._passes import Job, NearestPass
-from .._staging import row_ids
+from .._rows import row_ids
 from .._tasks import Answer, Verb
 from .driver import PathLike, prediction_schema, require_neighbors, run_job
 from .options import JobOptions
