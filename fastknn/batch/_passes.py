@@ -63,34 +63,46 @@ class ReferenceBlock:
         # One tile might not repay sending the rows to a card, so all of them are weighed together.
         self._dataset.plan_for(self._dataset.plan, Workload(n_queries, k, None, job.workers), None)
 
-    @property
-    def may_meet_own_rows(self) -> bool:
-        """Whether a query may be measured against itself: SciPy's metrics may then give NaN."""
-        return self._job.settings.metric in METRICS
+    def can_drop_own_rows(self, query_rows: range) -> bool:
+        """Whether some queries' own rows are here, and may be found first and dropped afterwards.
 
-    def holds_own_rows(self, query_rows: range) -> bool:
-        overlap = query_rows.start < self.rows.stop and self.rows.start < query_rows.stop
-        return self._job.skips_own_row and overlap
+        That is up to 1.5 times as fast as skipping them. But SciPy's metrics may give NaN for a row
+        and itself, so they must skip.
+        """
+        return self._holds_own_rows(query_rows) and self._job.settings.metric in METRICS
 
     def query_batch(self, query_rows: range, skip_own_rows: bool = True) -> QueryBatch:
-        job, options = self._job, Options(workers=self._job.workers)
-        skips = skip_own_rows and self.holds_own_rows(query_rows)
-        own = row_ids(query_rows) - self.rows.start
-        is_here = (own >= 0) & (own < len(self.rows))
-        if job.has_groups:
-            options = options._replace(
-                groups=self._groups,
-                query_groups=self._codes("by", job.queries, query_rows),
-                same_group=True,
-                exclude=np.split(own[is_here], is_here.cumsum()[:-1]) if skips else None,
-            )
-        elif skips:
-            # Each row is a group. Queries from other blocks get a group that has no row.
-            groups, own[~is_here] = np.arange(len(self.rows)), len(self.rows)
-            options = options._replace(groups=groups, query_groups=own)
+        job = self._job
+        options = self._options(query_rows, skip_own_rows and self._holds_own_rows(query_rows))
         with job.queries.locating_errors(query_rows):
             values = self._values(job.queries, query_rows)
             return QueryBatch(self._dataset, Table(values) if job.schema else values, options)
+
+    def _holds_own_rows(self, query_rows: range) -> bool:
+        overlap = query_rows.start < self.rows.stop and self.rows.start < query_rows.stop
+        return self._job.skips_own_row and overlap
+
+    def _options(self, query_rows: range, skips_own_rows: bool) -> Options:
+        """Say which of this block's rows each query may be given.
+
+        A query skips its own row as a group of one, since equal queries can then share a count of
+        their ties. If the job has groups of its own, that takes `exclude` instead.
+        """
+        job = self._job
+        own = row_ids(query_rows) - self.rows.start
+        is_here = (own >= 0) & (own < len(self.rows))
+        if job.has_groups:
+            return Options(
+                groups=self._groups,
+                query_groups=self._codes("by", job.queries, query_rows),
+                same_group=True,
+                exclude=np.split(own[is_here], is_here.cumsum()[:-1]) if skips_own_rows else None,
+                workers=job.workers,
+            )
+        if skips_own_rows:
+            own[~is_here] = len(self.rows)  # a group that has no row
+            return Options(groups=np.arange(len(self.rows)), query_groups=own, workers=job.workers)
+        return Options(workers=job.workers)
 
     @cached_property
     def _groups(self) -> np.ndarray:
@@ -192,9 +204,7 @@ class NearestPass(Pass):
 
     def search(self, block: ReferenceBlock, query_block: int) -> Arrays:
         queries = self.grid.queries[query_block]
-        # Finding one more neighbour and dropping the row itself is up to 1.5 times as fast as
-        # skipping it.
-        spare = int(block.holds_own_rows(queries) and block.may_meet_own_rows)
+        spare = int(block.can_drop_own_rows(queries))  # a slot for the query's own row
         batch = block.query_batch(queries, skip_own_rows=not spare)
         with block.locating_pairs(queries):
             keys, ids = batch.nearest(self.k + spare, self.capacity + spare, self.tolerance)
@@ -202,7 +212,7 @@ class NearestPass(Pass):
             np.add(ids, block.rows.start, out=ids, where=ids >= 0)
         if spare:
             kept = ids != row_ids(queries)[:, np.newaxis]
-            kept[kept.all(axis=1), -1] = False
+            kept[kept.all(axis=1), -1] = False  # A query that missed itself gives up its last.
             keys, ids = (found[kept].reshape(-1, self.capacity) for found in (keys, ids))
         return {"keys": keys, "row_ids": ids}
 

@@ -40,8 +40,6 @@ class RadiusPass(Pass):
         queries, count = self.grid.queries[query_block], 0
         with atomic_write(self._path(query_block, block.rows.start)) as file:
             for pairs in self._runs(block, queries):
-                if block.holds_own_rows(queries):
-                    pairs = pairs[pairs["row_id"] != pairs["query_id"]]
                 file.write(pairs.data)
                 count += len(pairs)
         return {"starts": np.array([block.rows.start]), "counts": np.array([count])}
@@ -65,7 +63,8 @@ class RadiusPass(Pass):
 
     def _runs(self, block: ReferenceBlock, queries: range) -> Iterator[np.ndarray]:
         """Yield a tile's pairs, for as many queries at a time as the memory allows."""
-        batch = block.query_batch(queries, skip_own_rows=not block.may_meet_own_rows)
+        drops_own_rows = block.can_drop_own_rows(queries)
+        batch = block.query_batch(queries, skip_own_rows=not drops_own_rows)
         positions, radii = np.arange(len(queries)), np.full(len(queries), self.threshold)
         with block.locating_pairs(queries):
             for run, found in voter_runs(batch, positions, radii, True, self.grid.most_pairs):
@@ -74,7 +73,7 @@ class RadiusPass(Pass):
                 pairs = np.empty(len(found.keys), _PAIR)
                 pairs["query_id"] = (positions[run] + queries.start).repeat(np.diff(found.offsets))
                 pairs["key"], pairs["row_id"] = found.keys, found.row_ids + block.rows.start
-                yield pairs
+                yield pairs[pairs["row_id"] != pairs["query_id"]] if drops_own_rows else pairs
 
     def _path(self, query_block: int, first_row: int) -> Path:
         return self.job.checkpoint.folder / f"pairs-{query_block}-{first_row}"
