@@ -157,16 +157,8 @@ def _classify(
     if batch.n_queries and not batch.selector.has_eligible(k):
         warn_if_short(k, batch.n_eligible, stacklevel=3)
     k = min(k, batch.n_rows)
-    definition = batch.dataset.definition
-    rule = Rule(
-        k,
-        definition.tie_power,
-        seed,
-        min(l, k + 1),
-        use_all,
-        knn1=knn1,
-        allows_gaps=definition.allows_gaps,
-    )
+    metric = batch.dataset.definition
+    rule = Rule(k, metric.tie_power, seed, l, use_all, knn1=knn1, allows_gaps=metric.allows_gaps)
     outcome = vote(batch, rule, labels.codes_of)
     if l or (rule.allows_gaps and outcome.doubt.any()):
         winners = labels.take(np.maximum(outcome.row_ids, 0))

@@ -78,7 +78,8 @@ def vote(
         n_queries, first_query, step = neighbors.n_queries, 0, BLOCK_SLOTS // rule.capacity
         stream = partial(neighbors.stream, rule.k, rule.capacity, rule.tolerance, step)
         count_overflow = partial(count_ties, neighbors)
-    settings = rule.k, rule.seed, rule.least, rule.use_all, rule.random_ties
+    least = min(rule.least, rule.k + 1)  # Any more means the same, and may not fit a C integer.
+    settings = rule.k, rule.seed, least, rule.use_all, rule.random_ties
     outcome = Outcome(n_queries, first_query, class_weights, *settings)
     overflows: list[Overflow] = []
 

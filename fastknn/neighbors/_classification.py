@@ -171,17 +171,15 @@ class KNeighborsClassifier(KSearch, neighbors.KNeighborsClassifier):
             power = None
         elif self.index_ is not None:
             power = self.index_._dataset.definition.tie_power
-        else:
+        else:  # The parent searches, so there is no definition of the metric to ask.
             power = 0 if callable(self.metric) else 1 if self.metric == "sqeuclidean" else 2
-        use_all, at_random = self.use_all is None or bool(self.use_all), self.tie_break == "random"
-        least = min(self.min_votes, self.n_neighbors + 1)
         return Rule(
-            self.n_neighbors,
-            power,
-            self.seed_,
-            least,
-            use_all,
-            at_random,
+            k=self.n_neighbors,
+            tie_power=power,
+            seed=self.seed_,
+            least=self.min_votes,
+            use_all=self.use_all is None or bool(self.use_all),
+            random_ties=self.tie_break == "random",
             allows_gaps=self._allows_gaps(),
         )
 

@@ -39,14 +39,14 @@ def classify_files(
     `random_state=seed`, or without `test` those of `knn_cv`. The rest is as in `search_files`.
     """
     least = check_integer(min_votes, "min_votes", minimum=0)
-    seed, shared = make_seed(check_integer(seed, "seed", minimum=0)), JobOptions(**options)
+    seed = make_seed(check_integer(seed, "seed", minimum=0))
+    shared = JobOptions(**options)
 
     def make_verb(job: Job, columns: Selection, metric: Definition) -> Verb:
         refuse_measurements(job.reference, str(label))
         warn_if_short(shared.k_or_one, job.n_eligible, stacklevel=4)
         k = min(shared.k_or_one, job.reference.count)
-        rule = Rule(k, metric.tie_power, seed, min(least, k + 1), not exactly_k)
-        rule = rule._replace(allows_gaps=metric.allows_gaps)
+        rule = Rule(k, metric.tie_power, seed, least, not exactly_k, allows_gaps=metric.allows_gaps)
         classes = Classes(job.reference, job.checkpoint.folder, piece_size(job.memory))
         classes.refuse_gaps(columns)
         if not job.skips_own_row and "label" in job.queries.tag_types:
@@ -63,6 +63,7 @@ def classify_files(
 def _answer(
     nearest: NearestPass, ties: TiePass, rule: Rule, classes: Classes, block: int, passes_done: int
 ) -> Answer | None:
+    """Vote on a block of queries. If any one's ties overflow, that must wait for the `ties` pass."""
     if passes_done == 1 and ties.has_overflow(block):
         return None
     job, queries, found = nearest.job, row_ids(nearest.grid.queries[block]), nearest.result(block)
