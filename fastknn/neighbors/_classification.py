@@ -20,9 +20,10 @@ from .._search.query_batch import QueryBatch
 from .._vote.driver import Found, vote
 from .._vote.labels import with_doubt
 from .._vote.rule import RandomState, Rule, Voters, count, make_seed
-from ._base import KSearch, RadiusSearch, Scored, Searched
+from ._base import Scored
 from ._compat import Interval, StrOptions, with_constraints
 from ._device import with_device
+from ._searches import KSearch, RadiusSearch, Searched
 from ._weights import Weights, k_weigher, radius_weigher
 
 # This is scikit-learn's wording, which callers match.

@@ -9,9 +9,10 @@ from sklearn import neighbors
 
 from .._data.table import Floats
 from .._vote.rule import Voters, Weigh
-from ._base import KSearch, RadiusSearch, Scored
+from ._base import Scored
 from ._compat import with_constraints
 from ._device import with_device
+from ._searches import KSearch, RadiusSearch
 from ._weights import k_weigher, radius_weigher
 
 # This is scikit-learn's wording, which callers filter on.

@@ -10,9 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._data.tensors import from_tensor
 from .._metrics.definition import MetricLike, Params
-from ._base import KSearch, RadiusSearch
 from ._compat import outlier_factors, training_rows, with_constraints
 from ._device import with_device
+from ._searches import KSearch, RadiusSearch
 
 
 @with_device
