@@ -166,8 +166,9 @@ class KNeighborsClassifierCV(TunedK, ClassifierMixin, BaseEstimator):
 
     Args:
         n_neighbors: The values of k to score.
-        cv: None is leave-one-out, whose predictions are scored together as one fold. The rest mean
-            what they do in `GridSearchCV`.
+        cv: None or `LeaveOneOut()` is leave-one-out, whose predictions are scored together as one
+            fold. It fits once, so balanced class weights and a metric's estimated parameters come
+            from all rows. Any other value means what it does in `GridSearchCV`.
         scoring: None is accuracy.
 
     The other parameters are those of `KNeighborsClassifier`.
