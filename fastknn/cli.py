@@ -135,9 +135,12 @@ def _score(summary: "Summary") -> str:
 
 
 def _fit(fit: "Fit") -> str:
-    scores = [f"R² {fit.r2:.4f}, RMSE {fit.rmse:.6g} (on {fit.known} rows)"] * bool(fit.known)
-    doubt = [f"no value for {fit.doubtful} of {fit.queries}"] * bool(fit.doubtful)
-    return ", ".join(scores + doubt)
+    parts = []
+    if fit.known:
+        parts.append(f"R² {fit.r2:.4f}, RMSE {fit.rmse:.6g} (on {fit.known} rows)")
+    if fit.doubtful:
+        parts.append(f"no value for {fit.doubtful} of {fit.queries}")
+    return ", ".join(parts)
 
 
 def _one_line(error: Exception) -> str:
@@ -188,7 +191,7 @@ def _cluster(address: str | None) -> Iterator[Executor | None]:
         if not client.nthreads():
             log.info("waiting for a worker to join %s", address)
         try:
-            yield client.get_executor(pure=False)
+            yield client
         except CancelledError:
             raise ConnectionError(
                 f"lost the scheduler at {address}; run the job again to continue"

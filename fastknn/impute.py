@@ -22,7 +22,8 @@ __all__ = ["KNNImputer"]
 # that are held for the rows being filled, if all their cells were missing.
 _SLAB_CELLS = 2**20
 _MOST_DONORS = 2**20
-_LEAST_SHARE = 0.5  # of present cells, for which the first search makes up by finding more rows
+# The first search divides its number of rows by the share of cells that are present, or by this.
+_LEAST_SHARE = 0.5
 _CALLABLE_MEGABYTES = 16  # of distances at once, for a callable metric
 
 
@@ -54,8 +55,9 @@ class KNNImputer(impute.KNNImputer):
         if callable(self.metric):
             with sklearn.config_context(working_memory=_CALLABLE_MEGABYTES):
                 return super().transform(X)
+        # NaN differs from itself. pandas' NA, which also stands for NaN, gives no bool at all.
         is_nan = self.missing_values != self.missing_values
-        marks_by_nan = not isinstance(is_nan, bool | np.bool_) or is_nan  # pandas' NA does too.
+        marks_by_nan = not isinstance(is_nan, bool | np.bool_) or is_nan
         X = validate_data(
             self,
             X,

@@ -100,9 +100,9 @@ def plot_k_scores(estimator: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def _axes(ax: Axes | None) -> Axes:
-    return (
-        require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1] if ax is None else ax
-    )
+    if ax is None:
+        _, ax = require("matplotlib.pyplot", "plot").subplots(layout="constrained")
+    return ax
 
 
 def _flatten(rows: Array, query: Array, columns: Names) -> tuple[Floats, Floats, list[str]]:

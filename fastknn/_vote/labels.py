@@ -31,9 +31,9 @@ def with_doubt(labels: Array, doubt: NDArray[np.bool_], mark: Any = None) -> Arr
 class TrainingLabels:
     """One checked label for each training row, from an array, a sequence or a series.
 
-    None is missing, and they come back as the user gave them. Factorizing 100,000 strings takes a
-    good part of a search's time, and most rows never vote. So only the voters' labels are
-    factorized, unless `n_voters`, or the number asked for so far, is half of the rows.
+    A missing label is refused, and labels come back as the user gave them. Factorizing 100,000
+    strings takes a good part of a search's time, and most rows never vote. So only the voters'
+    labels are factorized, unless `n_voters`, or the number asked for so far, is half of the rows.
     """
 
     def __init__(

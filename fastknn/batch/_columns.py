@@ -77,7 +77,8 @@ def select(paths: list[Path], reading: Reading, coordinates: bool = False) -> li
     by_name = _select_coordinates(reader, reading) if coordinates else None
     reference = replace(by_name or _select(reader, reading), needs_truth=True)
     has_two_ids = reading.other_id is not None
-    _require(reference, reading, "label", "target", "by", *["id"] * has_two_ids)
+    in_both_files = ("by", "id") if has_two_ids else ("by",)
+    _require(reference, reading, "label", "target", *in_both_files)
     selections = [reference]
     for path in paths[1:]:
         names = reference.reader.names if reference.reader.named else ()
@@ -87,7 +88,7 @@ def select(paths: list[Path], reading: Reading, coordinates: bool = False) -> li
         reader = open_reader(path, own)
         by_name = _select_coordinates(reader, own, reference) if coordinates else None
         selections.append(by_name or _select_queries(reader, own, reference, has_two_ids))
-        _require(selections[1], own, "by", *["id"] * has_two_ids)
+        _require(selections[1], own, *in_both_files)
     # One of the files may lack a kept column, or the ids: it then has row numbers.
     for tag, name in reading.tags.items():
         if not any(tag in selection.tags for selection in selections):
@@ -216,6 +217,7 @@ def _without_row_names(
 
 
 def _check_names(reader: Reader, features: list[int]) -> None:
+    """Refuse a feature that has no name, or shares it with another column."""
     for column in features:
         if not canonical(reader.names[column]):
             raise ValueError(
@@ -226,6 +228,7 @@ def _check_names(reader: Reader, features: list[int]) -> None:
 
 
 def _find_all(reader: Reader, names: list[str]) -> list[int]:
+    """Return the position of each name, and refuse one that no column has, or several have."""
     positions = defaultdict(list)
     for column, name in enumerate(reader.names):
         positions[canonical(name)].append(column)

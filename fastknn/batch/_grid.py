@@ -12,7 +12,9 @@ from ._rows import Rows
 
 # Shares of the memory. The rest is for the search for tied voters and the allocator's slack.
 _REFERENCE_SHARE, _QUERY_SHARE = 0.6, 0.25
-_BLOCKS_FORMATTED_AT_ONCE = 3  # of queries, which then have the reference's share too
+_BLOCKS_FORMATTED_AT_ONCE = (
+    3  # Blocks of queries use the reference's share too, as it is free then.
+)
 _MEMORY_PER_THREAD = 20_000_000  # Arrow's allocator was measured to keep half of this for each.
 _INDEX_BYTES_PER_CELL, _INDEX_BYTES_PER_ROW = 16, 128  # at the peak of a build
 _BYTES_PER_SPARSE_CELL = 80  # with its copies on the way to the index
@@ -24,7 +26,7 @@ _BYTES_PER_ENTRY, _FEWEST_ENTRIES = 300, 1 << 16  # of a tally, with the copies 
 _ENOUGH_TILES, _MOST_CHAINS = 32, 256
 _CELLS_PER_TILE, _CELLS_PER_QUANTIZED_TILE, _CELLS_PER_CHAIN = 5e7, 1e10, 1e12
 _QUANTIZED = ("euclidean", "sqeuclidean", "cosine", "correlation", "inner_product")
-_ROWS_PER_NEIGHBOR = 256  # times 4 for each column: what a query costs in a tree, generously
+_ROWS_PER_NEIGHBOR = 256  # A tree is taken to visit this many, times 4 for each column.
 _QUICK_BUILD_CELLS, _QUICK_BUILD_ROWS = 1 << 26, 1 << 22
 _FEWEST_QUERIES, _FEWEST_NEIGHBORS = 1 << 8, 1 << 15  # in a block; fewer would starve the kernel
 _MOST_QUERIES = 1 << 17
@@ -64,12 +66,17 @@ class Grid:
 def plan_grid(
     reference: Rows, queries: Rows, metric: str, capacity: int | None, memory: int
 ) -> Grid:
-    """`capacity` is the number of neighbours held for each query, or None if that has no bound."""
+    """Cut the job finely enough to fit the memory, and to lose little to a kill.
+
+    `capacity` is the number of neighbours held for each query, or None if that has no bound.
+    """
     is_unbounded, capacity = capacity is None, capacity or 1
     n, m, width = reference.count, queries.count, reference.width
     neighbor_size = _BYTES_PER_NEIGHBOR + 4 * (reference.tag_size + queries.tag_size)
     query_size = _row_size(queries) + capacity * neighbor_size
     blocks = split_reference(reference, memory).parts
+
+    # The work, counted in cells compared, decides how many chains are wanted.
     in_trees = blocks * capacity * _ROWS_PER_NEIGHBOR * 4 ** min(width, 32)
     cells = (min(n, in_trees) if metric == "euclidean" else n) * m * width
     per_tile = _CELLS_PER_QUANTIZED_TILE if metric in _QUANTIZED else _CELLS_PER_TILE
@@ -78,15 +85,17 @@ def plan_grid(
         chains = max(chains, min(m // _FEWEST_QUERIES, _ENOUGH_TILES))
     chains = max(1, int(chains))
 
+    # Cut the queries first. If they give too few chains, cut the reference too.
     most = min(_rows_in(memory, _QUERY_SHARE, query_size), _MOST_QUERIES)
     # If one index can serve the whole job, small blocks of queries are cheaper than more indexes.
     fewest = max(_FEWEST_QUERIES, 0 if blocks == 1 else _FEWEST_NEIGHBORS // max(capacity, 16))
     query_blocks = max(_ceil(m, most), min(chains, m // fewest))
     cuts = min(n, _ceil(chains, max(1, query_blocks)))
     blocks = max(blocks, cuts)
-    # Each span saves a result for every query.
+    # Each span saves a result for every query, so the disk limits their number.
     disk = max(n * width * reference.dtype.itemsize, _SPARE_DISK)
     spans = max(1, min(cuts, disk // max(1, 16 * m * capacity)))
+
     entry_size = _BYTES_PER_ENTRY + 4 * reference.tag_size
     entries = max(int(_QUERY_SHARE * memory // entry_size), _FEWEST_ENTRIES)
     pairs = int(_QUERY_SHARE * memory // (_BLOCKS_FORMATTED_AT_ONCE * neighbor_size))

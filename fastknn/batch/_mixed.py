@@ -40,7 +40,9 @@ _SPELLINGS = {
 }
 _CODE = r"0\d+"  # such as a postcode
 _CELLS_JUDGED = 1000
-_USUAL_SHARE = 0.9  # of the cells; the rest are then slips, and must not turn numbers into text
+# A column has the kind that over this share of its cells spell. So a few typing errors stop the
+# job, and do not turn a column of numbers into categories.
+_USUAL_SHARE = 0.9
 _BATCH_SIZE = 1 << 18
 
 

@@ -27,7 +27,7 @@ class Answer(NamedTuple):
     """A block's lines of output, some at a time, and the numbers that the verb sums up."""
 
     lines: Iterable[Columns]
-    totals: Sequence[float] = ()
+    totals: Sequence[float]
 
 
 Chain = tuple[int, int]  # a block of queries and a span of the reference

@@ -11,8 +11,9 @@ from .._metrics.definition import MetricLike, Params
 from .._metrics.registry import METRICS, STRING_METRICS, full_name
 from .._search.dataset import Settings
 
-# scikit-learn lacks these.
+# scikit-learn lacks these metrics.
 OWN_METRICS = (*STRING_METRICS, "hamming_packed", "jensenshannon", "geo", "gower")
+# The index takes these `metric_params`. With any other, the search is left to scikit-learn.
 _PARAMETERS = {
     "minkowski": {"p", "w"},
     "seuclidean": {"V"},

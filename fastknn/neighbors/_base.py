@@ -36,7 +36,7 @@ class Indexed(Adapter):
 
     index_: Index | None
     device: str | None = None  # Pickles of version 0.1 lack it.
-    _is_longitude_first = False  # This is about the user's rows. The index has the latitude first.
+    _is_longitude_first = False  # in the user's rows; the index always has the latitude first
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index a copy of the rows of X, and keep their targets y if this estimator predicts.
@@ -109,7 +109,7 @@ class Indexed(Adapter):
         if y.dtype.kind in "iubU":  # It has no objection to these, but is slow to find that out.
             self._fit_parent_without_targets(len(y))
             self.classes_, self.outputs_2d_ = np.sort(labels), False
-        else:
+        else:  # It sees each label twice, since labels that are all distinct draw that warning.
             self._fit_parent_without_rows(len(y), np.tile(labels, 2))
         self._targets = self.classes_.searchsorted(labels).astype(np.int32).take(codes)
 

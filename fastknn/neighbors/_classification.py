@@ -238,11 +238,8 @@ class RadiusNeighborsClassifier(RadiusSearch, Scored, neighbors.RadiusNeighborsC
         dataset = self._dataset_for(X)
         if dataset is None:
             return super().predict_proba(X)
-        batch, weigh, outputs = (
-            self._batch(dataset, X),
-            radius_weigher(self.weights),
-            _outputs(self),
-        )
+        batch, weigh = self._batch(dataset, X), radius_weigher(self.weights)
+        outputs = _outputs(self)
         tables = [np.zeros((batch.n_queries, len(classes))) for classes, _ in outputs]
         is_outlier = np.empty(batch.n_queries, bool)
         for query_ids, voters in self._voter_runs(batch, ordered=weigh is not None):

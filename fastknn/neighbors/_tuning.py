@@ -155,7 +155,8 @@ def _score_each(model: Model, X: Any, y: Any, ks: list[int], scorer: Scorer) -> 
     if feasible := [(at, k) for at, k in enumerate(ks) if k <= available]:
         model.n_neighbors = max(k for _, k in feasible)
         searched = model._search(X)
-        for at, model.n_neighbors in feasible:
+        for at, k in feasible:
+            model.n_neighbors = k
             scores[at] = scorer(model, searched, y)
     return scores
 

@@ -63,7 +63,7 @@ def classify_files(
 def _answer(
     nearest: NearestPass, ties: TiePass, rule: Rule, classes: Classes, block: int, passes_done: int
 ) -> Answer | None:
-    """Vote on a block of queries. If any one's ties overflow, that must wait for the `ties` pass."""
+    """Vote on a block of queries. If some have ties that overflow, wait for the `ties` pass."""
     if passes_done == 1 and ties.has_overflow(block):
         return None
     job, queries, found = nearest.job, row_ids(nearest.grid.queries[block]), nearest.result(block)

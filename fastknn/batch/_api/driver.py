@@ -83,11 +83,11 @@ def _load(
     checkpoint: Checkpoint, selections: list[Selection], options: JobOptions, bars: bool
 ) -> Job:
     metric, params, memory = options.metric_name, options.params, options.memory_bytes
-    # A slip is refused before hours of reading.
+    # A bad metric, or a card that this machine needs and lacks, is refused before hours of reading.
     if params or metric not in METRICS or selections[0].reader.is_sparse:
         _check_metric(selections[0], Settings(metric, params))
     if (device := check_device(options.device)) and options.executor is None:
-        Dataset([[0]], Settings(device=device))  # So is a missing card, if this machine needs one.
+        Dataset([[0]], Settings(device=device))
     size = piece_size(memory)
 
     def load(role: str, selection: Selection) -> Rows:
@@ -105,8 +105,17 @@ def _load(
     if metric == "gower" and params.get("ranges") is None:
         params = {**params, **_measure_ranges(reference, size)}
     settings = Settings(metric, params or _estimate_params(checkpoint, reference, metric, memory))
-    rest = memory, check_workers(options.workers), device, ranks_schema(selections[0].scales)
-    return Job(checkpoint, reference, queries, queries is reference, settings, *rest)
+    return Job(
+        checkpoint,
+        reference,
+        queries,
+        skips_own_row=queries is reference,
+        settings=settings,
+        memory=memory,
+        workers=check_workers(options.workers),
+        device=device,
+        schema=ranks_schema(selections[0].scales),
+    )
 
 
 def _check_metric(reference: Selection, settings: Settings) -> Definition:

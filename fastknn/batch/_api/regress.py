@@ -72,6 +72,7 @@ def _answer(nearest: NearestPass, block: int, _: int) -> Answer:
 
 
 def _score(totals: list[list[float]]) -> Fit:
+    """Pool the blocks' totals. The spread is that within the blocks, and that of their means."""
     queries, doubtful, known, means, spreads, squared_errors = np.reshape(totals, (-1, 6)).T
     r2 = rmse = np.nan
     if known.any():

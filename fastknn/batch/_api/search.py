@@ -51,10 +51,8 @@ def search_files(
         nearest = NearestPass(job, job.grid(k), k, capacity=k, tolerance=0.0)
         return Verb(schema, [nearest], partial(_answer, nearest, threshold, metric.is_similarity))
 
-    files, choices = (
-        (reference, queries, output),
-        () if radius is None else (radius, shared.k is None),
-    )
+    files = reference, queries, output
+    choices = () if radius is None else (radius, shared.k is None)
     return add_up(run_job(files, shared, make_verb, shared.reading(), choices))
 
 

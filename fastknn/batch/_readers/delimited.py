@@ -112,6 +112,7 @@ class DelimitedReader(Reader):
         layout = self._layout
         letters = min(size, max(_BLOCK_LETTERS, _BLOCK_LINES * self._line_length))
         row, line = 0, layout.top_lines + 1
+        # Only the first `shifting` of these blank lines have a row below them, whose number shifts.
         blanks: list[int] = []
         with open_text(self.path, self.reading.encoding, layout.top_lines) as file:
             while text := file.read(letters) + file.readline():

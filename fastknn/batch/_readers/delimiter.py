@@ -21,6 +21,7 @@ def find_delimiter(path: Path, lines: list[str], reading: Reading) -> str:
     suffixes = path.name.lower().split(".")[1:]
 
     def merit(delimiter: str) -> tuple[bool, ...]:
+        """Whether it makes columns, finds numbers, fits the header, and is no decimal mark."""
         rows = filled_rows(lines, delimiter)
         width = usual_width(rows, delimiter) if rows else 0
         last = [row for row in rows[-_LAST_ROWS:] if len(row.cells) > 1]
