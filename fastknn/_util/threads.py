@@ -104,7 +104,7 @@ def run_blocks(
         waiting.clear()
         cancel()
 
-    def work(busy: _thread.LockType) -> None:
+    def work(busy: _thread.RLock) -> None:
         with busy:
             try:
                 for number in _take_from(waiting):
@@ -112,7 +112,8 @@ def run_blocks(
             except BaseException as error:
                 fail(error)
 
-    locks = [_thread.allocate_lock() for _ in range(min(workers, len(blocks)))]
+    # Under Python 3.14, Ctrl-C can leave us holding a lock that we must then wait for again.
+    locks = [_thread.RLock() for _ in range(min(workers, len(blocks)))]
     try:
         # `threading.Thread.start` would wait for ever for a thread that has no memory to begin.
         # Here one that comes late, or never, just finds its blocks done by the others.
@@ -139,7 +140,7 @@ def _take_from(waiting: deque[int]) -> Iterator[int]:
             yield waiting.popleft()
 
 
-def _wait_for(locks: list[_thread.LockType]) -> None:
+def _wait_for(locks: list[_thread.RLock]) -> None:
     for lock in locks:
         with lock:
             pass

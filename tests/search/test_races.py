@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import oracle
 import pytest
-from harness import ALGORITHMS, true_keys
+from harness import ALGORITHMS, run_python, true_keys
 
 from fastknn import Index
 from fastknn._util.threads import run_blocks
@@ -16,6 +16,25 @@ def test_each_block_runs_once():
     ran, blocks = [], range(600_000)
     run_blocks(ran.append, blocks, 4)
     assert sorted(ran) == list(blocks)
+
+
+def test_ctrl_c_while_the_caller_waits_for_the_last_block():
+    printed = run_python("""
+        import signal, threading, time
+        from fastknn._util.threads import run_blocks
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        caller, both_began = threading.get_ident(), threading.Barrier(2)
+        def block(_):
+            both_began.wait()
+            if threading.get_ident() != caller:
+                time.sleep(0.1)
+                signal.raise_signal(signal.SIGINT)
+        try:
+            run_blocks(block, [0, 1], 2)
+        except KeyboardInterrupt:
+            print("stopped")
+    """)
+    assert printed.split() == ["stopped"]
 
 
 def test_threads_query_an_estimator_while_its_plan_is_made_and_replaced(rng):
