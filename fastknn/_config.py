@@ -5,7 +5,7 @@ import numpy as np
 from ._kernel import available_levels, current_level
 from ._util.threads import default_workers
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def show_config() -> None:

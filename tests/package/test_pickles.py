@@ -1,16 +1,18 @@
-"""Pickles written by fastknn 0.1.0 open, and give right answers.
+"""Pickles written by each release open, and give right answers.
 
-`python tests/test_pickles.py` writes them with the installed version, under that version's name.
+`python tests/package/test_pickles.py` writes them with the installed version, under that version's name.
 Each file holds a dict of objects, pickled one by one so that each fails on its own.
 """
 
 import pickle
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 from sklearn import neighbors as theirs
 
@@ -51,12 +53,39 @@ ESTIMATORS = {
 }
 
 
-def released(kind, name):
-    return pickle.loads(pickle.loads((DATA / f"{kind}-0.1.0.pickle").read_bytes())[name])
+def unpickle(version, kind, name):
+    return pickle.loads(pickle.loads((DATA / f"{kind}-{version}.pickle").read_bytes())[name])
+
+
+@pytest.fixture(params=["0.1.0", "0.2.0"])
+def released(request):
+    return partial(unpickle, request.param)
+
+
+def indexes_since_0_2():
+    frame = pd.DataFrame({"size": X[:, 0], "word": np.resize([*WORDS, None], len(X))})
+    fewer = fastknn.Index(X)
+    fewer.remove([3, 7])
+    return {
+        "float16": fastknn.Index(X.astype(np.float16)),
+        "sparse": fastknn.Index(csr_array(X * (X > 0)), "cosine"),
+        "trigram": fastknn.Index(WORDS, "trigram"),
+        "gower": fastknn.Index(frame, "gower"),
+        "removed": fewer,
+    }
+
+
+def test_the_kinds_of_index_since_0_2():
+    for name, fresh in indexes_since_0_2().items():
+        found, expected = (
+            each.query_radius(None, np.inf) for each in (unpickle("0.2.0", "indexes", name), fresh)
+        )
+        assert_array_equal(found.indices, expected.indices)
+        assert_array_equal(found.distances, expected.distances)
 
 
 @pytest.mark.parametrize("name", INDEXES)
-def test_an_index_of_numbers(name):
+def test_an_index_of_numbers(released, name):
     rows, metric, params = INDEXES[name]
     index, table = released("indexes", name), cdist(QUERIES, rows, metric, **params)
     assert_array_equal(index.data, rows, strict=True)
@@ -67,16 +96,16 @@ def test_an_index_of_numbers(name):
     assert index.query(QUERIES[0]).indices.tolist() == [len(rows)]
 
 
-def test_an_index_of_strings():
+def test_an_index_of_strings(released):
     distances, indices = released("indexes", "strings").query("bitten", 3)
     assert (distances.tolist(), indices.tolist()) == ([1, 1, 3], [0, 2, 1])
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
-def test_an_estimator(name):
+def test_an_estimator(released, name):
     model, (kind, params) = released("estimators", name), ESTIMATORS[name]
     assert type(model) is getattr(ours, kind)
-    if name == "braycurtis":  # which was saved with a ball tree that misses neighbours
+    if name == "braycurtis":  # which 0.1.0 saved with a ball tree that misses neighbours
         assert_allclose(model.kneighbors(QUERIES)[0], np.sort(cdist(QUERIES, X, name))[:, :5])
         return
     if kind.endswith("CV"):
@@ -90,7 +119,7 @@ def test_an_estimator(name):
         assert_allclose(*(each.toarray() if method == "transform" else each for each in answers))
 
 
-def test_an_estimator_fitted_on_longitude_and_latitude():
+def test_an_estimator_fitted_on_longitude_and_latitude(released):
     expected = theirs.NearestNeighbors(metric="haversine").fit(PLACES.to_numpy()[:, ::-1])
     found = released("estimators", "places").kneighbors(PLACES)
     assert_allclose(found, expected.kneighbors(PLACES.to_numpy()[:, ::-1]))
@@ -102,7 +131,7 @@ def write_pickles():
         for name, (rows, metric, params) in INDEXES.items()
     }
     indexes["after add"].add(X[30:])
-    indexes["strings"] = fastknn.Index(WORDS)
+    indexes |= {"strings": fastknn.Index(WORDS), **indexes_since_0_2()}
     estimators = {
         name: getattr(ours, kind)(**params).fit(X, Y) for name, (kind, params) in ESTIMATORS.items()
     }
