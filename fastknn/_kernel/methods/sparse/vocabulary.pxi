@@ -39,7 +39,7 @@ cdef class Vocabulary:
         if self.size >> 32 or not reset_ids(&self.table, 2 * self.table.n_slots):
             out_of_memory()
         self.numbers = <uint32_t*> reallocate(self.numbers, 4 * self.table.n_slots)
-        self.ids = <uint64_t*> reallocate(self.ids, 4 * self.table.n_slots)
+        self.ids = <uint64_t*> reallocate(self.ids, 8 * (self.table.n_slots // 2))
         for number in range(self.size):
             slot = slot_for(&self.table, self.ids[number])
             self.table.slots[slot], self.numbers[slot] = self.ids[number], number
