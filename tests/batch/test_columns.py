@@ -26,7 +26,7 @@ def save(name, columns, header=True):
         pq.write_table(pa.table(columns), name)
     else:
         rows = [columns] * header + list(zip(*columns.values(), strict=True))
-        Path(name).write_text("".join(";".join(map(str, row)) + "\n" for row in rows))
+        Path(name).write_text("".join(";".join(map(str, row)) + "\n" for row in rows), "utf-8")
     return name
 
 
