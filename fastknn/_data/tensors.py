@@ -12,6 +12,8 @@ _FROM_A_PACKAGE = 2  # the value of `isbuiltin` for a dtype such as those of `ml
 
 def with_native_floats(array: Array) -> Array:
     """The array itself, or as float32 if it holds bfloat16 or some other package's small floats."""
+    if array.dtype.char == "g" and array.itemsize == 8:  # long double, on Windows and Apple's CPUs
+        return array.view(f"{array.dtype.byteorder}f8")
     is_foreign = array.dtype.isbuiltin == _FROM_A_PACKAGE and np.can_cast(array.dtype, np.float32)
     return array.astype(np.float32) if is_foreign else array
 
