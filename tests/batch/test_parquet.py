@@ -81,7 +81,7 @@ def test_a_column_that_some_files_lack_matters_only_if_it_is_read(wider):
     write(f"in/{wider}.parquet", tags=[[1, 2]], x=[0.5], z=[0.5])
     write(f"in/{1 - wider}.parquet", x=[3.5])
     assert search("in", columns=["x"])["distance"] == [3, 3]
-    message = rf"{wider}\.parquet has a column 'z' that in/{1 - wider}\.parquet lacks"
+    message = rf"{wider}\.parquet has a column 'z' that in.{1 - wider}\.parquet lacks"
     with pytest.raises(ValueError, match=message):
         search("in", columns=["x", "z"])
 
@@ -90,7 +90,7 @@ def test_a_column_that_some_files_lack_matters_only_if_it_is_read(wider):
 def test_a_column_of_vectors_in_only_some_files_is_refused(lists):
     write(f"in/{lists}.parquet", v=[[0.5, 1.5]])
     write(f"in/{1 - lists}.parquet", v=[0.5])
-    with pytest.raises(ValueError, match=r"column 'v' is .* in in/0\.parquet, but .* in in/1"):
+    with pytest.raises(ValueError, match=r"column 'v' is .* in in.0\.parquet, but .* in in.1"):
         search("in")
 
 

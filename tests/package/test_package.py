@@ -37,7 +37,8 @@ def test_stubs_match_the_extensions(tmp_path):
     (allowed := tmp_path / "allowed").write_text(r".*\.__test__")  # Cython's table of doctests
     options = ["--allowlist", allowed, "--mypy-config-file", ROOT / "pyproject.toml"]
     command = [sys.executable, "-m", "mypy.stubtest", *options, *modules]
-    done = subprocess.run(command, cwd=package.parent, capture_output=True, text=True)
+    shutil.copytree(package, tmp_path / "fastknn")  # mypy cannot work inside site-packages
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
