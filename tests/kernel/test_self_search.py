@@ -117,7 +117,7 @@ def test_a_vote_with_ties(rng, graphs):
 
 def test_only_a_long_search_sweeps_pairs(rng, graphs):
     rows = rng.standard_normal((25_000, 256), np.float32)
-    fastknn.search(rows[:5000, :32], algorithm=INT8)
+    fastknn.search(rows[:5000, :8], algorithm=INT8)
     assert not graphs
     found = fastknn.search(rows, k=2, algorithm=INT8)
     assert graphs

@@ -119,11 +119,17 @@ def flat_rows(rng, n=40_000, d=24):
     return rng.normal(size=(n, 2)) @ rng.normal(size=(2, d))
 
 
+def unlike_queries(rng, rows, n):
+    """Far away, and at right angles to every flat row."""
+    queries = 30 * rng.normal(size=(n, rows.shape[1]))
+    return queries - queries @ np.linalg.pinv(rows[:2]) @ rows[:2]
+
+
 @pytest.mark.parametrize("n_queries", [200, 1500])
 @pytest.mark.parametrize("workers", [1, 3])
 def test_a_plan_that_fails_on_unlike_queries_gives_way(level, rng, runs, n_queries, workers):
-    data, queries = flat_rows(rng), 30 * rng.normal(size=(n_queries, 24))
-    queries -= queries @ np.linalg.pinv(data[:2]) @ data[:2]  # at right angles to every row
+    data = flat_rows(rng)
+    queries = unlike_queries(rng, data, n_queries)
     index = Index(data)
     found = index.query(queries, 5, workers=workers)
     assert [plan.searchers[0].method.is_sublinear for plan, _ in runs()] == [True, False]
@@ -147,9 +153,9 @@ def test_a_plan_that_works_is_not_reviewed(level, rng):
     better_plan.assert_not_called()
 
 
-def test_a_search_that_starts_again_streams_each_query_once(rng, runs):
+def test_a_search_that_starts_again_streams_each_query_once(level, rng, runs):
     rows = flat_rows(rng)
-    queries = np.concatenate([rows[:300], 30 * rng.normal(size=(700, 24))])
+    queries = np.concatenate([rows[:100], unlike_queries(rng, rows, 900)])
     batch, blocks = QueryBatch(Index(rows)._dataset, queries, Options(workers=1)), []
     batch.stream(3, 3, 0, 50, lambda *block: blocks.append(block))
     ids, keys, row_ids = map(np.concatenate, zip(*blocks, strict=True))
