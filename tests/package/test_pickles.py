@@ -1,6 +1,6 @@
 """Pickles written by each release open, and give right answers.
 
-`python tests/package/test_pickles.py` writes them with the installed version, under that version's name.
+`python tests/package/test_pickles.py` writes them with the installed version, under its name.
 Each file holds a dict of objects, pickled one by one so that each fails on its own.
 """
 

@@ -177,10 +177,10 @@ def test_version_2_file_opens():
     assert (distances.tolist(), rows.tolist()) == ([[3, 5, 7]], [[2, 1, 0]])
 
 
-def test_only_what_needs_version_2_is_saved_as_that(tmp_path):
-    for rows, version in [(np.eye(3), 1), (["a", "b"], 1), (sparse.eye_array(3), 2)]:
+def test_every_kind_of_rows_is_saved_as_version_2(tmp_path):
+    for rows in np.eye(3), ["a", "b"], sparse.eye_array(3):
         Index(rows).save(tmp_path / "index")
-        assert (tmp_path / "index").read_bytes()[8] == version
+        assert (tmp_path / "index").read_bytes()[8] == 2
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "jaccard"])

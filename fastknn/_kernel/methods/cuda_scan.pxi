@@ -106,8 +106,10 @@ cdef class CudaSearcher(Searcher):
 
     cdef int search_with_gil(self, Context ctx, Collector* collectors, Py_ssize_t count) except -1:
         cdef Py_ssize_t i = 0, n_unresolved = 0, before
-        cdef Searcher fallback = self.fallback  # The planner may replace it meanwhile.
+        cdef Searcher fallback
         cdef CudaBatch batch
+        with cython.critical_section(self):  # The planner may replace it meanwhile.
+            fallback = self.fallback
         while i < count:
             found, before = self.filter.candidates(self, ctx.request, collectors[i].position), i
             batch = CudaBatch(
