@@ -4,7 +4,7 @@
 # stay fine at any width. A vector holds adjacent codes of one point: nothing is transposed.
 
 cdef enum:
-    SLICE_VECTORS = 64  # at most; each has 2 * LANES codes
+    SLICE_VECTORS = 40  # of 2 * LANES codes, at most, so that a tile stays in the first cache
     LARGEST_WIDE_CODE = 4095  # so that a lane's 2 * SLICE_VECTORS products fit int32
 cdef float SMALLEST_WIDE_SCALE = 2.0**-40
 cdef double WIDE_UNDERFLOW = 2.0**-50  # covers the squares that float32 loses, in a whole point
@@ -51,15 +51,32 @@ cdef inline vword* slice_of(const WideCodes* codes, Py_ssize_t at, Py_ssize_t po
 
 
 cdef inline float sum_float_lanes(vfloat values) noexcept nogil:
-    values = add_halves(add_halves(add_halves(add_halves(values, 8), 4), 2), 1)
+    values = sum_groups(values, LANES)
     return lane_of(&values, 0)
 
 
-cdef inline vfloat add_halves(vfloat values, int half) noexcept nogil:
-    cdef vword bits = bits_of(values)
-    if half >= LANES:
-        return values
-    return from_bits(lower_words(bits, bits, half)) + from_bits(upper_words(bits, bits, half))
+cdef inline vfloat sum_groups(vfloat values, int size) noexcept nogil:
+    """Each group of `size` lanes gets its sum in all of them."""
+    values = add_halves(values, values, 8) if size > 8 else values
+    values = add_halves(values, values, 4) if size > 4 else values
+    values = add_halves(values, values, 2) if size > 2 else values
+    return add_halves(values, values, 1) if size > 1 else values
+
+
+cdef inline vfloat sum_each(const vword* totals) noexcept nogil:
+    """The sums of TILE_VECTORS vectors, which are 2 or 4, in as many groups of lanes."""
+    cdef vfloat[2] pairs
+    cdef int n_pairs = TILE_VECTORS // 2, i
+    for i in range(n_pairs):
+        pairs[i] = add_halves(to_float(totals[i]), to_float(totals[i + n_pairs]), LANES // 2)
+    if n_pairs == 2:
+        pairs[0] = add_halves(pairs[0], pairs[1], LANES // 4)
+    return sum_groups(pairs[0], LANES // TILE_VECTORS)
+
+
+cdef inline vfloat add_halves(vfloat a, vfloat b, int half) noexcept nogil:
+    cdef vfloat lower = from_bits(lower_words(bits_of(a), bits_of(b), half))
+    return lower + from_bits(upper_words(bits_of(a), bits_of(b), half))
 
 
 cdef int encode_wide(
@@ -136,6 +153,7 @@ cdef inline void add_products(
     cdef const vword* left = queries.words + (at * queries.count + query) * rows.n_vectors
     cdef const vword* right = rows.words + (at * rows.count + row) * rows.n_vectors
     cdef Py_ssize_t q, r, v
+    cdef vfloat sums
     for q in range(height):
         for r in range(TILE_VECTORS):
             totals[q][r] = splat_word(0)
@@ -145,9 +163,10 @@ cdef inline void add_products(
                 totals[q][r] = dot16(totals[q][r], right[r], left[q])
         left, right = left + TILE_QUERIES, right + TILE_VECTORS
     for q in range(height):
+        sums = sum_each(totals[q])
         for r in range(TILE_VECTORS):
             products[q * stride + r] += (
-                <double> sum_float_lanes(to_float(totals[q][r]))
+                <double> lane_of(&sums, r * LANES // TILE_VECTORS)
                 * queries.scales[at * queries.count + query + q]
                 * rows.scales[at * rows.count + row + r]
             )

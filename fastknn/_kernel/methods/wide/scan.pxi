@@ -136,18 +136,12 @@ cdef class WideSearcher(Searcher):
         self, Context ctx, const WideBatch* batch, const WideCodes* rows, Py_ssize_t start,
         Py_ssize_t size, double* products,
     ) except -1 nogil:
-        cdef const WideCodes* left = &batch.queries
-        cdef Py_ssize_t stride = batch.n_rows, at, first, q, row
-        cdef double* out
+        cdef Py_ssize_t at, first
         for at in range(rows.n_slices):
             for first from 0 <= first < size by WIDE_RUN:
-                for q from 0 <= q < batch.count by TILE_QUERIES:
-                    for row from first <= row < min(first + WIDE_RUN, size) by TILE_VECTORS:
-                        out = products + q * stride + row
-                        if batch.count == 1:
-                            add_products(1, left, 0, rows, start + row, at, out, stride)
-                        else:
-                            add_products(TILE_QUERIES, left, q, rows, start + row, at, out, stride)
+                multiply_run(
+                    batch, rows, start + first, min(WIDE_RUN, size - first), at, products + first
+                )
             ctx.spend(batch.count * size * self.pair_cost / rows.n_slices)
         return 0
 
@@ -171,6 +165,38 @@ cdef class WideSearcher(Searcher):
             rows.size += ctx.is_eligible(collector, self.row_ids[start + i])
         drop_above(&rows, cutoff_for(&rows, ctx.metric.safe_reach(collector.threshold)))
         return refine_until(ctx, collector, &rows, 0)
+
+
+cdef void multiply_run(
+    const WideBatch* batch, const WideCodes* rows, Py_ssize_t start, Py_ssize_t size,
+    Py_ssize_t at, double* products,
+) noexcept nogil:
+    """One slice of some rows. Between them, the tiles prefetch the next queries and rows."""
+    cdef const WideCodes* queries = &batch.queries
+    cdef Py_ssize_t stride = batch.n_rows, n_groups = parts_of(size, TILE_VECTORS), q, row
+    cdef Py_ssize_t n_tiles = n_groups * parts_of(batch.count, TILE_QUERIES)
+    cdef Py_ssize_t query_step = parts_of(TILE_QUERIES * rows.n_vectors, n_groups)
+    cdef Py_ssize_t row_step = parts_of(size * rows.n_vectors, n_tiles)
+    cdef const vword* next_rows = slice_of(rows, at, start) + size * rows.n_vectors
+    cdef const vword* next_queries
+    for q from 0 <= q < batch.count by TILE_QUERIES:
+        next_queries = slice_of(queries, at, q + TILE_QUERIES)
+        for row from 0 <= row < size by TILE_VECTORS:
+            if batch.count == 1:
+                add_products(1, queries, 0, rows, start + row, at, products + row, stride)
+                continue
+            next_queries = prefetch_vectors(next_queries, query_step)
+            next_rows = prefetch_vectors(next_rows, row_step)
+            add_products(
+                TILE_QUERIES, queries, q, rows, start + row, at, products + q * stride + row, stride
+            )
+
+
+cdef inline const vword* prefetch_vectors(const vword* first, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    for i from 0 <= i < count * VECTOR_BYTES by CACHE_LINE:
+        prefetch_far(<const char*> first + i)
+    return first + count
 
 
 cdef inline double wide_bound(
