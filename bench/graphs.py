@@ -59,7 +59,7 @@ def approximate(name, rows, metric):
         def graph_of(rows):
             return NNDescent(rows, metric, n_neighbors=K + 1, n_jobs=-1).neighbor_graph[0]
 
-        graph_of(rows[:2000])
+        graph_of(rows[:20_000])  # Fewer rows leave some of its code uncompiled.
         seconds, found = timed(graph_of, rows)
         checked = np.linspace(0, len(rows) - 1, N_CHECKED).astype(int)
         exact = fastknn.search(rows, rows[checked], K + 1, metric).indices

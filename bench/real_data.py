@@ -5,7 +5,7 @@ from functools import partial
 from . import datasets as ds
 from .targets import FAISS, held_to, single
 
-pruned = partial(single, target_with_build=2.5)
+pruned = partial(single, target_with_build=2.5, seconds=1.5)
 CASES = [
     pruned("pruned-fashion", ds.fashion, (60_000, 5000), FAISS, 18),
     pruned("pruned-fashion50", ds.fashion50, (60_000, 10_000), FAISS, 14),
