@@ -150,6 +150,7 @@ class Method:
     algorithms: tuple[str, ...]
     may_be_blind: bool
     is_sublinear: bool
+    joins_copies: bool
     slows_with_k: bool
     def __new__(cls, name: str, *args: object) -> Self: ...
     def supports(self, metric: Metric) -> bool: ...

@@ -100,7 +100,7 @@ class Planner:
         costs = self._estimates(methods)
         method = self._cheapest(costs)
         if len(methods) > 1 and not self._trusts_estimate(method, costs[method], costs[methods[0]]):
-            if not method.is_sublinear:  # A tree keeps copies together by itself.
+            if not method.joins_copies:
                 self._set_copies_aside()
             costs = self._run_trials(methods)
             method = self._cheapest(costs)

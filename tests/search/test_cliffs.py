@@ -103,9 +103,10 @@ def test_threads_that_divide_the_rows_add_each_copy_once(rng):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_copies_are_not_measured(level, rng, runs, metric):
-    search(with_copies(rng, 30_000, 64), rng.normal(size=(300, 64)), 10, metric)
-    assert runs()[-1][1].n_measured < 300 * 200
+@pytest.mark.parametrize("n_queries", [300, 6000])  # With many, the pruned scan looks cheapest.
+def test_copies_are_not_measured(level, rng, runs, metric, n_queries):
+    search(with_copies(rng, 30_000, 64), rng.normal(size=(n_queries, 64)), 10, metric)
+    assert runs()[-1][1].n_measured < n_queries * 200
 
 
 def test_a_bad_cell_among_copies_is_refused(rng):

@@ -49,6 +49,7 @@ cdef class Method:
     cdef readonly tuple algorithms  # the values of the user's `algorithm` that allow it
     cdef readonly bint may_be_blind  # whether some data defeats its filter, unknown to `estimate`
     cdef readonly bint is_sublinear  # whether it skips rows unread, which samples predict poorly
+    cdef readonly bint joins_copies  # whether it measures identical rows only once
     cdef readonly bint slows_with_k  # so much that a large k deserves a plan of its own
 
     def __cinit__(self, str name, *_):

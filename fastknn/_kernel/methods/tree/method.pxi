@@ -27,7 +27,8 @@ cdef class TreeSearch(Method):
     cdef bint uses_balls
 
     def __init__(self, name, bint uses_balls):
-        self.uses_balls, self.is_sublinear, self.slows_with_k = uses_balls, True, True
+        self.uses_balls = uses_balls
+        self.is_sublinear = self.joins_copies = self.slows_with_k = True
         self.algorithms = (name,) if uses_balls else ("auto", name)  # A kd-tree is never slower.
 
     def supports(self, Metric metric):
