@@ -145,7 +145,7 @@ def first_build(module):
 
 
 def record(name, tenfold):
-    growth = {}
+    growth = {f"Against a tenth of the {what}": "" for what in ("rows", "queries")}
     if name == "first-build":
         n, m, (ours, peer) = 100_000, 0, map(first_build, BUILDS)
     else:
