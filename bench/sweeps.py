@@ -234,4 +234,4 @@ def wide_cases(seed):
 
 
 AUTO = list(auto_cases())
-WIDE = list(wide_cases(int(os.environ.get("FASTKNN_BENCH_SEED", 4))))
+WIDE = list(wide_cases(int(os.environ.get("FASTKNN_BENCH_SEED", 7))))

@@ -175,7 +175,8 @@ class Planner:
             best = min(each.total(self._n_queries) for each in costs.values())
             if method.deserves_trial(self._problem, cost, best):
                 variable = self._variable_cost(method, cost, best)
-                costs[method] = kernel.Cost(cost.build, cost.fixed, variable)
+                build = 0 if method in self._built else cost.build  # A trial may have paid for it.
+                costs[method] = kernel.Cost(build, cost.fixed, variable)
         return costs
 
     def _variable_cost(self, method: kernel.Method, typical: kernel.Cost, best: float) -> float:
