@@ -37,7 +37,7 @@ install_gpu_extra() {
 build_here() {
     new_environment
     install_build_tools
-    pip install -q pytest
+    pip install -q pytest scipy pandas pyarrow
     python setup.py -q build_ext --inplace
 }
 
