@@ -69,7 +69,7 @@ class Row:
 
 
 def times(ratio):
-    return f"{ratio:.{3 if ratio < 0.2 else 2 if ratio < 10 else 1 if ratio < 100 else 0}f}x"
+    return f"{ratio:.{3 if ratio < 0.1 else 2 if ratio < 10 else 1 if ratio < 100 else 0}f}x"
 
 
 def rows_of(cases, results):
