@@ -8,8 +8,9 @@ trap 'rm -rf "$scratch"' EXIT
 # The tests of the compiled code. They switch level in-process, so an emulator sees them all.
 default_tests=(
     tests/kernel
-    tests/search/test_{add,count,filters,mixed,sparse}.py tests/vote/test_vote.py
+    tests/search/test_{add,count,filters,mixed,narrow,sparse}.py tests/vote/test_vote.py
 )
+test_tools=(pytest ml_dtypes pandas pyarrow scikit-learn)
 
 new_environment() {
     "${PYTHON:-python3}" -m venv --clear "$scratch/venv"
@@ -37,7 +38,7 @@ install_gpu_extra() {
 build_here() {
     new_environment
     install_build_tools
-    pip install -q pytest scipy pandas pyarrow
+    pip install -q "${test_tools[@]}"
     python setup.py -q build_ext --inplace
 }
 
