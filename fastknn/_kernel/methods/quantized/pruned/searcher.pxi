@@ -284,7 +284,6 @@ cdef class PrunedSearcher(QuantizedSearcher):
         sweep.upcoming_lines = 0 if count < FEWEST_TO_PREFETCH else parts_of(
             (<Panels> level.panels).panel_bytes // CACHE_LINE, parts_of(count, TILE_QUERIES)
         )
-        sweep.hit_bits = level.hit_bits
         for start from 0 <= start < count by TILE_QUERIES:
             height = min(count - start, TILE_QUERIES)
             for i in range(TILE_QUERIES):
@@ -294,11 +293,12 @@ cdef class PrunedSearcher(QuantizedSearcher):
                 self.add_candidates(ctx, sweep, first, sweep_panels(DOT8, height == 1, sweep))
                 for i in range(height if ctx.n_measured > n_measured else 0):
                     self.update_levels(ctx, batch, queries[start + i])
-            elif height == 1:
-                sweep_tile(DOT8, 1, False, sweep)
             else:
-                sweep_tile(DOT8, TILE_QUERIES, False, sweep)
-            sweep.hit_bits += n_panels
+                sweep.hit_bits = level.hit_bits + start // TILE_QUERIES * n_panels
+                if height == 1:
+                    sweep_tile(DOT8, 1, False, sweep)
+                else:
+                    sweep_tile(DOT8, TILE_QUERIES, False, sweep)
             sweep.upcoming += sweep.upcoming_lines * n_panels * CACHE_LINE
         return 0
 
