@@ -146,6 +146,8 @@ class TunedK(BaseEstimator):
 
 
 def _take(X: Any, row_ids: Any) -> Any:
+    if hasattr(X, "num_rows"):  # an Arrow table, which scikit-learn 1.6 cannot index
+        return X.take(row_ids)
     return X[row_ids] if type(X) is np.ndarray else safe_indexing(X, row_ids)
 
 
