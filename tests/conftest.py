@@ -1,3 +1,4 @@
+import os
 import zlib
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 
 from fastknn._kernel import available_levels, use_level
 
+os.environ["MPLBACKEND"] = "agg"  # before any test imports matplotlib, which may open windows
 pytest.register_assert_rewrite("harness", "oracle", "stress")
 
 

@@ -19,7 +19,6 @@ CHECKED_APART = {"umap", "scanpy", "openTSNE", "onnxruntime", "skl2onnx"}  # by 
 def test_examples_run(page, tmp_path, monkeypatch):
     """The blocks of a page share a namespace and a working folder."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MPLBACKEND", "agg")
     text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
     for block in EXAMPLE.finditer(text):
         blank_lines = "\n" * text.count("\n", 0, block.start(1))  # for true line numbers
