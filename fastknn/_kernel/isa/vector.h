@@ -29,6 +29,9 @@
 #define PADDING 8
 #define PARTS (PADDING / WIDE_LANES)
 
+_Static_assert(TILE_QUERIES <= 8 && TILE_QUERIES <= LANES, "list_hits takes a tile as a byte and a vector");
+_Static_assert(TILE_VECTORS == 2 || TILE_VECTORS == 4, "sum_each folds two or four vectors");
+
 /* Any address may be read as a vector. */
 #define VECTOR __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias))
 typedef double vdouble VECTOR;
